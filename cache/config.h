@@ -1,0 +1,34 @@
+/* The settings of one mount: defaults, then the config file, then -o options, all through one table of keys. */
+#pragma once
+
+#include "cache/rules.h"
+#include "cache/util.h"
+
+#define CONFIG_DEFAULT_FILE "/etc/soakfs.conf"
+
+enum engine_kind {
+	ENGINE_AUTO,
+	ENGINE_IO_URING,
+	ENGINE_THREADS,
+};
+
+struct config {
+	char *cache_dir;
+	uint64_t cache_size; /* 0: half of the free space */
+	uint64_t memory;
+	int64_t ttl, package_ttl;
+	int64_t delay, max_delay;
+	uint64_t large_file;
+	uint64_t iops; /* 0: no cap */
+	enum engine_kind engine;
+	struct rules *rules;
+};
+
+/*
+ * Reads the settings for a mount at the absolute path `mount_path`. A NULL `file` means CONFIG_DEFAULT_FILE,
+ * which need not exist. `options` is a NULL-terminated list of KEY=VALUE, or NULL. On failure `*ret_message`
+ * names the file, the line, the cause and the fix, and the caller frees it.
+ */
+int config_load(const char *mount_path, const char *file, char *const *options, struct config **ret_config,
+                char **ret_message);
+void config_free(struct config *config);
