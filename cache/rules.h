@@ -24,8 +24,8 @@ struct verdict {
 
 /* What a folder holds that shows who owns it. */
 enum marker {
-	MARKER_CONDA_ENV = 1 << 0, /* conda-meta */
-	MARKER_UV_CACHE = 1 << 1,  /* archive-v* */
+	MARKER_CONDA_ENV = 1 << 0,   /* conda-meta */
+	MARKER_UV_CACHE = 1 << 1,    /* archive-v* */
 	MARKER_CONDA_CACHE = 1 << 2, /* urls.txt, in a folder named pkgs */
 };
 
@@ -45,3 +45,18 @@ struct verdict rules_step(const struct rules *rules, struct verdict parent, cons
 /* The marker that an entry of this name gives to the folder that holds it, or 0. */
 unsigned rules_marker(const char *name, bool is_folder);
 const char *mode_name(enum mode mode);
+
+/* Loading. A rule is known by its rank, and sets nothing until it is told to. */
+
+#define RANK_DEFAULT 0 /* `[path /]`, which always exists */
+
+struct pattern;
+
+struct rules *rules_new(void);
+void rules_free(struct rules *rules);
+/* Takes over `pattern` for a rule that outranks all others so far, and returns its rank. */
+uint32_t rules_add(struct rules *rules, struct pattern *pattern);
+void rules_set_mode(struct rules *rules, uint32_t rank, enum mode mode);
+void rules_set_cache_data(struct rules *rules, uint32_t rank, bool cache_data);
+/* Indexed by enum mode, and ended by NULL. */
+extern const char *const mode_names[];

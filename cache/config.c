@@ -1,0 +1,497 @@
+#include "cache/config.h"
+
+#include <ctype.h>
+#include <search.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "cache/ini.h"
+#include "cache/pattern.h"
+#include "cache/spelling.h"
+#include "cache/units.h"
+
+#define DEFAULT_DIR_PARENT "/var/lib/soakfs/"
+#define PATH_SECTION "path"
+/* Quotes what the user typed, cut short so that a huge line cannot push the advice out of a message. */
+#define TYPED "\"%.200s\""
+
+struct loader {
+	struct config *config;
+	char *mount_path;
+	/* Where the text at hand came from: an option if that is set, or else the line that `ini` read last. */
+	const char *file, *option;
+	struct ini *ini;
+	const char *section;
+	char *pattern; /* of a [path] section, relative to the mount */
+	uint32_t rank; /* of its rule */
+	void *seen;    /* a search tree of struct sighting */
+	char *message;
+};
+
+struct key {
+	const char *section, *name;
+	int (*set)(struct loader *loader, const struct key *key, const char *value); /* NULL: not supported yet */
+	size_t offset;
+	const char *initial;
+	uint64_t minimum;
+};
+
+struct sighting {
+	const struct key *key;
+	unsigned line;
+	char pattern[];
+};
+
+__attribute__((format(printf, 2, 3))) static int refuse(struct loader *loader, const char *format, ...)
+{
+	char cause[1024];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(cause, sizeof(cause), format, arguments);
+	va_end(arguments);
+	if (loader->option)
+		loader->message = xprintf("option " TYPED ": %s", loader->option, cause);
+	else
+		loader->message = xprintf("%s:%u: %s", loader->file, ini_line(loader->ini), cause);
+	return -EINVAL;
+}
+
+/* Words */
+
+/* Ignores letter case, and takes "max-delay" and "max delay" for "max_delay". */
+static bool is_word(const char *typed, const char *word)
+{
+	for (; *word; typed++, word++)
+		if (tolower((unsigned char)*typed) != *word && !(*word == '_' && (*typed == '-' || *typed == ' ')))
+			return false;
+	return !*typed;
+}
+
+static int refuse_word(struct loader *loader, const char *what, const char *typed, const char *const *words)
+{
+	auto_free char *list = xstrdup(words[0]);
+
+	for (size_t i = 1; words[i]; i++) {
+		auto_free char *shorter = list;
+
+		list = xprintf("%s, %s", shorter, words[i]);
+	}
+	return refuse(loader, "unknown %s " TYPED "; did you mean \"%s\"? The choices are: %s", what, typed,
+	              nearest_word(typed, words), list);
+}
+
+/* Returns the value's index in `words`. */
+static int choose(struct loader *loader, const struct key *key, const char *value, const char *const *words)
+{
+	for (int i = 0; words[i]; i++)
+		if (is_word(value, words[i]))
+			return i;
+
+	auto_free char *what = xprintf("%s value", key->name);
+
+	return refuse_word(loader, what, value, words);
+}
+
+/* Paths */
+
+/* Drops trailing and repeated slashes and "." steps. A path that starts with "." comes to start with a slash. */
+static char *tidy_path(const char *path)
+{
+	char *tidy = xcalloc(strlen(path) + 2, 1), *end = tidy;
+
+	for (const char *step = path; *step;) {
+		size_t length = strcspn(step, "/");
+
+		if (length > 1 || (length == 1 && *step != '.')) {
+			if (step > path)
+				*end++ = '/';
+			end = mempcpy(end, step, length);
+		}
+		step += length + (step[length] == '/');
+	}
+	if (end == tidy)
+		*end = '/';
+	return tidy;
+}
+
+/*
+ * Slashes become dashes, and a real dash is escaped, so the mount's path can be read back from the name. A name
+ * too long for one folder goes on in a subfolder of one that ends in "%", as no whole name does.
+ */
+static char *default_cache_dir(const char *mount_path)
+{
+	auto_free char *name = xcalloc(strlen(mount_path) + 1, sizeof("%/%00"));
+	char *end = name, *step = name;
+
+	for (const char *at = mount_path + (strlen(mount_path) > 1); *at; at++) {
+		unsigned char c = *at;
+
+		if (end - step > NAME_MAX - (int)strlen("%00%"))
+			step = end = stpcpy(end, "%/");
+		if (c == '/')
+			*end++ = '-';
+		else if (c == '-' || c == '%' || c <= ' ' || c == 0x7f || (c == '.' && end == step))
+			end += sprintf(end, "%%%02x", c);
+		else
+			*end++ = *at;
+	}
+	return xprintf(DEFAULT_DIR_PARENT "%s", name);
+}
+
+/* Takes the mount's own path off the front of an absolute pattern. */
+static char *relative_pattern(const char *mount_path, const char *typed)
+{
+	auto_free char *tidy = tidy_path(typed);
+	size_t length = strlen(mount_path);
+	const char *rest = tidy;
+
+	if (typed[0] == '/' && strncmp(tidy, mount_path, length) == 0 && (!tidy[length] || tidy[length] == '/'))
+		rest += length;
+	if (!*rest || strcmp(rest, "/") == 0)
+		return xstrdup("/");
+	return xprintf("%s%s", rest, typed[strlen(typed) - 1] == '/' ? "/" : "");
+}
+
+/* Values */
+
+static void *field_of(const struct loader *loader, const struct key *key)
+{
+	return (char *)loader->config + key->offset;
+}
+
+static int set_folder(struct loader *loader, const struct key *key, const char *value)
+{
+	char **field = field_of(loader, key);
+
+	if (value[0] != '/')
+		return refuse(loader, "%s " TYPED " is not an absolute path; write it in full, starting with \"/\"",
+		              key->name, value);
+	free(*field);
+	*field = tidy_path(value);
+	return 0;
+}
+
+static int refuse_number(struct loader *loader, const struct key *key, const char *value, int error,
+                         const char *expected)
+{
+	return refuse(loader, "%s " TYPED " is %s; write %s", key->name, value,
+	              error == -ERANGE ? "too large" : "not valid", expected);
+}
+
+static int set_size(struct loader *loader, const struct key *key, const char *value)
+{
+	uint64_t *field = field_of(loader, key);
+	int error = parse_size(value, field);
+	char given[32], minimum[32];
+
+	if (error < 0)
+		return refuse_number(loader, key, value, error, "a number and K, M, G or T, such as 512M or 1.5G");
+	if (*field < key->minimum)
+		return refuse(loader,
+		              "%s " TYPED " (%s) is too small; give at least %s, or leave it out for the default",
+		              key->name, value, format_size(*field, given), format_size(key->minimum, minimum));
+	return 0;
+}
+
+static int set_duration(struct loader *loader, const struct key *key, const char *value)
+{
+	int error = parse_duration(value, field_of(loader, key));
+
+	if (error < 0)
+		return refuse_number(loader, key, value, error,
+		                     "a number and ms, s, min, h or d, such as 500ms or 1.5s");
+	return 0;
+}
+
+static int set_count(struct loader *loader, const struct key *key, const char *value)
+{
+	uint64_t *field = field_of(loader, key);
+	char *end;
+
+	*field = strtoull(value, &end, 10);
+	if (!isdigit((unsigned char)value[0]) || *end)
+		return refuse_number(loader, key, value, -EINVAL, "a whole number in digits alone, such as 2000");
+	if (*field > UINT32_MAX)
+		return refuse_number(loader, key, value, -ERANGE, "a smaller number");
+	return 0;
+}
+
+static int set_engine(struct loader *loader, const struct key *key, const char *value)
+{
+	static const char *const names[] = {
+	        [ENGINE_AUTO] = "auto", [ENGINE_IO_URING] = "io_uring", [ENGINE_THREADS] = "threads", NULL};
+	int engine = choose(loader, key, value, names);
+
+	if (engine < 0)
+		return engine;
+	loader->config->engine = engine;
+	return 0;
+}
+
+static int set_mode(struct loader *loader, const struct key *key, const char *value)
+{
+	if (is_word(value, "bypass"))
+		return refuse(loader, "this version does not support mode \"bypass\"; the closest is \"through\"");
+
+	int mode = choose(loader, key, value, mode_names);
+
+	if (mode < 0)
+		return mode;
+	rules_set_mode(loader->config->rules, loader->rank, mode);
+	return 0;
+}
+
+static int set_cache_data(struct loader *loader, const struct key *key, const char *value)
+{
+	static const char *const pairs[] = {"yes", "no", "true", "false", "on", "off", "1", "0", NULL};
+	int index = choose(loader, key, value, pairs);
+
+	if (index < 0)
+		return index;
+	rules_set_cache_data(loader->config->rules, loader->rank, index % 2 == 0);
+	return 0;
+}
+
+/* Keys */
+
+#define FIELD(name) .offset = offsetof(struct config, name)
+
+/* A section's keys stand together. No two keys share a name, which lets an option leave the section out. */
+static const struct key keys[] = {
+        {"cache", "dir", set_folder, FIELD(cache_dir)},
+        {"cache", "size", set_size, FIELD(cache_size), .minimum = 16 * MIB},
+        {"cache", "memory", set_size, FIELD(memory), .initial = "512M", .minimum = 64 * MIB},
+        {"cache", "ttl", set_duration, FIELD(ttl), .initial = "1s"},
+        {"cache", "package_ttl", set_duration, FIELD(package_ttl), .initial = "60s"},
+        {"flush", "delay", set_duration, FIELD(delay), .initial = "1s"},
+        {"flush", "max_delay", set_duration, FIELD(max_delay), .initial = "30s"},
+        {"flush", "large_file", set_size, FIELD(large_file), .initial = "64M"},
+        {"flush", "iops", set_count, FIELD(iops), .initial = "0"},
+        {"flush", "engine", set_engine, .initial = "auto"},
+        {PATH_SECTION, "mode", set_mode, .initial = "auto"},
+        {PATH_SECTION, "cache_data", set_cache_data, .initial = "no"},
+        {"share", "state_dir", .set = NULL},
+        {"share", "pack_size", .set = NULL},
+        {"metrics", "listen", .set = NULL},
+};
+
+static int refuse_unsupported(struct loader *loader, const char *section)
+{
+	return refuse(loader, "this version does not support the [%s] settings; remove them", section);
+}
+
+static int enter_section(struct loader *loader, const char *typed)
+{
+	const char *names[ARRAY_SIZE(keys) + 1] = {0};
+	size_t count = 0;
+
+	for (const struct key *key = keys; key < keys + ARRAY_SIZE(keys); key++) {
+		if (is_word(typed, key->section)) {
+			loader->section = key->section;
+			return key->set ? 0 : refuse_unsupported(loader, key->section);
+		}
+		if (key->set && (!count || strcmp(names[count - 1], key->section) != 0))
+			names[count++] = key->section;
+	}
+	return refuse_word(loader, "section", typed, names);
+}
+
+static bool in_section(const struct loader *loader, const struct key *key)
+{
+	return !loader->section || strcmp(loader->section, key->section) == 0;
+}
+
+/* Returns NULL once it has refused. */
+static const struct key *find_key(struct loader *loader, const char *typed)
+{
+	const char *names[ARRAY_SIZE(keys) + 1] = {0};
+	size_t count = 0;
+
+	for (const struct key *key = keys; key < keys + ARRAY_SIZE(keys); key++) {
+		if (!is_word(typed, key->name)) {
+			if (key->set && in_section(loader, key))
+				names[count++] = key->name;
+			continue;
+		}
+		if (!key->set)
+			refuse_unsupported(loader, key->section);
+		else if (!in_section(loader, key) || (!loader->section && !loader->option))
+			refuse(loader, "key \"%s\" is out of place; put it in a [%s%s] section", key->name,
+			       key->section, strcmp(key->section, PATH_SECTION) == 0 ? " PATTERN" : "");
+		else
+			return key;
+		return NULL;
+	}
+	refuse_word(loader, "key", typed, names);
+	return NULL;
+}
+
+static int set_key(struct loader *loader, const struct key *key, const char *value)
+{
+	if (!*value)
+		return refuse(loader, "%s has no value; give one, or leave the key out for the default", key->name);
+	return key->set(loader, key, value);
+}
+
+/* The file */
+
+static int compare_sightings(const void *left, const void *right)
+{
+	const struct sighting *a = left, *b = right;
+
+	return a->key == b->key ? strcmp(a->pattern, b->pattern) : (int)(a->key - b->key);
+}
+
+static int refuse_repeat(struct loader *loader, const struct key *key)
+{
+	const char *pattern = loader->pattern ? loader->pattern : "";
+	struct sighting *sighting = xcalloc(1, sizeof(*sighting) + strlen(pattern) + 1);
+
+	sighting->key = key;
+	sighting->line = ini_line(loader->ini);
+	memcpy(sighting->pattern, pattern, strlen(pattern) + 1);
+
+	struct sighting **first = tsearch(sighting, &loader->seen, compare_sightings);
+
+	if (first && *first == sighting)
+		return 0;
+	free(sighting);
+	if (!first)
+		return refuse(loader, "out of memory");
+	return refuse(loader, "key \"%s\" is repeated: line %u sets it already; remove one of the two", key->name,
+	              (*first)->line);
+}
+
+static int start_rule(struct loader *loader, const char *typed)
+{
+	struct pattern *pattern;
+	const char *cause;
+
+	if (!*typed)
+		return refuse(loader, "[path] needs a pattern; write [path /scratch], or [path /] for the whole mount");
+	if (strncmp(typed, "~/", 2) == 0)
+		return refuse(loader, "bad pattern " TYPED ": \"~\" is not expanded; write the path in full", typed);
+	loader->pattern = relative_pattern(loader->mount_path, typed);
+	loader->rank = RANK_DEFAULT;
+	if (strcmp(loader->pattern, "/") == 0)
+		return 0;
+	if (pattern_compile(loader->pattern, &pattern, &cause) < 0)
+		return refuse(loader, "bad pattern " TYPED ": %s", typed, cause);
+	loader->rank = rules_add(loader->config->rules, pattern);
+	return 0;
+}
+
+static int load_section(struct loader *loader, const struct ini_item *item)
+{
+	int error = enter_section(loader, item->word);
+
+	if (error < 0)
+		return error;
+	free(loader->pattern);
+	loader->pattern = NULL;
+	if (is_word(item->word, PATH_SECTION))
+		return start_rule(loader, item->text);
+	if (*item->text)
+		return refuse(loader, "unexpected " TYPED " in the section header; write [%s]", item->text,
+		              loader->section);
+	return 0;
+}
+
+static int load_setting(struct loader *loader, const struct ini_item *item)
+{
+	const struct key *key = find_key(loader, item->word);
+	int error = key ? refuse_repeat(loader, key) : -EINVAL;
+
+	return error < 0 ? error : set_key(loader, key, item->text);
+}
+
+static int load_file(struct loader *loader, bool must_exist)
+{
+	int result = ini_open(loader->file, &loader->ini);
+	struct ini_item item;
+	const char *cause;
+
+	if (result == -ENOENT && !must_exist)
+		return 0;
+	if (result < 0) {
+		loader->message =
+		        xprintf("cannot read config file %s: %s; check that this is the file you meant", loader->file,
+		                result == -EFBIG ? "it is larger than 1 MiB" : strerror(-result));
+		return result;
+	}
+	while ((result = ini_next(loader->ini, &item, &cause)) > 0) {
+		result = item.kind == INI_SECTION ? load_section(loader, &item) : load_setting(loader, &item);
+		if (result < 0)
+			return result;
+	}
+	return result < 0 ? refuse(loader, "%s", cause) : 0;
+}
+
+/* Options */
+
+static int load_option(struct loader *loader, const char *option)
+{
+	auto_free char *copy = xstrdup(option);
+	char *value = copy, *name = strsep(&value, "=");
+
+	loader->option = option;
+	loader->section = NULL;
+	loader->rank = RANK_DEFAULT;
+	if (!value)
+		return refuse(loader, "there is no \"=\"; write KEY=VALUE, such as size=10G");
+	if (strchr(name, '.')) {
+		int error = enter_section(loader, ini_unwrap(strsep(&name, ".")));
+
+		if (error < 0)
+			return error;
+	}
+
+	const struct key *key = find_key(loader, ini_unwrap(name));
+
+	return key ? set_key(loader, key, ini_unwrap(value)) : -EINVAL;
+}
+
+int config_load(const char *mount_path, const char *file, char *const *options, struct config **ret_config,
+                char **ret_message)
+{
+	struct loader loader = {
+	        .config = xcalloc(1, sizeof(struct config)),
+	        .mount_path = tidy_path(mount_path),
+	        .file = file ? file : CONFIG_DEFAULT_FILE,
+	        .rank = RANK_DEFAULT,
+	};
+
+	loader.config->rules = rules_new();
+	loader.config->cache_dir = default_cache_dir(loader.mount_path);
+	for (const struct key *key = keys; key < keys + ARRAY_SIZE(keys); key++)
+		if (key->initial)
+			key->set(&loader, key, key->initial);
+
+	int error = load_file(&loader, file != NULL);
+
+	for (; error == 0 && options && *options; options++)
+		error = load_option(&loader, *options);
+
+	tdestroy(loader.seen, free);
+	ini_close(loader.ini);
+	free(loader.pattern);
+	free(loader.mount_path);
+	if (error < 0) {
+		config_free(loader.config);
+		*ret_message = loader.message;
+		return error;
+	}
+	*ret_config = loader.config;
+	return 0;
+}
+
+void config_free(struct config *config)
+{
+	if (!config)
+		return;
+	rules_free(config->rules);
+	free(config->cache_dir);
+	free(config);
+}

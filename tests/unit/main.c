@@ -1,0 +1,16 @@
+#include <stdlib.h>
+
+#include "tests/unit/suite.h"
+
+int main(void)
+{
+	SRunner *runner = srunner_create(test_suite());
+
+	srunner_run_all(runner, CK_ENV);
+
+	/* A misspelt CK_RUN_CASE must not pass by running nothing. */
+	int passed = srunner_ntests_run(runner) > 0 && srunner_ntests_failed(runner) == 0;
+
+	srunner_free(runner);
+	return passed ? EXIT_SUCCESS : EXIT_FAILURE;
+}
