@@ -8,7 +8,7 @@
 #include "cache/util.h"
 
 #define DAY (86400 * SECOND)
-#define LONGEST_DURATION ((__uint128_t)36500 * DAY)
+#define LONGEST_DURATION (36500 * DAY)
 
 struct unit {
 	const char *names; /* separated by spaces */
@@ -140,7 +140,7 @@ int parse_duration(const char *text, int64_t *ret)
 		previous = factor;
 		total += scale(&amount, factor);
 	} while (*text);
-	if (total > LONGEST_DURATION)
+	if (total > INT64_MAX || (int64_t)total > LONGEST_DURATION)
 		return -ERANGE;
 	*ret = (int64_t)total;
 	return 0;
