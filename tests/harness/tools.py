@@ -26,7 +26,7 @@ def pip_download(destination: Path, *arguments: str | Path) -> None:
     with tempfile.TemporaryDirectory(dir=work_dir()) as venv:
         subprocess.run([python(), "-m", "venv", venv], check=True)
         command: list[str | Path] = [Path(venv, "bin", "pip"), "download", "--quiet", "--disable-pip-version-check"]
-        command += ["--no-cache-dir", "--no-deps", "--only-binary=:all:", "--dest", destination, *arguments]
+        command += ["--no-cache-dir", "--only-binary=:all:", "--dest", destination, *arguments]
         subprocess.run(command, check=True, env=environment)
 
 

@@ -1,0 +1,93 @@
+"""The filesystems that are compared. Each run gets a new, empty one."""
+
+import contextlib
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.process import BenchError
+from harness import mounts
+from harness.mount import Soakfs
+from harness.share import SimShare
+
+LOCAL = "local"
+PLAIN = "plain"
+SOAKFS = "soakfs"
+ON_A_SHARE = (PLAIN, SOAKFS)
+
+_MOUNT_TIMEOUT = 30
+
+
+@dataclass(frozen=True)
+class Filesystem:
+    root: Path
+    share: SimShare | None = None
+    soakfs: Soakfs | None = None
+
+    @property
+    def published_root(self) -> Path:
+        """Where the result can be seen without going through what is measured, if there is such a place."""
+        return self.share.backing if self.share else self.root
+
+
+# Sets a filesystem up, given an empty scratch folder on local disk.
+Column = Callable[[Path], AbstractContextManager[Filesystem]]
+
+
+@contextmanager
+def local_disk(scratch: Path) -> Iterator[Filesystem]:
+    (scratch / "disk").mkdir()
+    yield Filesystem(scratch / "disk")
+
+
+@contextmanager
+def plain_share(scratch: Path) -> Iterator[Filesystem]:
+    with SimShare(scratch / "backing", scratch / "share") as share:
+        yield Filesystem(share.mountpoint, share)
+
+
+@contextmanager
+def soakfs_over_share(scratch: Path, options: dict[str, str]) -> Iterator[Filesystem]:
+    with plain_share(scratch) as plain, Soakfs(plain.root, scratch / "cache", options=options) as soakfs:
+        yield Filesystem(plain.root, plain.share, soakfs)
+
+
+@contextmanager
+def mounted_folder(scratch: Path, folder: Path) -> Iterator[Filesystem]:
+    root = Path(tempfile.mkdtemp(prefix="bench-", dir=folder.resolve()))
+    try:
+        yield Filesystem(root)
+    finally:
+        shutil.rmtree(root)
+
+
+@contextmanager
+def fuse_program(scratch: Path, template: str) -> Iterator[Filesystem]:
+    """Runs a program that stays in the foreground and mounts on the folder that `{}` stands for."""
+    root = mounts.canonical(scratch / "mount")
+    root.mkdir()
+    command = [word.replace("{}", str(root)) for word in shlex.split(template)]
+    program = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, start_new_session=True)
+    try:
+        deadline = time.monotonic() + _MOUNT_TIMEOUT
+        while not mounts.types_at(root):
+            if program.poll() is not None or time.monotonic() > deadline:
+                raise BenchError(f"{shlex.join(command)} did not mount {root} and stay in the foreground")
+            time.sleep(0.01)
+        yield Filesystem(root)
+    finally:
+        for filesystem_type in mounts.types_at(root):
+            mounts.detach(root, filesystem_type)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            program.wait(1)
+        if program.returncode is None:
+            os.killpg(program.pid, signal.SIGKILL)
+            program.wait()

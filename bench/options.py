@@ -1,0 +1,123 @@
+"""The command line."""
+
+import argparse
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any
+
+from bench.columns import LOCAL, PLAIN, SOAKFS
+from bench.plan import DISTANT, FAST, RATIONED, TYPICAL, Profile
+from bench.wheels import SETS
+from bench.workloads import INSTALLS, WORKLOADS, UvSync
+
+_BUILT_IN = [LOCAL, PLAIN, SOAKFS]
+_PRESETS: dict[str, dict[str, Any]] = {
+    "matrix": {},
+    "targets": {"workloads": INSTALLS, "repeats": 1, "overlap_plain": True},
+    "demo": {"wheel_set": "demo", "workloads": [UvSync.name], "profiles": [TYPICAL], "repeats": 1},
+}
+_DESCRIPTION = """\
+Times real workloads on local disk, a simulated share, and soakfs over that share.
+
+presets:
+  matrix   every chosen workload on every chosen column and profile (the default)
+  targets  only what the table of targets needs; it picks its own sets and profiles
+  demo     one small install"""
+
+
+def _words(text: str) -> list[str]:
+    return list(dict.fromkeys(text.split(",")))
+
+
+def _words_from(known: Collection[str]) -> Callable[[str], list[str]]:
+    def parse_words(text: str) -> list[str]:
+        if unknown := [word for word in _words(text) if word not in known]:
+            raise argparse.ArgumentTypeError(f"{unknown[0]} is not one of {', '.join(known)}")
+        return _words(text)
+
+    return parse_words
+
+
+def _profiles(text: str) -> list[str]:
+    try:
+        for word in _words(text):
+            Profile.parse(word)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
+    return _words(text)
+
+
+def _pair(text: str) -> tuple[str, str]:
+    name, _, value = text.partition("=")
+    if not name or not value:
+        raise argparse.ArgumentTypeError(f"{text} is not NAME=VALUE")
+    return name, value
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="bench/run", description=_DESCRIPTION, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("preset", nargs="?", choices=_PRESETS, default="matrix")
+
+    add = parser.add_argument_group("what to run (lists are separated by commas)").add_argument
+    add("--set", dest="wheel_set", choices=SETS, default="quick", help="the wheels to install (quick)")
+    add("--workloads", type=_words_from(WORKLOADS), default=list(WORKLOADS), help=", ".join(WORKLOADS))
+    add("--columns", type=_words, help=f"{', '.join(_BUILT_IN)} and the extra ones (all)")
+    add("--profiles", type=_profiles, default=[FAST], help=f"such as {TYPICAL},{DISTANT},{RATIONED} ({FAST})")
+    add("--repeats", type=int, default=3, metavar="N", help="runs of each case (3; 1 for targets and demo)")
+    add("--plain-repeats", type=int, default=1, metavar="N", help="the same for the plain share (1)")
+
+    add = parser.add_argument_group("columns").add_argument
+    pairs: dict[str, Any] = {"type": _pair, "action": "append", "default": []}
+    add("--extra", **pairs, metavar="NAME=FOLDER", help="add a folder that is already mounted")
+    add("--extra-command", **pairs, metavar="NAME=COMMAND", help="add a foreground FUSE program that mounts on {}")
+    add("--floor", metavar="NAME", help="the extra column that stands for the limit of FUSE")
+    add("-o", dest="settings", **pairs, metavar="KEY=VALUE", help="change a soakfs setting from its default")
+
+    add = parser.add_argument_group("time and output").add_argument
+    add(
+        "--overlap-plain",
+        action=argparse.BooleanOptionalAction,
+        help="run a round's plain-share cases at once, after the others (on for targets)",
+    )
+    add(
+        "--plain-limit",
+        type=float,
+        default=0,
+        metavar="FACTOR",
+        help="stop a plain-share run at this multiple of soakfs's time until published, and report a lower bound",
+    )
+    add("--timeout", type=float, default=7200, metavar="SECONDS", help="fail a command or flush after this (7200)")
+    add("--output", type=Path, metavar="FILE.json", help="the Markdown goes beside it (a new file in the work folder)")
+    add("--resume", action="store_true", help="keep the runs in --output, and make only those that are missing")
+    return parser
+
+
+def parse() -> argparse.Namespace:
+    parser = _parser()
+    parser.set_defaults(**_PRESETS[parser.parse_args().preset])
+    options = parser.parse_args()
+
+    extras = [name for name, _ in options.extra + options.extra_command]
+    known = _BUILT_IN + extras
+    options.columns = options.columns or known
+    if len(set(known)) < len(known):
+        parser.error("each extra column needs a name of its own")
+    if unknown := set(options.columns) - set(known):
+        parser.error(f"there is no column {min(unknown)}; choose from {', '.join(known)}")
+    if options.floor and options.floor not in extras:
+        parser.error(f"--floor {options.floor} must name a column from --extra or --extra-command")
+    for _, folder in options.extra:
+        if not Path(folder).is_dir():
+            parser.error(f"{folder} is not a folder")
+    for _, command in options.extra_command:
+        if "{}" not in command:
+            parser.error(f"put {{}} for the mount point in: {command}")
+    if options.preset == "targets" and not set(options.workloads) <= set(INSTALLS):
+        parser.error(f"the targets are for {', '.join(INSTALLS)}")
+    if options.output and options.output.suffix != ".json":
+        parser.error("--output must end in .json")
+    if options.resume and not (options.output and options.output.exists()):
+        parser.error("--resume needs the --output file of an earlier run")
+    return options

@@ -1,0 +1,71 @@
+"""Runs one command as a shell would run a job, and times it."""
+
+import os
+import select
+import shlex
+import signal
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+Command = Sequence[str | Path]
+
+# Set on an interrupt, which Python delivers to the main thread alone.
+interrupted = threading.Event()
+
+_POLL_SECONDS = 0.25
+_OUTPUT_SHOWN = 2000
+
+
+class BenchError(Exception):
+    """A run that cannot start, fails, or leaves a wrong result."""
+
+
+class TimeLimit(BenchError):
+    pass
+
+
+def clean_environment(home: Path) -> dict[str, str]:
+    """None of the caller's settings for pip, uv, git or Python reach a workload."""
+    return {"HOME": str(home), "PATH": "/usr/bin:/bin", "LANG": "C.UTF-8", "PIP_CONFIG_FILE": os.devnull}
+
+
+def run(command: Command, cwd: Path, environment: dict[str, str], limit: float) -> float:
+    """Runs the command in a process group of its own, which is what soakfs counts bursts by. Returns its seconds."""
+    with tempfile.TemporaryFile() as output:
+        start = time.monotonic()
+        process = subprocess.Popen(
+            command, cwd=cwd, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output, process_group=0
+        )
+        try:
+            finished = _wait(process.pid, start + limit)
+            seconds = time.monotonic() - start
+        finally:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+        shown = shlex.join(map(str, command))[:200]
+        if not finished:
+            raise TimeLimit(f"{shown} was stopped after {seconds:.0f} s")
+        if process.returncode != 0:
+            output.seek(0)
+            tail = output.read()[-_OUTPUT_SHOWN:].decode(errors="replace")
+            raise BenchError(f"{shown} exited with {process.returncode}:\n{tail}")
+        return seconds
+
+
+def _wait(pid: int, deadline: float) -> bool:
+    # Popen.wait polls when it has a timeout, which would add up to 50 ms to a measurement.
+    descriptor = os.pidfd_open(pid)
+    try:
+        while (left := deadline - time.monotonic()) > 0:
+            if interrupted.is_set():
+                raise KeyboardInterrupt
+            if select.select([descriptor], [], [], min(left, _POLL_SECONDS))[0]:
+                return True
+        return False
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,115 @@
+"""Results as text: a line for each run, and Markdown tables."""
+
+import statistics
+from dataclasses import replace
+
+from bench.columns import PLAIN, SOAKFS
+from bench.results import Case, Results, Sample
+from bench.targets import Verdict
+
+_OUTCOMES = {True: "met", False: "**missed**", None: "not shown"}
+
+
+def _show(value: float | None, template: str) -> str:
+    return "" if value is None else template.format(value)
+
+
+def progress_line(sample: Sample) -> str:
+    if sample.error:
+        return f"{sample.case}: FAILED: {sample.error}"
+    parts = (
+        _show(sample.seconds, "stopped after {:.0f} s" if sample.stopped_early else "{:.2f} s"),
+        _show(sample.round_trips, "{:,} round trips"),
+        _show(sample.published_seconds, "published at {:.2f} s"),
+        _show(sample.names, "{:,} names"),
+        _show(sample.round_trips_per_name, "{:.2f} round trips a name"),
+        _show(sample.peak_anonymous_mib, "{:.0f} MiB anonymous"),
+        _show(sample.peak_resident_mib, "{:.0f} MiB resident"),
+        _show(sample.daemon_cpu_seconds, "{:.1f} s of daemon CPU"),
+    )
+    return f"{sample.case}: {', '.join(filter(None, parts))}"
+
+
+def _table(rows: list[dict[str, str]]) -> str:
+    """Aligned, so that it also reads well on a terminal. Empty columns are left out."""
+    widths = {
+        heading: max(len(heading), *(len(row[heading]) for row in rows))
+        for heading in rows[0]
+        if any(row[heading] for row in rows)
+    }
+    lines = [{heading: heading for heading in widths}, {heading: "-" * widths[heading] for heading in widths}, *rows]
+    return "\n".join(f"| {' | '.join(line[h].ljust(width) for h, width in widths.items())} |" for line in lines)
+
+
+def _with_spread(values: list[float]) -> str:
+    if not values:
+        return ""
+    spread = f" ({min(values):.2f} to {max(values):.2f})" if len(values) > 1 else ""
+    return f"{statistics.median(values):.2f}{spread}"
+
+
+def _row(results: Results, case: Case) -> dict[str, str]:
+    bound = "over " if results.is_lower_bound(case) else ""
+    anonymous = max(results.values(case, lambda s: s.peak_anonymous_mib), default=None)
+    resident = max(results.values(case, lambda s: s.peak_resident_mib), default=None)
+    return {
+        "Workload": case.workload,
+        "On": case.column,
+        "Share": case.profile or "",
+        "Runs": str(len(results.of(case))),
+        "Seconds": bound + _with_spread(results.values(case, lambda s: s.seconds)),
+        "Round trips": _show(results.median(case, lambda s: s.round_trips), "{:,.0f}"),
+        "Published, s": _with_spread(results.values(case, lambda s: s.published_seconds)),
+        "Names": _show(results.median(case, lambda s: s.names), "{:,.0f}"),
+        "Trips a name": _show(results.median(case, lambda s: s.round_trips_per_name), "{:.2f}"),
+        "Own MiB": _show(anonymous, "{:.0f}"),
+        "RSS MiB": _show(resident, "{:.0f}"),
+    }
+
+
+def _notes(results: Results) -> str:
+    notes = ["Figures are medians, with the range in brackets. Seconds and round trips cover the command alone."]
+    if engines := sorted({sample.engine for sample in results.samples if sample.engine}):
+        notes.append("Published, and trips a name, run from its start to the end of `soakfs flush`.")
+        notes.append("Own MiB is the daemon's peak anonymous memory; RSS adds mapped files.")
+        notes.append(f"Engine: {', '.join(engines)}.")
+    if any(sample.overlapped for sample in results.samples):
+        notes.append("The plain-share runs, which mostly wait, ran at the same time on separate shares.")
+    if any(sample.stopped_early for sample in results.samples):
+        notes.append('"Over" marks a run that was stopped at that time.')
+    return "\n".join(notes)
+
+
+def markdown(results: Results, verdicts: list[Verdict]) -> str:
+    parts = [f"Machine: {results.machine}.", *(f"    {command}" for command in results.commands)]
+    cases = [case for case in results.cases() if results.of(case)]
+    workloads = [case.workload for case in cases]
+    cases.sort(key=lambda case: workloads.index(case.workload))
+    for wheel_set in dict.fromkeys(case.wheel_set for case in cases):
+        parts += [f"## The {wheel_set} set", _table([_row(results, c) for c in cases if c.wheel_set == wheel_set])]
+    parts.append(_notes(results))
+    if any(verdict.measured for verdict in verdicts):
+        rows = [
+            {"Install": v.workload, "Target": v.target, "Measured": v.measured, "Outcome": _OUTCOMES[v.met]}
+            for v in verdicts
+        ]
+        parts += ["## Targets", _table(rows)]
+    if failures := results.failures():
+        parts += ["## Failed runs", "\n".join(f"- {progress_line(sample).splitlines()[0]}" for sample in failures)]
+    return "\n\n".join(parts) + "\n"
+
+
+def comparison(results: Results) -> str:
+    """A sentence for each workload that ran both on the plain share and on soakfs."""
+    lines = []
+    for case in results.cases():
+        plain_case = replace(case, column=PLAIN)
+        plain = results.median(plain_case, lambda s: s.seconds)
+        ours = results.median(case, lambda s: s.seconds)
+        published = results.median(case, lambda s: s.published_seconds)
+        if case.column == SOAKFS and plain and ours and published and not results.is_lower_bound(plain_case):
+            lines.append(
+                f"{case.workload} at {case.profile}: {plain:.1f} s on the share, {ours:.1f} s with soakfs "
+                f"(a speed-up of {plain / ours:.1f}), and visible to every node after {published:.1f} s."
+            )
+    return "\n".join(lines)
