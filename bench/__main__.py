@@ -11,7 +11,7 @@ import time
 from functools import partial
 from pathlib import Path
 
-from bench import columns, plan, report, targets
+from bench import columns, plan, process, report, targets
 from bench.options import parse
 from bench.process import BenchError
 from bench.results import Results
@@ -89,8 +89,8 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    # Unwinding unmounts what a run has mounted.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGINT, process.interrupt)
+    signal.signal(signal.SIGTERM, process.interrupt)
     try:
         sys.exit(main())
     except (BenchError, subprocess.CalledProcessError) as error:

@@ -13,8 +13,7 @@ from pathlib import Path
 
 Command = Sequence[str | Path]
 
-# Set on an interrupt, which Python delivers to the main thread alone.
-interrupted = threading.Event()
+_interrupted = threading.Event()
 
 _POLL_SECONDS = 0.25
 _OUTPUT_SHOWN = 2000
@@ -26,6 +25,13 @@ class BenchError(Exception):
 
 class TimeLimit(BenchError):
     pass
+
+
+def interrupt(*_: object) -> None:
+    """A signal handler that unwinds every thread, and only once, so that a second signal cannot stop the cleanup."""
+    if not _interrupted.is_set():
+        _interrupted.set()
+        raise KeyboardInterrupt
 
 
 def clean_environment(home: Path) -> dict[str, str]:
@@ -62,7 +68,7 @@ def _wait(pid: int, deadline: float) -> bool:
     descriptor = os.pidfd_open(pid)
     try:
         while (left := deadline - time.monotonic()) > 0:
-            if interrupted.is_set():
+            if _interrupted.is_set():
                 raise KeyboardInterrupt
             if select.select([descriptor], [], [], min(left, _POLL_SECONDS))[0]:
                 return True

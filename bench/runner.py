@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from bench import inputs, plan, process, report
+from bench import inputs, plan, report
 from bench.columns import PLAIN, SOAKFS, Column
 from bench.measure import measure
 from bench.plan import Step
@@ -55,12 +55,8 @@ class Runner:
             return
         print(f"Starting {len(steps)} runs at once, each on a plain share of its own", flush=True)
         with ThreadPoolExecutor(len(steps)) as pool:
-            try:
-                for future in [pool.submit(self._run_step, step, overlapped=True) for step in steps]:
-                    future.result()
-            except BaseException:
-                process.interrupted.set()
-                raise
+            for future in [pool.submit(self._run_step, step, overlapped=True) for step in steps]:
+                future.result()
 
     def _run_step(self, step: Step, overlapped: bool = False) -> None:
         sample = measure(step, self.columns[step.case.column], self.scratch, self.timeout, self._stop_after(step))
