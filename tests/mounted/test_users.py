@@ -1,0 +1,162 @@
+"""Promise 10: every access to the share is made as the caller."""
+
+import errno
+import json
+import os
+import shutil
+import stat
+import struct
+
+import pytest
+
+from harness.paths import soakfs_binary
+from mounted import trees
+from mounted.rig import fails_with, names, read_tree, run, write_tree
+from mounted.system import ANA, BEN, OUTSIDER, ROOT, TEAM, User, run_as
+
+modes = pytest.mark.parametrize("mode", ["auto", "back"])
+
+
+def owners(folder):
+    return {entry.owner for entry in trees.snapshot(folder).values()}
+
+
+def make_one_of_each(folder):
+    write_tree(folder, {"top": b"1", "d/sub/f": b"2"})
+    (folder / "symlink").symlink_to("top")
+    os.link(folder / "top", folder / "d/link")
+    os.mkfifo(folder / "d/fifo")
+
+
+@modes
+def test_work_is_published_as_its_user_where_root_is_squashed(rig, mode):
+    homes = {ANA: rig.home("ana", ANA, 0o700), BEN: rig.home("ben", BEN, 0o700)}
+    rig.start_share().set_root_squash(True)
+    rig.mount(mode)
+    for user, home in homes.items():
+        run_as(user, make_one_of_each, home)
+    rig.fs.flush()
+    for user, home in homes.items():
+        assert owners(rig.backing / home.name) == {(user.uid, user.gid)}
+        assert not trees.share_differences(run_as(user, trees.snapshot, home), rig.backing / home.name)
+
+
+@modes
+def test_supplementary_groups_and_setgid_folders(rig, mode):
+    project = rig.home("project", User(0, TEAM), 0o2770)
+    rig.mount(mode)
+    run_as(ANA, make_one_of_each, project)
+    assert owners(project) == {(ANA.uid, TEAM)}
+    rig.settle()
+    assert (rig.backing / "project/d/sub").stat().st_mode & stat.S_ISGID
+
+
+def test_credentials_survive_a_crash(rig):
+    project = rig.home("project", User(0, TEAM), 0o770)
+    rig.start_share().set_root_squash(True)
+    rig.mount()
+    run_as(ANA, make_one_of_each, project)
+    rig.crash()
+    rig.fs.flush()
+    assert owners(rig.backing / "project") == {(ANA.uid, ANA.gid)}
+
+
+def test_one_user_with_two_primary_groups(rig):
+    home = rig.home("ana", ANA)
+    rig.mount()
+    run_as(ANA, write_tree, home, {"d/own": b""})
+    run_as(User(ANA.uid, TEAM), write_tree, home, {"d/team": b""})
+    rig.settle()
+    assert [(rig.backing / "ana/d" / name).stat().st_gid for name in ("own", "team")] == [ANA.gid, TEAM]
+
+
+def test_umask_is_the_callers(rig, mnt):
+    def make(umask):
+        os.umask(umask)
+        write_tree(mnt, {f"{umask:o}/f": b""})
+
+    for umask in 0, 0o077:
+        run_as(ROOT, make, umask)
+    rig.settle()
+    modes = {path: entry.mode for path, entry in trees.snapshot(rig.backing).items()}
+    assert modes == {b"0": "0o777", b"0/f": "0o666", b"77": "0o700", b"77/f": "0o600"}
+
+
+def test_what_permissions_forbid_is_refused_at_the_call(rig, stage):
+    home = rig.home("ana", ANA)
+    rig.mount()
+
+    def prepare():
+        write_tree(home, {"open/secret": b"s", "closed/f": b"f", "sticky/f": b"f"})
+        for name, mode in ("open/secret", 0o600), ("closed", 0o700), ("sticky", 0o1777):
+            (home / name).chmod(mode)
+        # What Ana's calls leave in the kernel's caches must not serve anyone else.
+        return read_tree(home)
+
+    files = run_as(ANA, prepare)
+    stage.reach()
+    for code, call, *args in (
+        (errno.EACCES, (home / "open/secret").read_bytes),
+        (errno.EACCES, (home / "closed/f").stat),
+        (errno.EACCES, (home / "open/new").touch),
+        (errno.EACCES, (home / "open/secret").unlink),
+        (errno.EPERM, (home / "open/secret").chmod, 0o666),
+        (errno.EPERM, (home / "sticky/f").unlink),
+        (errno.EPERM, os.chown, home / "open", OUTSIDER.uid, -1),
+    ):
+        with fails_with(code):
+            run_as(OUTSIDER, call, *args)
+    stage.settle()
+    assert read_tree(rig.backing / "ana") == files
+
+
+def test_changing_another_users_queued_folder(rig, stage):
+    project = rig.home("project", User(0, TEAM), 0o2770)
+    rig.mount()
+
+    def share_a_folder():
+        os.umask(0o002)
+        write_tree(project, {"d/edited": b"ana", "d/removed": b"ana"})
+
+    run_as(ANA, share_a_folder)
+    stage.reach()
+    run_as(BEN, write_tree, project, {"d/edited": b"ben", "d/added": b"ben"})
+    run_as(BEN, (project / "d/removed").unlink)
+    stage.settle()
+    found = {path: entry.owner[0] for path, entry in trees.snapshot(rig.backing / "project").items()}
+    assert found == {b"d": ANA.uid, b"d/edited": ANA.uid, b"d/added": BEN.uid}
+
+
+@pytest.mark.one_engine
+def test_user_sees_and_flushes_only_their_own_queue(rig):
+    ana, ben = rig.home("ana", ANA), rig.home("ben", BEN)
+    mnt = rig.mount()
+    # The build folder may be closed to other users.
+    program = shutil.copy(soakfs_binary(), rig.folder / "soakfs")
+    run_as(ANA, write_tree, ana, {"f": b"ana"})
+    run_as(BEN, write_tree, ben, {"f": b"ben"})
+    run(program, "flush", mnt, user=BEN)
+    assert (names(rig.backing / "ana"), names(rig.backing / "ben")) == ([], ["f"])
+    pending = [json.loads(run(program, "status", mnt, "--json", user=user))["pending_files"] for user in (ANA, BEN)]
+    assert pending == [1, 0]
+
+
+def acl(*entries):
+    """The xattr form of a POSIX ACL, from entries of tag, permission bits and id."""
+    return struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)
+
+
+def test_default_acl_is_inherited_and_outranks_the_umask(rig, stage):
+    owner, named_user, group, mask, others = 0x01, 0x02, 0x04, 0x10, 0x20
+    home = rig.home("ana", ANA)
+    default = acl((owner, 7, -1), (named_user, 7, BEN.uid), (group, 0, -1), (mask, 7, -1), (others, 0, -1))
+    os.setxattr(rig.backing / "ana", "system.posix_acl_default", default)
+    rig.mount()
+    run_as(ANA, write_tree, home, {"d/f": b"for ben"})
+    stage.reach()
+    assert run_as(BEN, (home / "d/f").read_bytes) == b"for ben"
+    with fails_with(errno.EACCES):
+        run_as(OUTSIDER, (home / "d/f").read_bytes)
+    stage.settle()
+    assert os.getxattr(rig.backing / "ana/d", "system.posix_acl_default") == default
+    assert stat.S_IMODE((rig.backing / "ana/d/f").stat().st_mode) == 0o660
