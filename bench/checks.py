@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 
 from bench.process import BenchError
+from bench.wheels import Pin, canonical_name
 
 _STATE_FOLDER = ".soakfs"
 
@@ -20,14 +21,20 @@ def names_under(folder: Path) -> set[str]:
     return names
 
 
-def check_records(venv: Path, packages: int) -> None:
-    """Each of the packages is installed, and each file has the hash that a package recorded for it."""
-    records = list(venv.glob("lib/python*/site-packages/*.dist-info/RECORD"))
-    if len(records) < packages:
-        raise BenchError(f"{venv} has {len(records)} packages, not {packages}")
+def check_records(venv: Path, pins: list[Pin]) -> None:
+    """Each pinned package is installed, and each of its files has the hash that it recorded.
+
+    Other packages are left out: Debian patches the pip in a new venv without changing its record.
+    """
+    installed = {
+        canonical_name(record.parent.name.split("-")[0]): record
+        for record in venv.glob("lib/python*/site-packages/*.dist-info/RECORD")
+    }
+    if missing := [pin.name for pin in pins if pin.name not in installed]:
+        raise BenchError(f"{venv} lacks {', '.join(missing)}")
     # Packages may share a file, and either one's copy may win.
     recorded: dict[Path, set[str]] = {}
-    for record in records:
+    for record in (installed[pin.name] for pin in pins):
         for name, digest, _ in csv.reader(record.read_text().splitlines()):
             if digest.startswith("sha256="):
                 recorded.setdefault(record.parents[1] / name, set()).add(digest.removeprefix("sha256="))

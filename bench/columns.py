@@ -84,6 +84,8 @@ def fuse_program(scratch: Path, template: str) -> Iterator[Filesystem]:
             time.sleep(0.01)
         yield Filesystem(root)
     finally:
+        # A plain unmount lets the program leave quietly. Force is for when that fails.
+        subprocess.run(["umount", "--no-canonicalize", "--internal-only", root], stderr=subprocess.DEVNULL, check=False)
         for filesystem_type in mounts.types_at(root):
             mounts.detach(root, filesystem_type)
         with contextlib.suppress(subprocess.TimeoutExpired):

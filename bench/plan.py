@@ -39,11 +39,12 @@ def matrix(
     wheel_set: str, workloads: list[str], columns: list[str], profiles: list[str], repeats: int, plain_repeats: int
 ) -> list[Step]:
     """Every workload on every column, and at every profile where the column has a share."""
+    no_share: list[str | None] = [None]
     return [
         Step(Case(wheel_set, workload, column, profile), plain_repeats if column == PLAIN else repeats)
         for workload in workloads
         for column in columns
-        for profile in (profiles if column in ON_A_SHARE else [None])
+        for profile in (profiles if column in ON_A_SHARE else no_share)
     ]
 
 

@@ -12,6 +12,10 @@ from harness.tools import pip_download
 _LOCK_LINE = re.compile(r"(\S+)==(\S+) --hash=sha256:([0-9a-f]{64})")
 
 
+def canonical_name(package: str) -> str:
+    return re.sub(r"[-_.]+", "-", package).lower()
+
+
 @dataclass(frozen=True, order=True)
 class Pin:
     name: str
@@ -22,7 +26,7 @@ class Pin:
     def of(cls, wheel: Path) -> "Pin":
         name, version = wheel.name.split("-")[:2]
         with wheel.open("rb") as file:
-            return cls(re.sub(r"[_.]+", "-", name).lower(), version, hashlib.file_digest(file, "sha256").hexdigest())
+            return cls(canonical_name(name), version, hashlib.file_digest(file, "sha256").hexdigest())
 
     @property
     def requirement(self) -> str:

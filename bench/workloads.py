@@ -75,7 +75,7 @@ class Install(Workload):
     def check(self, site: Site) -> None:
         with ThreadPoolExecutor() as pool:
             imported = pool.submit(site.run, [site.python, "-B", "-c", f"import {site.wheel_set.modules}"])
-            checks.check_records(site.venv, len(site.wheel_set.pins()))
+            checks.check_records(site.venv, site.wheel_set.pins())
             imported.result()
 
 
