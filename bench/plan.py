@@ -39,13 +39,14 @@ def matrix(
     wheel_set: str, workloads: list[str], columns: list[str], profiles: list[str], repeats: int, plain_repeats: int
 ) -> list[Step]:
     """Every workload on every column, and at every profile where the column has a share."""
-    no_share: list[str | None] = [None]
-    return [
-        Step(Case(wheel_set, workload, column, profile), plain_repeats if column == PLAIN else repeats)
-        for workload in workloads
-        for column in columns
-        for profile in (profiles if column in ON_A_SHARE else no_share)
-    ]
+    steps = []
+    for workload, column in itertools.product(workloads, columns):
+        runs = plain_repeats if column == PLAIN else repeats
+        if column in ON_A_SHARE:
+            steps += [Step(Case(wheel_set, workload, column, profile), runs) for profile in profiles]
+        else:
+            steps.append(Step(Case(wheel_set, workload, column), runs))
+    return steps
 
 
 def for_targets(installs: list[str], floor: str | None, repeats: int, plain_repeats: int) -> list[Step]:
