@@ -56,7 +56,7 @@ void sleep_for(int64_t duration);
 #define VEC_RESERVE(vec, more) vec_reserve(&(vec).items, &(vec).room, (vec).count + (more), sizeof(*(vec).items))
 #define VEC_PUSH(vec, ...) (VEC_RESERVE(vec, 1), (vec).items[(vec).count++] = (__VA_ARGS__))
 #define VEC_FOREACH(item, vec)                                                                                         \
-	for (__typeof__((vec).items)(item) = (vec).items; (item) && (item) < (vec).items + (vec).count; (item)++)
+	for (__typeof__(*(vec).items) *(item) = (vec).items; (item) && (item) < (vec).items + (vec).count; (item)++)
 void vec_reserve(void *items, size_t *room, size_t wanted, size_t item_size);
 
 /* Writes one line to standard error, or to syslog after log_to_syslog(). */

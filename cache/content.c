@@ -1,0 +1,115 @@
+#include "cache/content.h"
+
+#include <string.h>
+
+static uint64_t end_of(const struct extent *extent)
+{
+	return extent->start + extent->size;
+}
+
+static struct extent cut(struct extent extent, uint64_t start, uint64_t end)
+{
+	start = MAX(start, extent.start);
+	extent.size = MIN(end, end_of(&extent)) - start;
+	extent.skip += start - extent.start;
+	extent.start = start;
+	return extent;
+}
+
+static void put(struct cache *cache, uint64_t ino, struct extent extent)
+{
+	index_put(cache->index, KEY(EXTENT, .a = ino, .b = end_of(&extent)), &extent, sizeof(extent));
+}
+
+static bool next_before(struct cache *cache, struct scan *scan, uint64_t end, struct extent *ret_extent)
+{
+	if (!index_next(cache->index, scan))
+		return false;
+	scan_copy(scan, ret_extent, sizeof(*ret_extent));
+	return ret_extent->start < end;
+}
+
+void content_find(struct cache *cache, uint64_t ino, uint64_t start, uint64_t end, extent_list *extents)
+{
+	struct scan scan;
+	struct extent extent;
+
+	for (index_scan(&scan, KEY(EXTENT, .a = ino, .b = start + 1), false); next_before(cache, &scan, end, &extent);)
+		VEC_PUSH(*extents, cut(extent, start, end));
+}
+
+void content_punch(struct cache *cache, uint64_t ino, uint64_t start, uint64_t end)
+{
+	struct scan scan;
+	struct extent extent;
+
+	for (index_scan(&scan, KEY(EXTENT, .a = ino, .b = start + 1), false);
+	     next_before(cache, &scan, end, &extent);) {
+		if (end_of(&extent) > end)
+			put(cache, ino, cut(extent, end, UINT64_MAX));
+		else
+			index_delete(cache->index, &scan.key);
+		if (extent.start < start)
+			put(cache, ino, cut(extent, 0, start));
+		cache->garbage += cut(extent, start, end).size;
+	}
+}
+
+void content_add(struct cache *cache, uint64_t ino, const extent_list *extents)
+{
+	VEC_FOREACH (extent, *extents) {
+		index_require(cache->index, &extent->piece);
+		put(cache, ino, *extent);
+	}
+}
+
+int content_add_bytes(struct cache *cache, uint64_t ino, const void *data, size_t size, uint64_t start)
+{
+	extent_list extents = {0};
+	int r = store_append(cache->store, data, size, start, &extents);
+
+	content_add(cache, ino, &extents);
+	store_unpin(cache->store, extents.items, extents.count);
+	free(extents.items);
+	return r;
+}
+
+void content_drop(struct cache *cache, struct inode *inode)
+{
+	content_punch(cache, inode->ino, 0, UINT64_MAX);
+	inode->flags &= ~INODE_CACHED;
+}
+
+int content_read(struct op *op, uint64_t ino, void *buffer, size_t size, uint64_t start)
+{
+	struct store *store = op->cache->store;
+	extent_list extents = {0};
+	size_t done = 0;
+	int r = 0;
+
+	content_find(op->cache, ino, start, start + size, &extents);
+	store_pin(store, extents.items, extents.count);
+	op_step_out(op);
+	VEC_FOREACH (extent, extents) {
+		memset((char *)buffer + done, 0, extent->start - start - done);
+		if (r >= 0)
+			r = store_read(store, extent, (char *)buffer + (extent->start - start));
+		done = end_of(extent) - start;
+	}
+	memset((char *)buffer + done, 0, size - done);
+	store_unpin(store, extents.items, extents.count);
+	free(extents.items);
+	op_return(op);
+	return r;
+}
+
+void content_changed(struct inode *inode)
+{
+	inode->mtime = inode->ctime = wall_now();
+	inode->data_change = ++inode->change;
+}
+
+void drop_privileges(struct inode *inode)
+{
+	inode->mode &= ~(S_ISUID | (inode->mode & S_IXGRP ? S_ISGID : 0));
+}

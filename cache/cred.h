@@ -1,0 +1,23 @@
+/* A caller's identity, and acting under it on one thread. */
+#pragma once
+
+#include "cache/util.h"
+
+#include <sys/types.h>
+
+struct cred {
+	uint32_t id; /* its number in the index */
+	uint32_t uid, gid;
+	uint32_t group_count;
+	uint32_t groups[];
+};
+
+struct cred *cred_new(uid_t uid, gid_t gid, const gid_t *groups, size_t group_count);
+size_t cred_size(const struct cred *cred);
+/* Compares all but the id. */
+bool cred_equal(const struct cred *a, const struct cred *b);
+bool cred_in_group(const struct cred *cred, gid_t gid);
+
+/* Until cred_leave(), this thread has `cred`'s rights and no others. Call cred_leave() after a failure too. */
+int cred_enter(const struct cred *cred);
+void cred_leave(void);

@@ -1,0 +1,388 @@
+#include "cache/fetch.h"
+
+#include "cache/burst.h"
+#include "cache/handle.h"
+#include "cache/observe.h"
+#include "cache/policy.h"
+#include "cache/queue/queue.h"
+
+#include <dirent.h>
+#include <string.h>
+
+/* Where changes are absorbed, a folder is listed after this many misses for each LISTING_UNIT of its size. */
+#define MISSES_PER_UNIT 2
+#define LISTING_UNIT (32 * KIB)
+/* A folder's mtime proves its listing unchanged only once the share's clock has moved past it. */
+#define COARSEST_TICK SECOND
+#define LARGEST_SKEW 10
+#define LISTING_CHUNK 256
+
+static int64_t time_left(const struct op *op, int64_t stamp, int64_t ttl)
+{
+	return stamp < op->cache->born ? -1 : MIN(stamp + ttl - op->start, ttl);
+}
+
+static int64_t listing_time_left(const struct op *op, const struct inode *folder)
+{
+	int64_t ttl = op->cache->config->ttl;
+
+	if (folder->flags & INODE_NEW)
+		return ttl;
+	if (folder->listed >= op->start)
+		return ttl;
+	if (!(folder->flags & INODE_COMPLETE))
+		return -1;
+	return time_left(op, folder->flags & INODE_RACY ? folder->listed : MAX(folder->listed, folder->checked), ttl);
+}
+
+int64_t name_time_left(struct op *op, const struct inode *folder, const struct name *name)
+{
+	int64_t ttl = op->cache->config->ttl;
+
+	if (name->pending || name->flags & NAME_LOCAL || folder->flags & INODE_NEW)
+		return ttl;
+	if (name->flags & NAME_DOUBT)
+		return name->checked >= op->start || folder->listed >= op->start ? 0 : -1;
+	return MAX(time_left(op, name->checked, ttl), listing_time_left(op, folder));
+}
+
+int64_t inode_time_left(struct op *op, const struct inode *inode)
+{
+	const struct config *config = op->cache->config;
+
+	if (inode->flags & (INODE_NEW | INODE_OWN))
+		return config->ttl;
+	if (is_folder(inode))
+		return time_left(op, inode->checked, config->ttl);
+	struct live *live = live_find(op->cache, inode->ino);
+
+	if (live && live->written >= inode->checked)
+		return -1;
+	return time_left(op, inode->checked,
+	                 is_tool_mode(verdict_of(op->cache, inode).mode) ? config->package_ttl : config->ttl);
+}
+
+bool inode_is_fresh(struct op *op, const struct inode *inode)
+{
+	return inode->checked >= op->start || inode_time_left(op, inode) >= 0;
+}
+
+void await_renames(struct op *op, uint64_t folder)
+{
+	for (bool waits = folder; waits;) {
+		struct op *other;
+
+		waits = false;
+		LIST_FOREACH (other, &op->cache->ops, link)
+			waits |= other != op && (other->renaming[0] == folder || other->renaming[1] == folder);
+		if (waits)
+			op_wait(op, FOREVER);
+	}
+}
+
+/* The folder is not where the rows say: the next walk from above finds out what became of it. */
+static void doubt_folder(struct cache *cache, uint64_t ino)
+{
+	char name[NAME_MAX + 1];
+	uint64_t above;
+
+	if (home_of(cache, ino, 0, &above, name))
+		name_doubt(cache, above, name);
+}
+
+static int ask_name(struct op *op, uint64_t folder, const char *name)
+{
+	PLACE(place);
+	struct statx status;
+	int64_t when = cache_now(op->cache);
+	int r = place_in(op, folder, name, &place);
+
+	if (r >= 0) {
+		op_go_to_share(op);
+		r = place_open(op, op->caller.cred, &place);
+		if (r >= 0)
+			r = SHARE(STAT, op->caller.cred, .fd = place.fd, .name = name, .buffer = &status);
+		op_return(op);
+		await_renames(op, folder);
+	}
+	if (r < 0 && r != -ENOENT && r != -ESTALE)
+		return r;
+	if (place.fd < 0)
+		doubt_folder(op->cache, folder);
+	observe_name(op->cache, folder, name, r < 0 ? NULL : &status, when);
+	return -ERESTART;
+}
+
+static bool is_worth_listing(struct op *op, const struct inode *folder)
+{
+	struct live *live = live_find(op->cache, folder->ino);
+	enum mode mode = verdict_of(op->cache, folder).mode;
+
+	if (!live || mode == MODE_THROUGH || !op->cache->config->ttl ||
+	    (mode == MODE_AUTO && !folder->busy && !burst_is_active(op)))
+		return false;
+	if (++live->misses <= MISSES_PER_UNIT * (folder->size / LISTING_UNIT + 1))
+		return false;
+	live->misses = 0;
+	return true;
+}
+
+int fetch_name(struct op *op, uint64_t ino, const char *text)
+{
+	struct inode *folder = inode_get(op->cache, ino);
+	if (!folder)
+		return -ESTALE;
+	struct name name = name_get(op->cache, ino, text);
+
+	if (!folder->nlink || name_time_left(op, folder, &name) >= 0)
+		return 0;
+	/* One look at the folder, which the share's client has mostly cached, confirms all of its names. */
+	if ((folder->flags & (INODE_COMPLETE | INODE_RACY)) == INODE_COMPLETE && !inode_is_fresh(op, folder)) {
+		int r = fetch_inode(op, ino);
+
+		return r == -ERESTART ? r : ask_name(op, ino, text);
+	}
+	if (!op->blocked && is_worth_listing(op, folder) && fetch_listing(op, ino) == -ERESTART)
+		return -ERESTART;
+	return ask_name(op, ino, text);
+}
+
+int confirm_place(const struct cred *cred, const struct inode *inode, const struct place *place, struct statx *status)
+{
+	int r = SHARE(STAT, cred, .fd = place->fd, .name = place->name, .buffer = status);
+
+	return r < 0 ? r : inode->ino == ROOT_INO || is_same_file(inode, status) ? 0 : -ESTALE;
+}
+
+int64_t on_share(struct op *op, uint64_t ino, const struct cred *cred, share_action *action, void *context)
+{
+	struct inode *inode;
+
+	for (unsigned which = 0; (inode = inode_get(op->cache, ino)); which++) {
+		PLACE(place);
+		struct inode copy = *inode;
+		struct statx status;
+		int64_t when = cache_now(op->cache);
+		int64_t r = place_of(op, ino, which, &place);
+
+		if (r == -ENOENT && which + 1 < inode->homes)
+			continue;
+		if (r == -ENOENT)
+			break;
+		if (r < 0)
+			return r;
+		op_go_to_share(op);
+		r = place_open(op, cred, &place);
+		if (r >= 0)
+			r = action(op, &copy, &place, context);
+		int found = r != -ENOENT && r != -ESTALE ? 0
+		            : place.fd < 0               ? -ENOENT
+		                           : SHARE(STAT, cred, .fd = place.fd, .name = place.name, .buffer = &status);
+
+		op_return(op);
+		if (r == -EACCES && which + 1 < copy.homes)
+			continue;
+		if ((r != -ENOENT && r != -ESTALE) || !place.folder)
+			return r;
+		await_renames(op, place.folder);
+		if (found >= 0 || found == -ENOENT)
+			observe_name(op->cache, place.folder, place.name, found < 0 ? NULL : &status, when);
+		inode = inode_get(op->cache, ino);
+		if (inode && (inode->homes != copy.homes || inode->changed != copy.changed))
+			return -ERESTART;
+	}
+	/* Between two steps of a batch, a file can be on the share under a hidden name alone. */
+	if (inode && inode->pending && inode->nlink && !inode->homes)
+		return queue_settle(op, &(struct scope){.inos = {ino}});
+	return -ESTALE;
+}
+
+static int64_t stat_action(struct op *op, const struct inode *inode, struct place *place, void *status)
+{
+	return confirm_place(op->caller.cred, inode, place, status);
+}
+
+int fetch_inode(struct op *op, uint64_t ino)
+{
+	struct inode *inode = inode_get(op->cache, ino);
+	struct statx status;
+
+	if (!inode)
+		return -ESTALE;
+	if (inode_is_fresh(op, inode))
+		return 0;
+	int64_t when = cache_now(op->cache);
+	struct handle *handle = handle_on_share(op->cache, ino);
+	int r;
+
+	if (handle)
+		r = handle_call(op, handle, &(struct share_call){.op = SHARE_STAT, .buffer = &status});
+	else if (!inode->nlink || (!inode->homes && inode->flags & INODE_CACHED && is_open(op->cache, ino)))
+		return 0;
+	else
+		r = on_share(op, ino, op->caller.cred, stat_action, &status);
+	inode = inode_get(op->cache, ino);
+	if (!inode || r == -ERESTART)
+		return inode ? r : -ESTALE;
+	if (r >= 0)
+		observe_inode(op->cache, inode, &status, when);
+	else if (r != -ESTALE || !(inode->pending || inode->busy || inode->kept))
+		return r;
+	/* What holds queued work is served as it is. A change that overtook the answer is newer than this call. */
+	inode->checked = MAX(inode->checked, r < 0 ? when : op->start);
+	return -ERESTART;
+}
+
+struct lister {
+	struct op *op;
+	uint64_t folder;
+	int fd;
+	int64_t when;
+	size_t count;
+	struct {
+		struct statx status;
+		bool name_only;
+		char name[NAME_MAX + 1];
+	} entries[LISTING_CHUNK];
+};
+
+/* The caller holds the lock. */
+static int take_entries(struct lister *lister)
+{
+	struct cache *cache = lister->op->cache;
+
+	await_renames(lister->op, lister->folder);
+	for (size_t i = 0; i < lister->count; i++) {
+		const char *text = lister->entries[i].name;
+		struct name name = name_get(cache, lister->folder, text);
+
+		if (lister->entries[i].name_only && name.held) {
+			name.checked = MAX(name.checked, lister->when);
+			name_put(cache, lister->folder, text, &name);
+			continue;
+		}
+		observe_name(cache, lister->folder, text, &lister->entries[i].status, lister->when);
+		struct inode *inode = inode_get(cache, name_get(cache, lister->folder, text).held);
+
+		if (lister->entries[i].name_only && inode)
+			inode->checked = 0;
+	}
+	lister->count = 0;
+	return op_commit(lister->op);
+}
+
+static int visit_entry(void *context, const struct dirent64 *entry)
+{
+	struct lister *lister = context;
+	__typeof__(&lister->entries[0]) slot = &lister->entries[lister->count];
+
+	if (is_hidden_name(entry->d_name))
+		return 0;
+	/* Asking as the pages arrive keeps an NFS client on READDIRPLUS, which answers this from its cache. */
+	int r = SHARE(STAT, lister->op->caller.cred, .fd = lister->fd, .name = entry->d_name, .buffer = &slot->status);
+
+	slot->name_only = r == -EACCES; /* the folder can be read but not searched */
+	if (slot->name_only)
+		slot->status = (struct statx){.stx_ino = entry->d_ino,
+		                              .stx_mode = entry->d_type ? DTTOIF(entry->d_type) : S_IFREG};
+	else if (r < 0)
+		return r == -ENOENT || r == -ESTALE ? 0 : r;
+	*(char *)mempcpy(slot->name, entry->d_name, strnlen(entry->d_name, NAME_MAX)) = '\0';
+	if (++lister->count < LISTING_CHUNK)
+		return 0;
+	op_return(lister->op);
+	r = take_entries(lister);
+	op_step_out(lister->op);
+	return r;
+}
+
+static int drop_unlisted(struct op *op, uint64_t folder, int64_t when)
+{
+	struct scan scan;
+	struct name name;
+	unsigned count = 0;
+
+	SCAN_FOREACH (scan, op->cache->index, KEY(NAME, .a = folder), false) {
+		scan_copy(&scan, &name, sizeof(name));
+		if (name.checked >= when || name.pending || name.flags & NAME_LOCAL)
+			continue;
+		if (name.held)
+			observe_name(op->cache, folder, scan.name, NULL, when);
+		else
+			name_put(op->cache, folder, scan.name, &(struct name){0});
+		if (++count % LISTING_CHUNK == 0 && op_commit(op) < 0)
+			return op->error;
+	}
+	return 0;
+}
+
+static void note_listed(struct cache *cache, struct inode *folder, const struct statx *status, int64_t when)
+{
+	struct version found = version_of(status);
+	bool listed_before = folder->flags & INODE_COMPLETE && version_matches(&folder->seen, &found) &&
+	                     folder->listed >= cache->born && when - folder->listed >= COARSEST_TICK;
+
+	observe_inode(cache, folder, status, when);
+	bool settled = version_matches(&folder->seen, &found) &&
+	               (listed_before || found.ctime.tv_sec < wall_now().tv_sec - LARGEST_SKEW);
+
+	folder->flags = (folder->flags & ~INODE_RACY) | INODE_COMPLETE | (settled ? 0 : INODE_RACY);
+}
+
+static int ask_listing(struct op *op, uint64_t ino)
+{
+	PLACE(place);
+	const struct cred *cred = op->caller.cred;
+	auto_free struct lister *lister = xrealloc(NULL, sizeof(*lister));
+	auto_close int fd = -1;
+	struct statx status;
+	int r = place_of(op, ino, 0, &place);
+
+	lister->op = op;
+	lister->folder = ino;
+	lister->when = cache_now(op->cache);
+	lister->count = 0;
+	if (r >= 0) {
+		op_go_to_share(op);
+		r = place_open(op, cred, &place);
+		if (r >= 0)
+			r = lister->fd = fd =
+			        SHARE(OPEN, cred, .fd = place.fd, .name = place.name, .flags = O_RDONLY | O_DIRECTORY);
+		if (r >= 0)
+			r = SHARE(STAT, cred, .fd = fd, .buffer = &status);
+		if (r >= 0)
+			r = share_list(fd, cred, visit_entry, lister);
+		close_at_exit(&(int){take_fd(&fd)});
+		op_return(op);
+	}
+	bool gone = r == -ENOENT || r == -ESTALE || r == -ENOTDIR || r == -ELOOP;
+
+	if (r < 0 && !gone)
+		return r;
+	r = take_entries(lister);
+	if (r >= 0)
+		r = drop_unlisted(op, ino, lister->when);
+	struct inode *folder = inode_get(op->cache, ino);
+
+	if (r < 0 || !folder)
+		return r < 0 ? r : -ESTALE;
+	if (gone)
+		doubt_folder(op->cache, ino);
+	else if (folder->listed < lister->when)
+		note_listed(op->cache, folder, &status, lister->when);
+	folder->listed = MAX(folder->listed, lister->when);
+	return -ERESTART;
+}
+
+int fetch_listing(struct op *op, uint64_t ino)
+{
+	struct inode *folder = inode_get(op->cache, ino);
+
+	if (!folder)
+		return -ESTALE;
+	if (!folder->nlink || listing_time_left(op, folder) >= 0)
+		return 0;
+	if ((folder->flags & (INODE_COMPLETE | INODE_RACY)) == INODE_COMPLETE && fetch_inode(op, ino) == -ERESTART)
+		return -ERESTART;
+	return ask_listing(op, ino);
+}

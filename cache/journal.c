@@ -1,0 +1,91 @@
+#include "cache/journal.h"
+
+#include <string.h>
+#include <xxhash.h>
+
+static const struct label label = {"soakfs log", 1};
+
+struct header {
+	uint64_t checksum; /* of all that follows it */
+	uint64_t size;     /* of the record, with this header */
+};
+
+_Static_assert(sizeof(struct header) == JOURNAL_HEADER_SIZE, "the header is part of the format");
+
+/* The seed ties a record to its place, so that stale blocks of an older journal cannot pass for records. */
+static uint64_t checksum_of(const struct journal *journal, uint64_t offset, const char *record, size_t size)
+{
+	return XXH3_64bits(record + sizeof(uint64_t), size - sizeof(uint64_t)) ^
+	       XXH3_64bits_withSeed(&offset, sizeof(offset), journal->number);
+}
+
+int journal_create(int folder, uint64_t number, struct journal *ret_journal)
+{
+	auto_close int fd = disk_create(folder, number, &label);
+	int r = fd < 0 ? fd : disk_sync(fd);
+
+	if (r >= 0)
+		r = disk_sync(folder);
+	if (r >= 0)
+		*ret_journal = (struct journal){.fd = take_fd(&fd), .number = number, .end = sizeof(label)};
+	return r;
+}
+
+int journal_open(int folder, uint64_t number, struct journal *ret_journal)
+{
+	auto_close int fd = disk_open(folder, number, &label);
+	int64_t size = fd < 0 ? fd : disk_size(fd);
+
+	if (size < 0)
+		return size;
+	*ret_journal = (struct journal){.fd = take_fd(&fd), .number = number, .end = size};
+	return 0;
+}
+
+int journal_append(struct journal *journal, void *record, size_t size)
+{
+	struct header *header = record;
+
+	header->size = size;
+	header->checksum = checksum_of(journal, journal->end, record, size);
+	int r = disk_write(journal->fd, record, size, journal->end);
+
+	if (r >= 0)
+		journal->end += size;
+	return r;
+}
+
+/* Returns the record's size. */
+static int64_t read_record(const struct journal *journal, uint64_t offset, char **buffer)
+{
+	struct header header;
+	int r = disk_read(journal->fd, &header, sizeof(header), offset);
+	if (r < 0)
+		return r;
+	if (header.size < sizeof(header) || header.size > journal->end - offset)
+		return -EBADMSG;
+	*buffer = xrealloc(*buffer, header.size);
+	r = disk_read(journal->fd, *buffer, header.size, offset);
+	if (r < 0)
+		return r;
+	return checksum_of(journal, offset, *buffer, header.size) == header.checksum ? (int64_t)header.size : -EBADMSG;
+}
+
+int journal_replay(struct journal *journal, int (*apply)(void *context, const void *record, size_t size),
+                   void *context)
+{
+	auto_free char *record = NULL;
+
+	for (uint64_t offset = sizeof(label); offset < journal->end;) {
+		int64_t size = read_record(journal, offset, &record);
+		int64_t r = size < 0 ? size : apply(context, record + JOURNAL_HEADER_SIZE, size - JOURNAL_HEADER_SIZE);
+
+		if (r == -EBADMSG)
+			journal->end = offset;
+		else if (r < 0)
+			return r;
+		else
+			offset += size;
+	}
+	return 0;
+}

@@ -1,0 +1,173 @@
+#include "cache/observe.h"
+
+#include "cache/content.h"
+#include "cache/policy.h"
+
+#include <sys/sysmacros.h>
+
+bool is_same_file(const struct inode *inode, const struct statx *status)
+{
+	struct version found = version_of(status);
+
+	if ((inode->mode ^ status->stx_mode) & S_IFMT)
+		return false;
+	if (is_folder(inode))
+		return !inode->seen.id || inode->seen.id == found.id;
+	/* The kernel caches a symlink's target for good, so one that may be another gets another inode. */
+	if (!inode->seen.id || S_ISLNK(inode->mode))
+		return version_matches(&inode->seen, &found);
+	return inode->seen.id == found.id;
+}
+
+static bool is_later(struct timespec a, struct timespec b)
+{
+	return a.tv_sec != b.tv_sec ? a.tv_sec > b.tv_sec : a.tv_nsec > b.tv_nsec;
+}
+
+static bool ctime_moved(const struct inode *inode, const struct version *found)
+{
+	return inode->seen.ctime.tv_sec && !same_time(inode->seen.ctime, found->ctime);
+}
+
+static void observe_folder(struct inode *folder, const struct statx *status, const struct version *found)
+{
+	bool same = version_matches(&folder->seen, found) && !ctime_moved(folder, found);
+
+	if (!same)
+		folder->flags &= ~INODE_COMPLETE;
+	folder->size = found->size;
+	if (folder->pending)
+		return;
+	if (!folder->busy) {
+		if (!same_time(folder->mtime, found->mtime))
+			folder->ctime = found->ctime;
+		folder->mtime = found->mtime;
+		folder->nlink = status->stx_nlink;
+	} else if (!same) {
+		/* Programs take an unchanged mtime to mean an unchanged listing. */
+		folder->mtime = folder->ctime = is_later(found->mtime, folder->mtime) ? found->mtime : wall_now();
+	}
+}
+
+static void observe_file(struct cache *cache, struct inode *inode, const struct statx *status,
+                         const struct version *found)
+{
+	bool same = version_matches(&inode->seen, found);
+	/* A rewrite that put the mtime back shows only in the ctime, which a new link moves too. */
+	bool suspect = !inode->pending && ctime_moved(inode, found) && inode->nlink == status->stx_nlink;
+	struct live *live = live_find(cache, inode->ino);
+
+	if (!same) {
+		inode->size = found->size;
+		inode->mtime = found->mtime;
+		inode->ctime = found->ctime;
+	}
+	if ((!same || suspect) && inode->flags & INODE_CACHED)
+		content_drop(cache, inode);
+	if ((!same || suspect) && live)
+		live->stale_pages = true;
+	if (!inode->pending && inode->nlink)
+		inode->nlink = status->stx_nlink;
+}
+
+void observe_inode(struct cache *cache, struct inode *inode, const struct statx *status, int64_t when)
+{
+	struct version found = version_of(status);
+
+	if (inode->flags & (INODE_NEW | INODE_OWN) || MAX(inode->checked, inode->changed) >= when)
+		return;
+	if (is_folder(inode))
+		observe_folder(inode, status, &found);
+	else
+		observe_file(cache, inode, status, &found);
+	if (!is_folder(inode) || !inode->pending) {
+		/* Publishing moves the share's ctime but not ours (I1), so only a move that we did not cause counts. */
+		if ((!inode->pending && ctime_moved(inode, &found)) || inode->mode != status->stx_mode ||
+		    inode->uid != status->stx_uid || inode->gid != status->stx_gid)
+			inode->ctime = found.ctime;
+		inode->mode = status->stx_mode;
+		inode->uid = status->stx_uid;
+		inode->gid = status->stx_gid;
+	}
+	if (inode->pending && !is_folder(inode))
+		found.ctime = (struct timespec){0};
+	inode_set_seen(cache, inode, &found);
+	inode->checked = when;
+}
+
+void note_touched(struct cache *cache, struct inode *inode)
+{
+	inode->seen.ctime = (struct timespec){0};
+	inode->changed = cache_now(cache);
+}
+
+static struct inode *find_by_id(struct cache *cache, const struct statx *status)
+{
+	struct version found = version_of(status);
+	uint64_t ino;
+
+	if (S_ISDIR(status->stx_mode) || !index_get(cache->index, KEY(KNOWN, .a = found.id), &ino, sizeof(ino)))
+		return NULL;
+	struct inode *inode = inode_get(cache, ino);
+
+	if (!inode || !inode->nlink || !is_same_file(inode, status))
+		return NULL;
+	/* Under a new name, a file with one link and other content has merely got a dead one's id. */
+	return status->stx_nlink > 1 || version_matches(&inode->seen, &found) ? inode : NULL;
+}
+
+static struct inode *learn(struct cache *cache, const struct statx *status)
+{
+	struct inode *inode = inode_new(cache, 0);
+
+	inode->mode = status->stx_mode;
+	inode->uid = status->stx_uid;
+	inode->gid = status->stx_gid;
+	inode->nlink = MAX(status->stx_nlink, 1);
+	inode->device = makedev(status->stx_rdev_major, status->stx_rdev_minor);
+	inode->size = status->stx_size;
+	inode->atime = (struct timespec){status->stx_atime.tv_sec, status->stx_atime.tv_nsec};
+	inode->mtime = version_of(status).mtime;
+	inode->ctime = version_of(status).ctime;
+	return inode;
+}
+
+/* Whether the inode has something beneath or in it that exists nowhere else. */
+static bool must_stay(const struct inode *inode)
+{
+	return inode->busy || inode->kept || inode->flags & INODE_OWN || (is_folder(inode) && inode->pending);
+}
+
+void observe_name(struct cache *cache, uint64_t folder, const char *text, const struct statx *status, int64_t when)
+{
+	struct name name = name_get(cache, folder, text);
+	struct inode *inode = inode_get(cache, name.held), *above = inode_get(cache, folder);
+	bool same = inode && status && is_same_file(inode, status);
+
+	if (same)
+		observe_inode(cache, inode, status, when);
+	if (!above || name.pending || name.flags & NAME_LOCAL || name.checked >= when || above->listed > when)
+		return;
+	if (!same && inode && must_stay(inode)) {
+		/* Publishing will merge into a folder that has taken its place, or make it again. */
+		if (is_folder(inode) && status && S_ISDIR(status->stx_mode))
+			observe_inode(cache, inode, status, when);
+	} else if (!same && status) {
+		inode = find_by_id(cache, status);
+		if (!inode)
+			inode = learn(cache, status);
+		name = (struct name){.shown = inode->ino, .held = inode->ino};
+		if (is_folder(inode) && verdict_for(cache, folder, text, true, NULL).mode == MODE_LOCAL) {
+			/* A local folder covers the share's, as a mount would. */
+			inode->flags = INODE_LOCAL | INODE_NEW | INODE_COMPLETE;
+			inode->nlink = 2;
+			name = (struct name){.shown = inode->ino, .flags = NAME_LOCAL};
+		}
+		observe_inode(cache, inode, status, when);
+	} else if (!same) {
+		name = (struct name){0};
+	}
+	name.checked = when;
+	name.flags &= ~NAME_DOUBT;
+	name_put(cache, folder, text, &name);
+}

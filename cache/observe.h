@@ -1,0 +1,15 @@
+/*
+ * Takes what the share has said into the rows. `when` is a time before the share was asked: what the rows have
+ * learned since stands, and so does anything queued.
+ */
+#pragma once
+
+#include "cache/state.h"
+
+/* Whether `status` is of this inode, in whatever state. */
+bool is_same_file(const struct inode *inode, const struct statx *status);
+void observe_inode(struct cache *cache, struct inode *inode, const struct statx *status, int64_t when);
+/* `status` NULL: there is no such name. */
+void observe_name(struct cache *cache, uint64_t folder, const char *name, const struct statx *status, int64_t when);
+/* This node has just changed the inode on the share, in a way that leaves its content alone. */
+void note_touched(struct cache *cache, struct inode *inode);

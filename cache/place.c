@@ -1,0 +1,111 @@
+#include "cache/place.h"
+
+#include <string.h>
+
+void place_clear(struct place *place)
+{
+	close_at_exit(&place->fd);
+	free(place->path);
+	*place = (struct place){.fd = -1};
+}
+
+bool home_of(struct cache *cache, uint64_t ino, unsigned which, uint64_t *ret_folder, char *name)
+{
+	struct inode *inode = inode_get(cache, ino);
+	struct scan scan;
+
+	for (int shown = 1; shown >= 0 && inode && which < inode->homes; shown--) {
+		SCAN_FOREACH (scan, cache->index, KEY(HOME, .a = ino), false) {
+			if (inode->homes > 1 && (name_get(cache, scan.key.b, scan.name).shown == ino) != shown)
+				continue;
+			if (which--)
+				continue;
+			*ret_folder = scan.key.b;
+			memcpy(name, scan.name, sizeof(scan.name));
+			return true;
+		}
+	}
+	return false;
+}
+
+bool is_moving(struct op *op, uint64_t ino)
+{
+	struct op *other;
+
+	LIST_FOREACH (other, &op->cache->ops, link)
+		if (other != op && map_get(&other->moving, ino))
+			return true;
+	return false;
+}
+
+static int pass_through(struct op *op, uint64_t ino)
+{
+	if (is_moving(op, ino)) {
+		move_end(op);
+		return op_wait(op, FOREVER);
+	}
+	VEC_PUSH(op->trail, ino);
+	return 0;
+}
+
+int place_in(struct op *op, uint64_t folder, const char *name, struct place *place)
+{
+	char step[NAME_MAX + 1];
+
+	place_clear(place);
+	place->folder = strcmp(name, ".") == 0 ? 0 : folder;
+	*(char *)mempcpy(place->name, name, strnlen(name, NAME_MAX)) = '\0';
+	place->path = xstrdup("");
+	while (folder != ROOT_INO) {
+		int r = pass_through(op, folder);
+		if (r < 0)
+			return r;
+		if (!home_of(op->cache, folder, 0, &folder, step))
+			return -ENOENT;
+		auto_free char *below = place->path;
+
+		place->path = xprintf("%s%s%s", step, *below ? "/" : "", below);
+	}
+	return 0;
+}
+
+int place_of(struct op *op, uint64_t ino, unsigned which, struct place *place)
+{
+	char name[NAME_MAX + 1];
+	uint64_t folder;
+
+	if (ino == ROOT_INO)
+		return which ? -ENOENT : place_in(op, ROOT_INO, ".", place);
+	int r = pass_through(op, ino);
+	if (r < 0)
+		return r;
+	return home_of(op->cache, ino, which, &folder, name) ? place_in(op, folder, name, place) : -ENOENT;
+}
+
+int place_open(struct op *op, const struct cred *cred, struct place *place)
+{
+	place->fd = share_open_folder(op->cache->share, cred, place->path);
+	/* Whatever stands where a folder was, the folder has gone. */
+	if (place->fd == -ENOTDIR || place->fd == -ELOOP)
+		place->fd = -ENOENT;
+	return MIN(place->fd, 0);
+}
+
+int move_begin(struct op *op, uint64_t ino)
+{
+	struct op *other;
+
+	map_set(&op->moving, ino, true);
+	LIST_FOREACH (other, &op->cache->ops, link)
+		VEC_FOREACH (step, other->trail)
+			if (other != op && *step == ino)
+				return op_wait(op, FOREVER);
+	return 0;
+}
+
+void move_end(struct op *op)
+{
+	if (op->moving.count)
+		cache_wake(op->cache);
+	map_clear(&op->moving);
+}

@@ -1,0 +1,32 @@
+/*
+ * Where an inode is on the share. Paths come from the home rows alone, never from what the mount shows, and
+ * nothing on a path is moved by this node between finding it and op_return().
+ */
+#pragma once
+
+#include "cache/state.h"
+
+struct place {
+	char *path;      /* of the folder */
+	uint64_t folder; /* 0 where `name` is "." */
+	int fd;
+	char name[NAME_MAX + 1];
+};
+
+void place_clear(struct place *place);
+#define PLACE(variable) __attribute__((cleanup(place_clear))) struct place variable = {.fd = -1}
+
+/* These return -ENOENT if it is nowhere on the share, or -ERESTART after waiting for a move. */
+int place_in(struct op *op, uint64_t folder, const char *name, struct place *place);
+/* A file may have several homes; those that the mount still shows come first. */
+int place_of(struct op *op, uint64_t ino, unsigned which, struct place *place);
+/* With the lock let go: opens the folder as `place->fd`. */
+int place_open(struct op *op, const struct cred *cred, struct place *place);
+
+/* Finds one of an inode's homes. `name` has room for NAME_MAX bytes and a NUL. */
+bool home_of(struct cache *cache, uint64_t ino, unsigned which, uint64_t *ret_folder, char *name);
+
+/* Keeps other calls off the inode's path until the op ends or calls move_end(). -ERESTART: it had to wait. */
+int move_begin(struct op *op, uint64_t ino);
+void move_end(struct op *op);
+bool is_moving(struct op *op, uint64_t ino);

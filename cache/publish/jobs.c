@@ -1,0 +1,211 @@
+/* Keeps many jobs in flight. A folder takes one change of names at a time, so they are spread across folders. */
+#include "cache/publish/internal.h"
+
+#include <unistd.h>
+
+/* One call holds the folder's lock on the share, and the next are there when it lets go. */
+#define TURNS 3
+
+int64_t call_now(struct publisher *p, struct share_call *call)
+{
+	return p->hooks->pace(p->context) ? share_run(call) : -ECANCELED;
+}
+
+static uint32_t weight_at(const struct publisher *p, size_t at)
+{
+	return p->spots[p->heap.items[at]].weight;
+}
+
+static bool is_ready(const struct spot *spot)
+{
+	return spot->first && spot->naming < TURNS;
+}
+
+/* The heap holds the folders that can start a job, the one with most work beneath it first. */
+static void offer(struct publisher *p, uint32_t folder)
+{
+	struct spot *spot = &p->spots[folder];
+
+	if (spot->in_heap || !is_ready(spot))
+		return;
+	spot->in_heap = true;
+	VEC_PUSH(p->heap, folder);
+	size_t at = p->heap.count - 1;
+
+	for (; at && weight_at(p, (at - 1) / 2) < spot->weight; at = (at - 1) / 2)
+		p->heap.items[at] = p->heap.items[(at - 1) / 2];
+	p->heap.items[at] = folder;
+}
+
+static void withdraw_top(struct publisher *p)
+{
+	uint32_t last = p->heap.items[--p->heap.count];
+	size_t at = 0;
+
+	p->spots[p->heap.items[0]].in_heap = false;
+	for (size_t child; (child = at * 2 + 1) < p->heap.count; at = child) {
+		child += child + 1 < p->heap.count && weight_at(p, child + 1) > weight_at(p, child);
+		if (weight_at(p, child) <= p->spots[last].weight)
+			break;
+		p->heap.items[at] = p->heap.items[child];
+	}
+	p->heap.items[at] = last;
+}
+
+static void make_ready(struct publisher *p, struct task *task)
+{
+	struct spot *spot = &p->spots[task->folder];
+
+	task->next = NULL;
+	*(spot->first ? &spot->last->next : &spot->first) = task;
+	spot->last = task;
+	offer(p, task->folder);
+}
+
+void jobs_add(struct publisher *p, job_function *function, uint32_t folder, uint32_t subject, struct task **waiters)
+{
+	struct task *task = xcalloc(1, sizeof(*task));
+
+	*task = (struct task){waiters ? *waiters : NULL, function, folder, subject};
+	if (waiters)
+		*waiters = task;
+	else
+		make_ready(p, task);
+}
+
+void jobs_release(struct publisher *p, struct task **waiters)
+{
+	while (*waiters) {
+		struct task *task = *waiters;
+
+		*waiters = task->next;
+		make_ready(p, task);
+	}
+}
+
+static void free_tasks(struct task **list)
+{
+	while (*list) {
+		struct task *task = *list;
+
+		*list = task->next;
+		free(task);
+	}
+}
+
+void jobs_drop(struct publisher *p)
+{
+	for (size_t i = 0; i < p->batch->nodes.count; i++) {
+		free_tasks(&p->spots[i].first);
+		free_tasks(&p->spots[i].waiters);
+		p->spots[i].in_heap = false;
+	}
+	p->heap.count = 0;
+}
+
+static struct job *job_new(job_function *function, uint32_t subject)
+{
+	struct job *job = xcalloc(1, sizeof(*job));
+
+	job->function = function;
+	job->subject = subject;
+	job->folder = job->second_folder = job->naming = NONE;
+	job->fd = job->source_fd = -1;
+	return job;
+}
+
+int job_open(struct publisher *p, struct job *job, uint32_t folder, bool create)
+{
+	int fd = folder_open(p, folder, job->cred, create);
+
+	if (fd >= 0 && job->folder == NONE) {
+		job->folder = folder;
+		job->folder_fd = fd;
+	} else if (fd >= 0) {
+		job->second_folder = folder;
+	}
+	return fd;
+}
+
+void job_pass_turn(struct publisher *p, struct job *job)
+{
+	if (job->naming == NONE)
+		return;
+	p->spots[job->naming].naming--;
+	offer(p, job->naming);
+	job->naming = NONE;
+}
+
+/* Returns JOB_WAITS, or frees the job and returns its result. */
+static int advance(struct publisher *p, struct job *job)
+{
+	int r;
+
+	do
+		r = job->function(p, job);
+	while (r == JOB_AGAIN);
+	if (r == JOB_WAITS)
+		return r;
+	if (r < 0)
+		blame(p, job->folder != NONE ? job->folder : job->naming, job->name, r);
+	job_pass_turn(p, job);
+	close_at_exit(&job->fd);
+	close_at_exit(&job->source_fd);
+	folder_close(p, job->folder);
+	folder_close(p, job->second_folder);
+	free(job->buffer);
+	free(job);
+	return r;
+}
+
+static struct job *start_next(struct publisher *p)
+{
+	struct spot *spot = &p->spots[p->heap.items[0]];
+	auto_free struct task *task = spot->first;
+	struct job *job = job_new(task->function, task->subject);
+
+	spot->first = task->next;
+	spot->naming++;
+	job->naming = task->folder;
+	if (!is_ready(spot))
+		withdraw_top(p);
+	return job;
+}
+
+int jobs_run(struct publisher *p)
+{
+	unsigned in_flight = 0, depth = 1;
+	int error = 0;
+
+	while (in_flight || (p->heap.count && !error)) {
+		bool starts = p->heap.count && !error && in_flight < depth;
+		struct job *job = starts ? start_next(p) : (struct job *)engine_wait(p->engine);
+
+		in_flight -= !starts;
+		int r = advance(p, job);
+
+		if (r == JOB_WAITS) {
+			depth = p->hooks->pace(p->context);
+			engine_submit(p->engine, &job->call);
+			in_flight++;
+			r = depth ? 0 : -ECANCELED;
+		}
+		if (r < 0 && !error)
+			error = r;
+	}
+	if (error)
+		jobs_drop(p);
+	return error;
+}
+
+int job_run_alone(struct publisher *p, job_function *function, uint32_t subject)
+{
+	struct job *job = job_new(function, subject);
+	int r;
+
+	while ((r = advance(p, job)) == JOB_WAITS) {
+		p->hooks->pace(p->context);
+		share_run(&job->call);
+	}
+	return r;
+}

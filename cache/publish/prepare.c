@@ -1,0 +1,240 @@
+/* Builds what the PUT steps will reveal, where nobody sees it, and gives folders their last touches. */
+#include "cache/publish/internal.h"
+
+#include <string.h>
+
+static int start_put(struct publisher *p, struct job *job)
+{
+	const struct step *step = step_at(p, job->subject);
+
+	hidden_name(p->batch->id, job->subject, job->hidden);
+	job->name = step->flags & STEP_INNER ? batch_text(p->batch, step->name) : job->hidden;
+	job->cred = cred_of(p, step);
+	job->node = node_at(p, step->node);
+	job->version = &p->spots[step->node].version;
+	return job_open(p, job, step->folder, true);
+}
+
+static int put_folder(struct publisher *p, struct job *job)
+{
+	const struct step *step = step_at(p, job->subject);
+	int r;
+
+	JOB_BEGIN
+	r = start_put(p, job);
+	if (r < 0)
+		return r;
+	/* Open to its owner until it is filled, and never more open to others than it was or will be. */
+	CALL(MKDIR, .fd = job->folder_fd, .name = job->name, .mode = (job->node->mode & step->mode) | 0700);
+	JOB_END
+	if (RESULT < 0)
+		return RESULT;
+	p->spots[step->node].exists = true;
+	jobs_release(p, &p->spots[step->node].waiters);
+	return THEN(write_xattrs);
+}
+
+static bool refuses_link(int64_t result)
+{
+	return result == -EMLINK || result == -EPERM || result == -EOPNOTSUPP || result == -EXDEV || result == -ENOSYS;
+}
+
+static int put_link(struct publisher *p, struct job *job)
+{
+	const struct step *step = step_at(p, job->subject);
+	struct outcome *outcome = &p->outcomes[job->subject];
+	struct spot *source = &p->spots[step->node];
+	bool has_content = node_at(p, step->node)->flags & NODE_CONTENT;
+	int r;
+
+	JOB_BEGIN
+	r = start_put(p, job);
+	if (r < 0)
+		return r;
+	RESULT = source->folder == NONE ? -ENOENT : job_open(p, job, source->folder, false);
+	if (RESULT >= 0)
+		CALL(LINK, .fd = RESULT, .name = source->name, .fd2 = job->folder_fd, .name2 = job->name);
+	if (!refuses_link(RESULT) && !is_gone(RESULT))
+		return MIN(RESULT, 0);
+
+	/* The name gets a copy. If it is the job's own folder that has gone, that fails too. */
+	if (!has_content && !is_gone(RESULT) && S_ISREG(job->node->mode)) {
+		CALL(OPEN, .fd = job->call.fd, .name = source->name, .flags = O_RDONLY);
+		job->source_fd = RESULT;
+	} else if (!has_content && !is_gone(RESULT) && S_ISLNK(job->node->mode)) {
+		job->buffer = xcalloc(1, PATH_MAX);
+		CALL(READLINK, .fd = job->call.fd, .name = source->name, .buffer = job->buffer, .size = PATH_MAX - 1);
+	}
+	if (!has_content && is_gone(RESULT)) {
+		CALL(STAT, .fd = job->folder_fd, .flags = AT_STATX_FORCE_SYNC, .buffer = &job->status);
+		outcome->result = RESULT_LOST;
+		return RESULT < 0 ? RESULT : job->status.stx_nlink ? 0 : -ENOENT;
+	}
+	JOB_END
+	if (RESULT < 0 && !refuses_link(RESULT) && !is_gone(RESULT))
+		return RESULT;
+	outcome->result = RESULT_OTHER;
+	job->version = &outcome->version;
+	return THEN(create_node);
+}
+
+static int put_file(struct publisher *p, struct job *job)
+{
+	int r = start_put(p, job);
+
+	return r < 0 ? r : THEN(create_node);
+}
+
+/* Its folder exists by now; the file that it links to may not. */
+static int put_later_link(struct publisher *p, struct job *job)
+{
+	const struct step *step = step_at(p, job->subject);
+	struct spot *source = &p->spots[step->node];
+
+	if (source->exists)
+		return THEN(put_link);
+	jobs_add(p, put_link, step->folder, job->subject, &source->waiters);
+	return 0;
+}
+
+static void weigh_folders(struct publisher *p)
+{
+	for (uint32_t i = p->publication->progress.done; i < p->batch->steps.count; i++) {
+		const struct step *step = step_at(p, i);
+
+		if (step->kind == STEP_PUT && spot_depth(p, step->folder) != NONE)
+			for (uint32_t folder = step->folder; folder != NONE; folder = p->spots[folder].folder)
+				p->spots[folder].weight++;
+	}
+}
+
+int prepare(struct publisher *p)
+{
+	auto_free bool *has_maker = xcalloc(p->batch->nodes.count, sizeof(bool));
+
+	weigh_folders(p);
+	/* A list of waiters is released in reverse, so folders, which open up more work, are added last. */
+	for (int folders = 0; folders <= 1; folders++) {
+		for (uint32_t i = p->publication->progress.done; i < p->batch->steps.count; i++) {
+			const struct step *step = step_at(p, i);
+
+			if (step->kind != STEP_PUT || S_ISDIR(node_at(p, step->node)->mode) != folders)
+				continue;
+			struct spot *folder = &p->spots[step->folder];
+			bool makes = !p->spots[step->node].exists && !has_maker[step->node];
+			job_function *make_file = makes ? put_file : put_later_link;
+
+			has_maker[step->node] = true;
+			p->outcomes[i] = (struct outcome){0};
+			jobs_add(p, folders ? put_folder : make_file, step->folder, i,
+			         folder->exists ? NULL : &folder->waiters);
+		}
+	}
+	int r = jobs_run(p);
+
+	return r < 0 ? r : finish_folders(p, true);
+}
+
+int remove_prepared(struct publisher *p)
+{
+	for (uint32_t i = p->publication->progress.done; i < p->batch->steps.count; i++) {
+		const struct step *step = step_at(p, i);
+		char name[HIDDEN_NAME_SIZE];
+
+		if (step->kind != STEP_PUT || step->flags & STEP_INNER || p->spots[step->folder].hidden)
+			continue;
+		hidden_name(p->batch->id, i, name);
+		int r = folder_open(p, step->folder, cred_of(p, step), false);
+
+		if (r >= 0) {
+			r = remove_tree(p, cred_of(p, step), r, name);
+			folder_close(p, step->folder);
+		}
+		if (r < 0 && !is_gone(r))
+			return blame(p, step->folder, name, r);
+	}
+	return 0;
+}
+
+static int start_folder(struct publisher *p, struct job *job)
+{
+	const struct spot *spot = &p->spots[job->subject];
+
+	job->cred = p->batch->creds.items[0];
+	job->node = node_at(p, job->subject);
+	job->name = job->subject == ROOT_NODE ? "." : spot->name;
+	job->version = &p->spots[job->subject].version;
+	job_pass_turn(p, job);
+	return job_open(p, job, job->subject == ROOT_NODE ? ROOT_NODE : spot->folder, false);
+}
+
+static int seal_folder(struct publisher *p, struct job *job)
+{
+	int r = start_folder(p, job);
+
+	return r < 0 ? r : THEN(set_attributes);
+}
+
+/* Others can see this folder, and may have taken it away or out of reach: that fails nothing. */
+static int leave_folder(struct publisher *p, struct job *job)
+{
+	const struct node *node = node_at(p, job->subject);
+	bool is_new = node->flags & NODE_NEW && !p->spots[job->subject].foreign;
+
+	JOB_BEGIN
+	RESULT = start_folder(p, job);
+	if (RESULT >= 0 && (is_new || node->flags & NODE_TIMES))
+		CALL(UTIMES, .fd = job->folder_fd, .name = job->name, .buffer = (void *)node->times);
+	if (RESULT >= 0)
+		CALL(STAT, .fd = job->folder_fd, .name = job->name, .buffer = &job->status);
+	if (RESULT >= 0 && is_new && job->status.stx_gid != node->gid && job->status.stx_uid == node->uid) {
+		CALL(CHOWN, .fd = job->folder_fd, .name = job->name, .uid = -1, .gid = node->gid);
+		job->status.stx_gid = node->gid;
+	}
+	if (RESULT >= 0 && is_new && (job->status.stx_mode ^ node->mode) & 07777) {
+		CALL(CHMOD, .fd = job->folder_fd, .name = job->name, .mode = node->mode);
+		job->status.stx_mode = node->mode;
+	}
+	JOB_END
+	if (RESULT >= 0)
+		p->hooks->left_folder(p->context, node, &job->status);
+	return is_gone(RESULT) || RESULT == -EACCES || RESULT == -EPERM ? 0 : MIN(RESULT, 0);
+}
+
+static bool needs_finishing(const struct publisher *p, uint32_t number, bool sealed)
+{
+	const struct node *node = node_at(p, number);
+	const struct spot *spot = &p->spots[number];
+
+	if (!S_ISDIR(node->mode))
+		return false;
+	if (sealed)
+		return node->flags & NODE_SEALED && spot->hidden;
+	return spot->touched || (node->flags & (NODE_NEW | NODE_SEALED)) == NODE_NEW;
+}
+
+/* Deepest first: a folder's final mode may shut its owner out of what is beneath it. */
+int finish_folders(struct publisher *p, bool sealed)
+{
+	VEC(struct task *) levels = {0};
+	int r = 0;
+
+	for (uint32_t i = 0; i < p->batch->nodes.count; i++) {
+		uint32_t depth = needs_finishing(p, i, sealed) ? spot_depth(p, i) : NONE;
+
+		if (depth == NONE)
+			continue;
+		while (levels.count <= depth)
+			VEC_PUSH(levels, NULL);
+		jobs_add(p, sealed ? seal_folder : leave_folder, i, i, &levels.items[depth]);
+	}
+	while (levels.count) {
+		jobs_release(p, &levels.items[--levels.count]);
+		if (r >= 0)
+			r = jobs_run(p);
+		else
+			jobs_drop(p);
+	}
+	free(levels.items);
+	return r;
+}

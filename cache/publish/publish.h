@@ -1,0 +1,60 @@
+/*
+ * Turns a batch into plain files on the share. It *prepares* new files and trees under hidden names, in parallel
+ * across folders, then *reveals* them and makes the other steps in order. After a crash or a failure at any point
+ * it can run again from the progress that it last reported.
+ */
+#pragma once
+
+#include "cache/batch.h"
+#include "cache/config.h"
+
+enum result {
+	RESULT_DONE,
+	RESULT_OTHER,   /* the name holds another inode with the same content: a copy, or theirs */
+	RESULT_MERGED,  /* the folder's content went into one that was there */
+	RESULT_BESIDE,  /* theirs keeps the name, and ours is at `name` */
+	RESULT_DROPPED, /* theirs keeps the name, and ours was disposable */
+	RESULT_KEPT,    /* not removed: theirs is newer */
+	RESULT_LOST,    /* what was to be linked or moved is no longer on the share */
+};
+
+struct outcome {
+	enum result result;
+	struct version version;
+	char *name;
+	const char *from_name; /* the name that a MOVE or a REMOVE really took away, or NULL */
+	uint32_t merge_conflicts; /* entries that a merge put beside theirs */
+};
+
+struct progress {
+	uint32_t prepared; /* every step from `done` on is */
+	uint32_t done;     /* steps */
+};
+
+struct publish_hooks {
+	int (*read)(void *context, const struct extent *extent, void *buffer);
+	/* Steps from `first` up to `progress->done` have been made. `durably`: that must survive a power cut. */
+	int (*report)(void *context, const struct progress *progress, uint32_t first, const struct outcome *outcomes,
+	              bool durably);
+	/* The node's path on the share is in doubt from now until the next report, or until publish() returns. */
+	void (*moving)(void *context, const struct node *node);
+	/* Whether this node's own writes explain a version that the batch did not expect. */
+	bool (*is_ours)(void *context, const struct node *node, const struct version *found);
+	/* The state in which the batch leaves a folder that it changed. */
+	void (*left_folder)(void *context, const struct node *node, const struct statx *status);
+	/* Runs before each call, and may sleep. Returns how many may be in flight; 0 stops the publisher. */
+	unsigned (*pace)(void *context);
+};
+
+struct publication {
+	const struct batch *batch;
+	int root; /* the share */
+	enum engine_kind engine;
+	const struct publish_hooks *hooks;
+	void *context;
+	struct progress progress;
+	bool attempted; /* an earlier run may have left hidden names; kept up to date */
+	char *culprit;  /* after a failure, the path that it concerns; the caller frees it */
+};
+
+int publish(struct publication *publication);

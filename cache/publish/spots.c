@@ -1,0 +1,192 @@
+/* Tracks where each node is on the share as the steps are made, and opens folders there. */
+#include "cache/publish/internal.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#define OPEN_FOLDER_LIMIT (3 * (size_t)ENGINE_MAX_DEPTH)
+
+void spots_reset(struct publisher *p)
+{
+	folders_forget(p);
+	for (size_t i = 0; i < p->batch->nodes.count; i++) {
+		const struct node *node = node_at(p, i);
+		struct spot *spot = &p->spots[i];
+		struct version made = {.size = node->size, .mtime = node->times[1]};
+		struct version known = spot->version.id ? spot->version : node->flags & NODE_NEW ? made : node->seen;
+
+		free(spot->own_name);
+		*spot = (struct spot){.folder = node->folder,
+		                      .name = node->folder == NONE ? NULL : batch_text(p->batch, node->name),
+		                      .version = known,
+		                      .exists = !(node->flags & NODE_NEW),
+		                      .foreign = spot->foreign,
+		                      .fd = -1};
+	}
+	for (uint32_t step = 0; step < p->publication->progress.done; step++)
+		spots_follow(p, step);
+
+	/* A new node starts under the first name that a remaining step gives it. */
+	for (uint32_t i = p->publication->progress.done; i < p->batch->steps.count; i++) {
+		const struct step *step = step_at(p, i);
+		struct spot *spot = &p->spots[step->node];
+
+		if (step->kind != STEP_PUT || spot->exists || spot->name)
+			continue;
+		spot->folder = step->folder;
+		spot->name = batch_text(p->batch, step->name);
+		spot->hidden = true;
+		if (!(step->flags & STEP_INNER)) {
+			spot->name = spot->own_name = xrealloc(NULL, HIDDEN_NAME_SIZE);
+			hidden_name(p->batch->id, i, spot->own_name);
+		}
+	}
+}
+
+static void leave(struct publisher *p, uint32_t node, uint32_t folder, const char *name)
+{
+	struct spot *spot = &p->spots[node];
+
+	p->spots[folder].touched = true;
+	if (name && spot->folder == folder && strcmp(spot->name, name) == 0)
+		spot->folder = NONE;
+}
+
+void spots_follow(struct publisher *p, uint32_t number)
+{
+	const struct step *step = step_at(p, number);
+	const struct outcome *outcome = &p->outcomes[number];
+	struct spot *spot = &p->spots[step->node];
+
+	if (step->kind == STEP_UPDATE) {
+		spot->touched = true;
+		if (outcome->name)
+			spot->name = outcome->name;
+		return;
+	}
+	if (step->kind != STEP_PUT)
+		leave(p, step->node, step->from_folder, name_given(p, step->source, step->from_name));
+	const char *name = step->kind == STEP_REMOVE ? NULL : name_given(p, number, step->name);
+	if (!name)
+		return;
+	if (step->victim != NONE)
+		leave(p, step->victim, step->folder, name);
+	p->spots[step->folder].touched |= !(step->flags & STEP_INNER);
+	spot->folder = step->folder;
+	spot->name = name;
+	spot->exists = true;
+	spot->hidden = false;
+}
+
+uint32_t spot_depth(const struct publisher *p, uint32_t node)
+{
+	uint32_t depth = 0;
+
+	for (; node != ROOT_NODE; node = p->spots[node].folder)
+		if (node == NONE || ++depth > p->batch->nodes.count)
+			return NONE;
+	return depth;
+}
+
+void folders_forget(struct publisher *p)
+{
+	size_t kept = 0;
+
+	VEC_FOREACH (node, p->open_folders) {
+		if (p->spots[*node].users)
+			p->open_folders.items[kept++] = *node;
+		else
+			close(take_fd(&p->spots[*node].fd));
+	}
+	p->open_folders.count = kept;
+}
+
+static int open_in(int above, const struct cred *cred, const char *name)
+{
+	return SHARE(OPEN, cred, .fd = above, .name = name, .flags = O_PATH | O_DIRECTORY);
+}
+
+static int make_again(struct publisher *p, uint32_t node, const struct cred *cred, int above)
+{
+	struct spot *spot = &p->spots[node];
+	const char *wanted = spot->name;
+	auto_free char *beside = NULL;
+
+	for (unsigned number = 1;; number++) {
+		const char *name = beside ? beside : wanted;
+		int r = NOW(p, MKDIR, cred, .fd = above, .name = name, .mode = node_at(p, node)->mode | 0700);
+		int fd = r < 0 && r != -EEXIST ? r : open_in(above, cred, name);
+
+		if (fd >= 0) {
+			say("the folder %s has gone from the share; its queued files go into %s", wanted, name);
+			if (beside) {
+				free(spot->own_name);
+				spot->name = spot->own_name = xstrdup(beside);
+			}
+			spot->touched = true;
+		}
+		if (fd != -ENOTDIR && fd != -ELOOP)
+			return fd;
+		free(beside);
+		beside = conflict_name(wanted, number);
+	}
+}
+
+int folder_open(struct publisher *p, uint32_t node, const struct cred *cred, bool create)
+{
+	struct spot *spot = &p->spots[node];
+
+	if (node == ROOT_NODE)
+		return p->publication->root;
+	if (spot->fd < 0) {
+		int above = spot_depth(p, node) == NONE ? -ENOENT : folder_open(p, spot->folder, cred, create);
+		if (above < 0)
+			return above;
+		int fd = open_in(above, cred, spot->name);
+
+		if (fd == -ENOTDIR || fd == -ELOOP)
+			fd = -ENOENT;
+		if (fd == -ENOENT && create && !spot->hidden)
+			fd = make_again(p, node, cred, above);
+		folder_close(p, spot->folder);
+		if (fd < 0)
+			return fd;
+		if (p->open_folders.count >= OPEN_FOLDER_LIMIT)
+			folders_forget(p);
+		VEC_PUSH(p->open_folders, node);
+		spot->fd = fd;
+	}
+	spot->users++;
+	return spot->fd;
+}
+
+void folder_close(struct publisher *p, uint32_t node)
+{
+	if (node != NONE && node != ROOT_NODE)
+		p->spots[node].users--;
+}
+
+/* Users know a name that is being prepared by the one that it will get. */
+static const char *public_name(const struct publisher *p, const char *name)
+{
+	uint64_t step = is_hidden_name(name) ? strtoull(strrchr(name, '-') + 1, NULL, 10) : NONE;
+
+	if (step >= p->batch->steps.count || step_at(p, step)->kind != STEP_PUT)
+		return name;
+	return batch_text(p->batch, step_at(p, step)->name);
+}
+
+int blame(struct publisher *p, uint32_t folder, const char *name, int error)
+{
+	if (error >= 0 || p->publication->culprit)
+		return error;
+	char *path = xstrdup(name ? public_name(p, name) : "");
+
+	for (; folder != ROOT_NODE && spot_depth(p, folder) != NONE; folder = p->spots[folder].folder) {
+		auto_free char *below = path;
+
+		path = xprintf("%s%s%s", public_name(p, p->spots[folder].name), *below ? "/" : "", below);
+	}
+	p->publication->culprit = path;
+	return error;
+}

@@ -1,0 +1,103 @@
+/* The inode and name rows, and the counts that tie them together. The structs are the stored format. */
+#pragma once
+
+#include "cache/map.h"
+#include "cache/share.h"
+
+#include <limits.h>
+
+#define SEVERAL_USERS UINT32_MAX
+
+enum inode_flag {
+	INODE_NEW = 1 << 0,          /* it has never been on the share */
+	INODE_OWN = 1 << 1,          /* a file whose content and attributes here are newer than the share's */
+	INODE_LOCAL = 1 << 2,        /* never published; always NEW */
+	INODE_CACHED = 1 << 3,       /* a file whose content here is that of `seen` */
+	INODE_COMPLETE = 1 << 4,     /* a folder all of whose names have rows */
+	INODE_RACY = 1 << 5,         /* a folder that may have changed again within one tick of its mtime */
+	INODE_WRITING = 1 << 6,      /* changed by a writer that has not closed it */
+	INODE_CLOSED = 1 << 7,       /* its first writers have closed it */
+	INODE_OVERDUE = 1 << 8,      /* published while open: its writes go through as soon as they can */
+	INODE_CHOWNED = 1 << 9,      /* its owner was set here */
+	INODE_XATTRS = 1 << 10,      /* it has xattr rows */
+	INODE_BELOW_BURST = 1 << 11, /* a folder below one that the same burst made */
+	INODE_ORPHAN = 1 << 12,      /* it has an orphan row */
+};
+
+struct inode {
+	uint64_t ino;
+	uint32_t flags, mode, uid, gid, nlink;
+	uint32_t markers; /* enum marker */
+	uint64_t device, size;
+	struct timespec atime, mtime, ctime;
+
+	struct version seen;
+	int64_t checked; /* when the share last confirmed `seen` */
+	int64_t changed; /* when this node last changed it on the share: older observations are void */
+	int64_t listed;
+
+	uint32_t names, homes;         /* the name rows that show it, and that hold it */
+	uint32_t pending, pending_uid; /* the queue entries about it, which are all one user's */
+	uint32_t busy, busy_uid;       /* the queue entries in this folder, plus its busy subfolders */
+	uint32_t kept, unused;         /* the same for local names */
+	uint64_t first_seq, last_seq;
+	uint64_t change, data_change, published; /* a count of local changes, and two earlier values of it */
+	uint64_t charged;                        /* its part of its user's queued bytes */
+	uint64_t burst;                          /* the one that made this folder */
+
+	uint64_t parent; /* with `name`, where it was last shown */
+	char name[NAME_MAX + 1];
+};
+
+enum name_flag {
+	NAME_LOCAL = 1 << 0,
+	NAME_DOUBT = 1 << 1, /* ask the share, however fresh its folder's listing is */
+	NAME_BURST = 1 << 2, /* its last queued change was part of a burst */
+};
+
+/* Unless a name is pending or local, `shown` equals `held`. Zero is no inode. */
+struct name {
+	uint64_t shown; /* by the mount */
+	uint64_t held;  /* by the share */
+	int64_t checked;
+	uint32_t pending, pending_uid;
+	uint32_t flags, unused;
+};
+
+struct loaded_inodes {
+	struct map by_ino;
+	VEC(struct loaded_inode *) slots;
+	size_t used;
+};
+
+struct cache;
+
+/* Change the result in place: the next commit writes it back, and ends the pointer. NULL: there is none. */
+struct inode *inode_get(struct cache *cache, uint64_t ino);
+/* `ino` 0 takes the next number. */
+struct inode *inode_new(struct cache *cache, uint64_t ino);
+void inode_delete(struct cache *cache, struct inode *inode);
+void rows_write_back(struct cache *cache);
+void rows_free(struct cache *cache);
+/* Where the mount shows it, relative to the mount, with `name` added if that is not NULL. */
+char *inode_path(struct cache *cache, uint64_t ino, const char *name);
+bool inode_is_beneath(struct cache *cache, uint64_t ino, uint64_t ancestor);
+/* Records the version that the share has of it. */
+void inode_set_seen(struct cache *cache, struct inode *inode, const struct version *version);
+
+/* A name with no row reads as all zeros. */
+struct name name_get(struct cache *cache, uint64_t folder, const char *text);
+/* Also keeps the home rows and the inodes' counts right. */
+void name_put(struct cache *cache, uint64_t folder, const char *text, const struct name *name);
+/* Records what the share has under a name as of now, which the mount shows too unless the name is pending. */
+void name_hold(struct cache *cache, uint64_t folder, const char *text, uint64_t ino);
+void name_doubt(struct cache *cache, uint64_t folder, const char *text);
+bool folder_shows_nothing(struct cache *cache, uint64_t folder);
+
+void folder_add_busy(struct cache *cache, uint64_t folder, uint32_t uid);
+void folder_drop_busy(struct cache *cache, uint64_t folder);
+
+static inline bool is_folder(const struct inode *inode)
+{
+	return S_ISDIR(inode->mode);
+}

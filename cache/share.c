@@ -1,0 +1,239 @@
+#include "cache/share.h"
+
+#include <dirent.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <linux/openat2.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/statfs.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#define HIDDEN_PREFIX ".soakfs-"
+#define LIST_PAGE (32 * KIB)
+
+int (*_Atomic share_fault)(const struct share_call *call);
+static _Atomic uint64_t call_count;
+
+int share_gate(const struct share_call *call)
+{
+	int (*fault)(const struct share_call *) = share_fault;
+
+	atomic_fetch_add_explicit(&call_count, 1, memory_order_relaxed);
+	return fault ? fault(call) : 0;
+}
+
+uint64_t share_call_count(void)
+{
+	return call_count;
+}
+
+struct open_how share_open_how(const struct share_call *call)
+{
+	/* O_NONBLOCK: a name that has become a FIFO must not hang the daemon. */
+	int flags = call->flags | O_CLOEXEC | (call->flags & O_PATH ? 0 : O_NONBLOCK | O_NOCTTY);
+
+	return (struct open_how){.flags = flags,
+	                         .mode = flags & O_CREAT ? call->mode & 07777 : 0,
+	                         .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS};
+}
+
+static int64_t run_xattr(const struct share_call *c)
+{
+	char path[32 + NAME_MAX];
+
+	snprintf(path, sizeof(path), "/proc/self/fd/%d/%s", c->fd, c->name ? c->name : "");
+	switch (c->op) {
+	case SHARE_GETXATTR:
+		return c->name ? lgetxattr(path, c->name2, c->buffer, c->size)
+		               : fgetxattr(c->fd, c->name2, c->buffer, c->size);
+	case SHARE_SETXATTR:
+		return c->name ? lsetxattr(path, c->name2, c->buffer, c->size, c->flags)
+		               : fsetxattr(c->fd, c->name2, c->buffer, c->size, c->flags);
+	case SHARE_LISTXATTR:
+		return c->name ? llistxattr(path, c->buffer, c->size) : flistxattr(c->fd, c->buffer, c->size);
+	default:
+		return c->name ? lremovexattr(path, c->name2) : fremovexattr(c->fd, c->name2);
+	}
+}
+
+static int64_t system_call(const struct share_call *c)
+{
+	const char *name = c->name ? c->name : "";
+	int at = AT_SYMLINK_NOFOLLOW | (c->name ? 0 : AT_EMPTY_PATH);
+
+	switch (c->op) {
+	case SHARE_OPEN: {
+		struct open_how how = share_open_how(c);
+
+		return syscall(SYS_openat2, c->fd, name, &how, sizeof(how));
+	}
+	case SHARE_CLOSE:
+		return close(c->fd);
+	case SHARE_READ:
+		return pread(c->fd, c->buffer, c->size, c->offset);
+	case SHARE_WRITE:
+		return pwritev2(c->fd, &(struct iovec){c->buffer, c->size}, 1, c->offset, c->flags);
+	case SHARE_SYNC:
+		return fsync(c->fd);
+	case SHARE_STAT:
+		return statx(c->fd, name, at | c->flags, SHARE_STATX_MASK, c->buffer);
+	case SHARE_MKDIR:
+		return mkdirat(c->fd, name, c->mode & 07777);
+	case SHARE_SYMLINK:
+		return symlinkat(c->name2, c->fd, name);
+	case SHARE_LINK:
+		return linkat(c->fd, name, c->fd2, c->name2, 0);
+	case SHARE_RENAME:
+		return renameat2(c->fd, name, c->fd2, c->name2, c->flags);
+	case SHARE_UNLINK:
+		return unlinkat(c->fd, name, c->flags);
+	case SHARE_MKNOD:
+		return mknodat(c->fd, name, c->mode, c->offset);
+	case SHARE_READLINK:
+		return readlinkat(c->fd, name, c->buffer, c->size);
+	case SHARE_LIST:
+		return getdents64(c->fd, c->buffer, c->size);
+	case SHARE_CHMOD:
+		return c->name ? fchmodat(c->fd, name, c->mode & 07777, at) : fchmod(c->fd, c->mode & 07777);
+	case SHARE_CHOWN:
+		return fchownat(c->fd, name, c->uid, c->gid, at);
+	case SHARE_UTIMES:
+		return c->name ? utimensat(c->fd, name, c->buffer, at) : futimens(c->fd, c->buffer);
+	case SHARE_TRUNCATE:
+		return ftruncate(c->fd, c->offset);
+	case SHARE_ALLOCATE:
+		return fallocate(c->fd, c->flags, c->offset, c->size);
+	case SHARE_ACCESS:
+		return faccessat(c->fd, name, c->mode, at | AT_EACCESS);
+	case SHARE_STATFS:
+		return fstatfs(c->fd, c->buffer);
+	case SHARE_FLOCK:
+		return flock(c->fd, c->flags);
+	case SHARE_FCNTL:
+		return fcntl(c->fd, c->flags, c->buffer);
+	default:
+		return run_xattr(c);
+	}
+}
+
+int64_t share_run(struct share_call *call)
+{
+	int64_t r = share_gate(call);
+
+	if (r >= 0)
+		r = cred_enter(call->cred);
+	if (r >= 0)
+		r = checked(system_call(call));
+	else if (call->op == SHARE_CLOSE)
+		close(call->fd); /* as after any failed close, the descriptor is gone */
+	cred_leave();
+	call->result = r;
+	return r;
+}
+
+int share_open_folder(int root, const struct cred *cred, const char *path)
+{
+	char part[PATH_MAX];
+	auto_close int fd = -1;
+
+	do {
+		size_t length = strlen(path);
+
+		if (length >= sizeof(part)) {
+			const char *slash = memrchr(path, '/', sizeof(part));
+			if (!slash)
+				return -ENAMETOOLONG;
+			length = slash - path;
+		}
+		*(char *)mempcpy(part, path, length) = '\0';
+		path += length + (path[length] == '/');
+		auto_close int above = take_fd(&fd);
+
+		fd = SHARE(OPEN, cred, .fd = above < 0 ? root : above, .name = length ? part : ".",
+		           .flags = O_PATH | O_DIRECTORY);
+	} while (fd >= 0 && *path);
+	return take_fd(&fd);
+}
+
+int share_open_own(int folder, const struct cred *cred, const char *name, int flags)
+{
+	struct statx status;
+	int fd = SHARE(OPEN, cred, .fd = folder, .name = name, .flags = flags);
+
+	if (fd != -EACCES || SHARE(STAT, cred, .fd = folder, .name = name, .buffer = &status) < 0 ||
+	    status.stx_uid != cred->uid ||
+	    SHARE(CHMOD, cred, .fd = folder, .name = name, .mode = status.stx_mode | 0600) < 0)
+		return fd;
+	fd = SHARE(OPEN, cred, .fd = folder, .name = name, .flags = flags);
+	int r = SHARE(CHMOD, cred, .fd = folder, .name = name, .mode = status.stx_mode);
+
+	if (r < 0 && fd >= 0) {
+		close(fd);
+		return r;
+	}
+	return fd;
+}
+
+int share_list(int fd, const struct cred *cred, int (*visit)(void *context, const struct dirent64 *entry),
+               void *context)
+{
+	auto_free char *page = xrealloc(NULL, LIST_PAGE);
+	int64_t size;
+
+	while ((size = SHARE(LIST, cred, .fd = fd, .buffer = page, .size = LIST_PAGE)) > 0) {
+		for (int64_t at = 0; at < size;) {
+			const struct dirent64 *entry = (const struct dirent64 *)(page + at);
+			bool dots = strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0;
+			int r = dots ? 0 : visit(context, entry);
+
+			if (r < 0)
+				return r;
+			at += entry->d_reclen;
+		}
+	}
+	return size;
+}
+
+struct version version_of(const struct statx *status)
+{
+	return (struct version){.id = status->stx_ino,
+	                        .size = status->stx_size,
+	                        .mtime = {status->stx_mtime.tv_sec, status->stx_mtime.tv_nsec},
+	                        .ctime = {status->stx_ctime.tv_sec, status->stx_ctime.tv_nsec}};
+}
+
+bool same_time(struct timespec a, struct timespec b)
+{
+	return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;
+}
+
+bool version_matches(const struct version *known, const struct version *found)
+{
+	if (known->size != found->size)
+		return false;
+	if (known->id)
+		return known->id == found->id && same_time(known->mtime, found->mtime);
+	/* The time is the one that we set and never read back: a share may keep whole seconds only. */
+	return known->mtime.tv_sec == found->mtime.tv_sec &&
+	       (known->mtime.tv_nsec == found->mtime.tv_nsec || !found->mtime.tv_nsec);
+}
+
+void hidden_name(uint64_t batch_id, uint32_t number, char name[static HIDDEN_NAME_SIZE])
+{
+	snprintf(name, HIDDEN_NAME_SIZE, HIDDEN_PREFIX "%016" PRIx64 "-%" PRIu32, batch_id, number);
+}
+
+bool is_hidden_name(const char *name)
+{
+	if (name[0] != '.' || strncmp(name, HIDDEN_PREFIX, strlen(HIDDEN_PREFIX)) != 0)
+		return false;
+	name += strlen(HIDDEN_PREFIX);
+	return strspn(name, "0123456789abcdef") == 16 && name[16] == '-' && name[17] &&
+	       !name[17 + strspn(name + 17, "0123456789")];
+}

@@ -1,0 +1,188 @@
+#include "cache/state.h"
+
+#include "cache/burst.h"
+#include "cache/queue/queue.h"
+
+#include <sched.h>
+
+/* How far ahead of the clock its stored limit is kept. */
+#define CLOCK_MARGIN (3600 * SECOND)
+
+uint64_t cache_next_number(struct cache *cache)
+{
+	cache->next_number++;
+	index_put(cache->index, KEY(META, .name = "number"), &cache->next_number, sizeof(cache->next_number));
+	return cache->next_number;
+}
+
+const struct cred *cred_by_id(const struct cache *cache, uint32_t id)
+{
+	return id < cache->creds.count ? cache->creds.items[id] : NULL;
+}
+
+void cache_invalidate(struct cache *cache, uint64_t ino, bool pages)
+{
+	if (cache->hooks.invalidate)
+		cache->hooks.invalidate(cache->hooks.context, ino, pages);
+}
+
+void cache_wake(struct cache *cache)
+{
+	pthread_cond_broadcast(&cache->changed);
+}
+
+void op_begin(struct op *op, struct cache *cache, const struct caller *caller)
+{
+	*op = (struct op){.cache = cache, .caller = caller ? *caller : (struct caller){0}, .start = cache_now(cache)};
+	pthread_mutex_lock(&cache->lock);
+	LIST_INSERT_HEAD(&cache->ops, op, link);
+	op->error = index_broken(cache->index);
+	if (op->start + CLOCK_MARGIN / 2 > cache->clock_limit) {
+		cache->clock_limit = op->start + CLOCK_MARGIN;
+		index_put(cache->index, KEY(META, .name = "clock"), &cache->clock_limit, sizeof(cache->clock_limit));
+	}
+}
+
+int op_commit(struct op *op)
+{
+	struct cache *cache = op->cache;
+	uint64_t commits = index_commit_count(cache->index);
+
+	rows_write_back(cache);
+	int r = index_commit(cache->index);
+
+	if (r < 0) {
+		op->error = op->error ? op->error : r;
+		cache->verdict_epoch++;
+		queue_recount(cache);
+	}
+	if (cache->upkeep_sleeps && commits != index_commit_count(cache->index))
+		pthread_cond_signal(&cache->upkeep_due);
+	return op->error;
+}
+
+int64_t op_end(struct op *op, int64_t result)
+{
+	struct cache *cache = op->cache;
+
+	op_commit(op);
+	if (op->blocked)
+		burst_credit(op);
+	LIST_REMOVE(op, link);
+	if (op->moving.count || op->keeping || op->renaming[0])
+		cache_wake(cache);
+	pthread_mutex_unlock(&cache->lock);
+	free(op->trail.items);
+	map_clear(&op->moving);
+	return op->error && result >= 0 ? op->error : result;
+}
+
+static void will_block(struct op *op)
+{
+	op->blocked = true;
+	if (op->cache->hooks.will_block)
+		op->cache->hooks.will_block(op->cache->hooks.context);
+}
+
+void op_step_out(struct op *op)
+{
+	op_commit(op);
+	pthread_mutex_unlock(&op->cache->lock);
+}
+
+void op_go_to_share(struct op *op)
+{
+	op_step_out(op);
+	will_block(op);
+	op->cache->last_foreground = cache_now(op->cache);
+}
+
+void op_return(struct op *op)
+{
+	pthread_mutex_lock(&op->cache->lock);
+	if (op->trail.count)
+		cache_wake(op->cache);
+	op->trail.count = 0;
+}
+
+int op_yield(struct op *op)
+{
+	op_step_out(op);
+	sched_yield();
+	op_return(op);
+	return op->error;
+}
+
+void op_wait_on(struct op *op, pthread_cond_t *condition, int64_t longest)
+{
+	int64_t end = monotonic_now() + longest;
+
+	op_commit(op);
+	op->trail.count = 0;
+	will_block(op);
+	if (longest == FOREVER)
+		pthread_cond_wait(condition, &op->cache->lock);
+	else
+		pthread_cond_timedwait(condition, &op->cache->lock, &(struct timespec){end / SECOND, end % SECOND});
+}
+
+int op_wait(struct op *op, int64_t longest)
+{
+	op_wait_on(op, &op->cache->changed, longest);
+	return -ERESTART;
+}
+
+int op_sync(struct op *op)
+{
+	int r = op_commit(op);
+	auto_close int journal = r < 0 ? r : index_journal(op->cache->index);
+	if (journal < 0)
+		return journal;
+	op_step_out(op);
+	will_block(op);
+	r = store_sync(op->cache->store);
+	if (r >= 0)
+		r = disk_sync(journal);
+	op_return(op);
+	return r;
+}
+
+struct live *live_find(struct cache *cache, uint64_t ino)
+{
+	return (struct live *)map_get(&cache->lives, ino);
+}
+
+struct live *live_get(struct cache *cache, uint64_t ino)
+{
+	struct live *live = live_find(cache, ino);
+
+	if (!live) {
+		live = xcalloc(1, sizeof(*live));
+		live->ino = ino;
+		map_set(&cache->lives, ino, (uintptr_t)live);
+	}
+	return live;
+}
+
+void live_check(struct cache *cache, struct live *live)
+{
+	if (live->lookups || !LIST_EMPTY(&live->handles) || live->closing || live->locks || live->ino == ROOT_INO)
+		return;
+	map_remove(&cache->lives, live->ino);
+	free(live->path);
+	free(live);
+}
+
+bool is_open(struct cache *cache, uint64_t ino)
+{
+	struct live *live = live_find(cache, ino);
+
+	return live && !LIST_EMPTY(&live->handles);
+}
+
+bool has_writers(struct cache *cache, uint64_t ino)
+{
+	struct live *live = live_find(cache, ino);
+
+	return live && live->writers;
+}

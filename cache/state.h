@@ -1,0 +1,146 @@
+/*
+ * The state behind cache.h, and how a call holds it.
+ *
+ * One lock guards all of it, and is never held across a call to the share. A call checks everything first and
+ * changes rows last. When it needs the share, or must wait, it lets the lock go, takes it again and returns
+ * -ERESTART, and RUN() starts it over. Letting go commits the changes so far and ends every struct inode pointer.
+ */
+#pragma once
+
+#include "cache/cache.h"
+#include "cache/index.h"
+#include "cache/map.h"
+#include "cache/rows.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/queue.h>
+
+/* A call in progress, or a background thread. Other calls look at the fields from `trail` on. */
+struct op {
+	struct cache *cache;
+	struct caller caller;
+	int64_t start;
+	int error; /* of a commit */
+	bool blocked, counted, in_burst;
+	uint64_t burst;
+
+	LIST_ENTRY(op) link;
+	number_list trail;    /* the inodes whose paths on the share it is using */
+	struct map moving;    /* the inodes whose paths on the share it is changing */
+	uint64_t renaming[2]; /* the folders in which it is renaming on the share */
+	uint64_t keeping;     /* an open file that it is taking off the share */
+};
+
+/* What is known of an inode only while the kernel or a handle refers to it. */
+struct live {
+	uint64_t ino, lookups;
+	LIST_HEAD(, handle) handles;
+	uint32_t writers, closing;
+	struct lockset *locks;
+	int64_t written;  /* when a write last went through */
+	bool stale_pages; /* in the kernel */
+
+	/* For folders. */
+	uint32_t misses;
+	const struct cred *may_change; /* whom the share last allowed to change its entries */
+	int64_t may_change_checked;
+	uint64_t verdict_epoch;
+	struct verdict verdict;
+	char *path;
+};
+
+struct counters {
+	uint64_t absorbed, through; /* changes of names */
+	uint64_t hits, misses;      /* lookups answered without and with the share */
+	uint64_t published;         /* names */
+};
+
+struct cache {
+	/* These do not change after cache_start(). */
+	const struct config *config;
+	char *path;
+	int share, folder, batch_folder;
+	struct cache_hooks hooks;
+	enum engine_kind engine;
+	bool share_has_xattrs;
+	uint64_t size, segment_size;
+	int64_t born, clock_offset;
+	struct store *store;
+
+	_Atomic int64_t last_foreground; /* when a caller last waited for the share */
+	_Atomic int64_t next_paced_call;
+	atomic_bool stopping;
+
+	pthread_mutex_t lock;   /* guards the rest; taken before the store's */
+	pthread_cond_t changed; /* something that a call may wait for has happened */
+	pthread_cond_t upkeep_due, cut_due;
+	struct index *index;
+	uint64_t next_number;
+	int64_t clock_limit;
+	struct loaded_inodes loaded;
+	LIST_HEAD(, op) ops;
+	struct map lives, handles, listings, bursts, users;
+	uint64_t last_handle, verdict_epoch;
+	VEC(struct cred *) creds;
+	struct map creds_by_hash;
+	LIST_HEAD(, lane) lanes;
+	uint64_t lanes_ended; /* attempts, whatever their result */
+	LIST_HEAD(, lockset) lagging_locks;
+	bool warned_of_locks;
+	struct counters counters;
+
+	pthread_t upkeep_thread, cut_thread;
+	bool has_upkeep_thread, has_cut_thread, upkeep_sleeps;
+	bool short_of_space;
+	uint64_t garbage, collections;
+};
+
+/* The cache's clock never goes back, across mounts too. Stamps from before `born` are stale. */
+static inline int64_t cache_now(const struct cache *cache)
+{
+	return monotonic_now() + cache->clock_offset;
+}
+
+/* Inode numbers and queue positions come from this one sequence, and none is used twice. */
+uint64_t cache_next_number(struct cache *cache);
+const struct cred *cred_by_id(const struct cache *cache, uint32_t id);
+void cache_invalidate(struct cache *cache, uint64_t ino, bool pages);
+void cache_wake(struct cache *cache);
+
+void op_begin(struct op *op, struct cache *cache, const struct caller *caller);
+/* Returns `result`, or the error of a commit. */
+int64_t op_end(struct op *op, int64_t result);
+/* Commits, and ends every struct inode pointer. Returns the first error of any of this op's commits. */
+int op_commit(struct op *op);
+/* Lets the lock go, for local work or for the share. */
+void op_step_out(struct op *op);
+void op_go_to_share(struct op *op);
+void op_return(struct op *op);
+/* Lets other calls in, during long work. */
+int op_yield(struct op *op);
+/* Waits for cache_wake(), for `longest` at most. Returns -ERESTART. */
+int op_wait(struct op *op, int64_t longest);
+void op_wait_on(struct op *op, pthread_cond_t *condition, int64_t longest);
+/* Makes all that is committed survive a power cut. It lets the lock go. */
+int op_sync(struct op *op);
+#define FOREVER ((int64_t)-1)
+
+/* Serves a call. `attempt` is an expression that uses `op`. */
+#define RUN(cache, caller, attempt)                                                                                    \
+	({                                                                                                             \
+		struct op storage_, *op = &storage_;                                                                   \
+		int64_t result_;                                                                                       \
+		op_begin(op, cache, caller);                                                                           \
+		do                                                                                                     \
+			result_ = op->error ? op->error : (attempt);                                                   \
+		while (result_ == -ERESTART);                                                                          \
+		op_end(op, result_);                                                                                   \
+	})
+
+struct live *live_find(struct cache *cache, uint64_t ino);
+struct live *live_get(struct cache *cache, uint64_t ino);
+/* Frees it if nothing refers to it. */
+void live_check(struct cache *cache, struct live *live);
+bool is_open(struct cache *cache, uint64_t ino);
+bool has_writers(struct cache *cache, uint64_t ino);

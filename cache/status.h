@@ -1,0 +1,40 @@
+/* What the commands ask of a running cache. */
+#pragma once
+
+#include "cache/cache.h"
+
+#define ALL_USERS UINT32_MAX
+
+struct problem {
+	uint32_t uid;
+	char *path, *cause;
+};
+
+typedef VEC(struct problem) problem_list;
+
+struct status {
+	uint64_t pending_files, pending_bytes;
+	int64_t age; /* of the oldest queued change */
+	problem_list errors, conflicts;
+
+	/* These are of the whole mount. */
+	const char *engine;
+	uint64_t cache_used, cache_size;
+	uint64_t absorbed, through, published, hits, misses, share_calls;
+};
+
+void status_clear(struct status *status);
+/* Describes the queue of `uid`, or of ALL_USERS. */
+void cache_status(struct cache *cache, uint32_t uid, struct status *ret_status);
+
+struct flush {
+	uint64_t folder;
+	uint32_t uid;
+	uint64_t ticket; /* 0 at first; the call sets it, so that the next goes on with the same wait */
+};
+
+/*
+ * Waits until what was queued under the folder is published. -ETIMEDOUT: not yet. -EREMOTEIO: the share refuses
+ * some of it. `ret_status` has the refusals and, unless it timed out, the conflicts that no flush has reported yet.
+ */
+int cache_flush(struct cache *cache, struct flush *flush, int64_t timeout, struct status *ret_status);
