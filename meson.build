@@ -20,6 +20,11 @@ fuse = declare_dependency(
   dependencies : dependency('fuse3', version : '>= 3.14'),
   compile_args : '-DFUSE_USE_VERSION=312')
 
+subdir('cache')
+subdir('fs')
+subdir('tools')
+executable('soakfs', command_sources, dependencies : fs, install : true)
+
 if get_option('tests')
   subdir('tests')
 endif

@@ -64,11 +64,11 @@ void burst_count(struct op *op)
 	op->counted = true;
 }
 
-bool burst_is_active(struct op *op)
+uint64_t burst_of(struct op *op)
 {
 	const struct run *run = (struct run *)map_get(&op->cache->bursts, key_of(op));
 
-	return run && run->names >= BURST_NAMES && goes_on(op, run);
+	return run && run->names >= BURST_NAMES && goes_on(op, run) ? run->id : 0;
 }
 
 void burst_credit(struct op *op)

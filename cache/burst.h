@@ -5,8 +5,8 @@
 
 /* Counts the op's change of a name, once, and sets its `burst` and `in_burst`. */
 void burst_count(struct op *op);
-/* Whether the caller's group is in a burst, without counting anything. */
-bool burst_is_active(struct op *op);
+/* The burst that the caller's group is in, or 0. It counts nothing. */
+uint64_t burst_of(struct op *op);
 /* The op is over: the time that it took was no pause of the caller's own. */
 void burst_credit(struct op *op);
 void bursts_free(struct cache *cache);

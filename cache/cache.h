@@ -1,5 +1,5 @@
 /*
- * One share and the local state in front of it. tree.h, file.h, lock.h and status.h are the calls that it serves;
+ * One share and the local state in front of it. tree/tree.h, file/file.h and status.h are the calls that it serves;
  * any number of threads may make them.
  */
 #pragma once
@@ -21,8 +21,8 @@ struct caller {
 struct cache_hooks {
 	/* The calling thread is about to wait, for the share or for another thread. */
 	void (*will_block)(void *context);
-	/* What the kernel remembers of an inode is out of date. Only with `pages` may this block. */
-	void (*invalidate)(void *context, uint64_t ino, bool pages);
+	/* The attributes that the kernel remembers of an inode are out of date. This must not block. */
+	void (*invalidate)(void *context, uint64_t ino);
 	void *context;
 };
 
@@ -36,5 +36,5 @@ int cache_start(struct cache *cache, const struct cache_hooks *hooks);
 /* Stops publishing wherever it is. What is queued stays in the cache. No call may be in progress. */
 void cache_close(struct cache *cache);
 
-/* The one copy of these credentials, which lasts as long as the cache. */
+/* The one copy of these credentials, which lasts as long as the cache. NULL: the cache disk has failed. */
 const struct cred *cache_cred(struct cache *cache, uid_t uid, gid_t gid, const gid_t *groups, size_t group_count);

@@ -38,8 +38,9 @@ void content_find(struct cache *cache, uint64_t ino, uint64_t start, uint64_t en
 		VEC_PUSH(*extents, cut(extent, start, end));
 }
 
-void content_punch(struct cache *cache, uint64_t ino, uint64_t start, uint64_t end)
+static uint64_t content_punch(struct cache *cache, uint64_t ino, uint64_t start, uint64_t end)
 {
+	uint64_t freed = 0;
 	struct scan scan;
 	struct extent extent;
 
@@ -51,8 +52,10 @@ void content_punch(struct cache *cache, uint64_t ino, uint64_t start, uint64_t e
 			index_delete(cache->index, &scan.key);
 		if (extent.start < start)
 			put(cache, ino, cut(extent, 0, start));
-		cache->garbage += cut(extent, start, end).size;
+		freed += cut(extent, start, end).size;
 	}
+	cache->garbage += freed;
+	return freed;
 }
 
 void content_add(struct cache *cache, uint64_t ino, const extent_list *extents)
@@ -61,6 +64,21 @@ void content_add(struct cache *cache, uint64_t ino, const extent_list *extents)
 		index_require(cache->index, &extent->piece);
 		put(cache, ino, *extent);
 	}
+}
+
+uint64_t content_seek(struct cache *cache, const struct inode *inode, uint64_t start, bool for_hole)
+{
+	struct scan scan;
+	struct extent extent;
+
+	for (index_scan(&scan, KEY(EXTENT, .a = inode->ino, .b = start + 1), false);
+	     next_before(cache, &scan, inode->size, &extent); start = end_of(&extent)) {
+		if (!for_hole)
+			return MAX(start, extent.start);
+		if (extent.start > start)
+			break;
+	}
+	return for_hole ? MIN(start, inode->size) : inode->size;
 }
 
 int content_add_bytes(struct cache *cache, uint64_t ino, const void *data, size_t size, uint64_t start)
@@ -103,13 +121,45 @@ int content_read(struct op *op, uint64_t ino, void *buffer, size_t size, uint64_
 	return r;
 }
 
-void content_changed(struct inode *inode)
+void content_changed(struct inode *inode, const struct cred *cred)
 {
+	if (cred->uid)
+		drop_privileges(inode);
 	inode->mtime = inode->ctime = wall_now();
 	inode->data_change = ++inode->change;
+}
+
+void content_resize(struct cache *cache, struct inode *inode, uint64_t size)
+{
+	if (size < inode->size)
+		content_clear(cache, inode, size, UINT64_MAX);
+	inode->size = size;
+}
+
+void content_clear(struct cache *cache, struct inode *inode, uint64_t start, uint64_t end)
+{
+	uint64_t freed = content_punch(cache, inode->ino, start, end);
+
+	inode->allocated -= MIN(freed, inode->allocated);
 }
 
 void drop_privileges(struct inode *inode)
 {
 	inode->mode &= ~(S_ISUID | (inode->mode & S_IXGRP ? S_ISGID : 0));
+}
+
+int content_damaged(struct op *op, uint64_t ino)
+{
+	struct inode *inode = inode_get(op->cache, ino);
+
+	if (inode && inode->flags & INODE_OWN) {
+		auto_free char *path = inode_path(op->cache, ino, NULL);
+
+		say("the queued content of %s/%s is damaged on the cache disk; remove the file or write it again",
+		    op->cache->path, path);
+		return -EIO;
+	}
+	if (inode)
+		content_drop(op->cache, inode);
+	return -ERESTART;
 }

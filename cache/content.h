@@ -3,19 +3,30 @@
 
 #include "cache/state.h"
 
+static inline bool has_content(const struct inode *inode)
+{
+	return inode->flags & (INODE_OWN | INODE_CACHED);
+}
+
 /* Adds the extents that overlap a range, cut to it. */
 void content_find(struct cache *cache, uint64_t ino, uint64_t start, uint64_t end, extent_list *extents);
 /* Makes a range a hole. */
-void content_punch(struct cache *cache, uint64_t ino, uint64_t start, uint64_t end);
+void content_clear(struct cache *cache, struct inode *inode, uint64_t start, uint64_t end);
+void content_resize(struct cache *cache, struct inode *inode, uint64_t size);
 /* Adds extents that store_append() has just made, over holes. */
 void content_add(struct cache *cache, uint64_t ino, const extent_list *extents);
+/* The start of the next hole, or of the next data; the file's size if there is none. */
+uint64_t content_seek(struct cache *cache, const struct inode *inode, uint64_t start, bool for_hole);
 /* Stores bytes over a hole without letting the lock go. */
 int content_add_bytes(struct cache *cache, uint64_t ino, const void *data, size_t size, uint64_t start);
 void content_drop(struct cache *cache, struct inode *inode);
 /* Reads a range that lies within the file. It lets the lock go. */
 int content_read(struct op *op, uint64_t ino, void *buffer, size_t size, uint64_t start);
 
-/* Records a local change to a file. */
-void content_changed(struct inode *inode);
-/* A write or a truncation by anyone but root takes a file's set-id bits away. */
+/* After -EBADMSG from a read. Returns -ERESTART if the share has the file too, and otherwise -EIO. */
+int content_damaged(struct op *op, uint64_t ino);
+
+/* Records a local change to a file's bytes. */
+void content_changed(struct inode *inode, const struct cred *cred);
+/* Takes the set-id bits away, as a change of owner does, or a write by anyone but root. */
 void drop_privileges(struct inode *inode);

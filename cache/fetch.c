@@ -1,7 +1,7 @@
 #include "cache/fetch.h"
 
 #include "cache/burst.h"
-#include "cache/handle.h"
+#include "cache/file/handle.h"
 #include "cache/observe.h"
 #include "cache/policy.h"
 #include "cache/queue/queue.h"
@@ -54,9 +54,7 @@ int64_t inode_time_left(struct op *op, const struct inode *inode)
 		return config->ttl;
 	if (is_folder(inode))
 		return time_left(op, inode->checked, config->ttl);
-	struct live *live = live_find(op->cache, inode->ino);
-
-	if (live && live->written >= inode->checked)
+	if (is_written(op->cache, inode))
 		return -1;
 	return time_left(op, inode->checked,
 	                 is_tool_mode(verdict_of(op->cache, inode).mode) ? config->package_ttl : config->ttl);
@@ -80,8 +78,17 @@ void await_renames(struct op *op, uint64_t folder)
 	}
 }
 
-/* The folder is not where the rows say: the next walk from above finds out what became of it. */
-static void doubt_folder(struct cache *cache, uint64_t ino)
+int64_t after_refusal(struct op *op, uint64_t ino, int64_t result)
+{
+	if (result != -EACCES && result != -EPERM)
+		return result;
+	for (struct inode *inode = inode_get(op->cache, ino); inode; inode = inode_get(op->cache, inode->parent))
+		if (is_folder(inode) && inode->pending)
+			return queue_settle(op, &(struct scope){.inos = {inode->ino}});
+	return result;
+}
+
+void doubt_folder(struct cache *cache, uint64_t ino)
 {
 	char name[NAME_MAX + 1];
 	uint64_t above;
@@ -98,6 +105,7 @@ static int ask_name(struct op *op, uint64_t folder, const char *name)
 	int r = place_in(op, folder, name, &place);
 
 	if (r >= 0) {
+		op->cache->counters.misses++;
 		op_go_to_share(op);
 		r = place_open(op, op->caller.cred, &place);
 		if (r >= 0)
@@ -106,7 +114,7 @@ static int ask_name(struct op *op, uint64_t folder, const char *name)
 		await_renames(op, folder);
 	}
 	if (r < 0 && r != -ENOENT && r != -ESTALE)
-		return r;
+		return after_refusal(op, folder, r);
 	if (place.fd < 0)
 		doubt_folder(op->cache, folder);
 	observe_name(op->cache, folder, name, r < 0 ? NULL : &status, when);
@@ -119,7 +127,7 @@ static bool is_worth_listing(struct op *op, const struct inode *folder)
 	enum mode mode = verdict_of(op->cache, folder).mode;
 
 	if (!live || mode == MODE_THROUGH || !op->cache->config->ttl ||
-	    (mode == MODE_AUTO && !folder->busy && !burst_is_active(op)))
+	    (mode == MODE_AUTO && !folder->busy && !burst_of(op)))
 		return false;
 	if (++live->misses <= MISSES_PER_UNIT * (folder->size / LISTING_UNIT + 1))
 		return false;
@@ -183,7 +191,7 @@ int64_t on_share(struct op *op, uint64_t ino, const struct cred *cred, share_act
 		if (r == -EACCES && which + 1 < copy.homes)
 			continue;
 		if ((r != -ENOENT && r != -ESTALE) || !place.folder)
-			return r;
+			return after_refusal(op, is_folder(&copy) ? ino : place.folder, r);
 		await_renames(op, place.folder);
 		if (found >= 0 || found == -ENOENT)
 			observe_name(op->cache, place.folder, place.name, found < 0 ? NULL : &status, when);
@@ -217,7 +225,7 @@ int fetch_inode(struct op *op, uint64_t ino)
 
 	if (handle)
 		r = handle_call(op, handle, &(struct share_call){.op = SHARE_STAT, .buffer = &status});
-	else if (!inode->nlink || (!inode->homes && inode->flags & INODE_CACHED && is_open(op->cache, ino)))
+	else if (!inode->nlink || (!inode->names && inode->flags & INODE_CACHED && is_open(op->cache, ino)))
 		return 0;
 	else
 		r = on_share(op, ino, op->caller.cred, stat_action, &status);
@@ -358,7 +366,7 @@ static int ask_listing(struct op *op, uint64_t ino)
 	bool gone = r == -ENOENT || r == -ESTALE || r == -ENOTDIR || r == -ELOOP;
 
 	if (r < 0 && !gone)
-		return r;
+		return after_refusal(op, ino, r);
 	r = take_entries(lister);
 	if (r >= 0)
 		r = drop_unlisted(op, ino, lister->when);

@@ -25,5 +25,9 @@ int64_t on_share(struct op *op, uint64_t ino, const struct cred *cred, share_act
 /* For an action: fails with -ESTALE unless the place has this inode. */
 int confirm_place(const struct cred *cred, const struct inode *inode, const struct place *place, struct statx *status);
 
+/* Returns `result`, unless a queued change to a folder at or above `ino` may be why the share refused. */
+int64_t after_refusal(struct op *op, uint64_t ino, int64_t result);
+/* The folder is not where the rows say: the next walk from above finds out what became of it. */
+void doubt_folder(struct cache *cache, uint64_t ino);
 /* Waits until no other call is renaming in the folder on the share: half a rename must not be observed. */
 void await_renames(struct op *op, uint64_t folder);

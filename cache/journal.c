@@ -71,8 +71,7 @@ static int64_t read_record(const struct journal *journal, uint64_t offset, char 
 	return checksum_of(journal, offset, *buffer, header.size) == header.checksum ? (int64_t)header.size : -EBADMSG;
 }
 
-int journal_replay(struct journal *journal, int (*apply)(void *context, const void *record, size_t size),
-                   void *context)
+int journal_replay(struct journal *journal, int (*apply)(void *context, const void *record, size_t size), void *context)
 {
 	auto_free char *record = NULL;
 

@@ -91,6 +91,7 @@ void observe_inode(struct cache *cache, struct inode *inode, const struct statx 
 	}
 	if (inode->pending && !is_folder(inode))
 		found.ctime = (struct timespec){0};
+	inode->allocated = status->stx_blocks * 512;
 	inode_set_seen(cache, inode, &found);
 	inode->checked = when;
 }
@@ -99,6 +100,26 @@ void note_touched(struct cache *cache, struct inode *inode)
 {
 	inode->seen.ctime = (struct timespec){0};
 	inode->changed = cache_now(cache);
+}
+
+void note_written(struct cache *cache, struct inode *inode)
+{
+	struct live *live = live_find(cache, inode->ino);
+
+	if (inode->flags & INODE_OWN)
+		return;
+	if (live)
+		live->written = cache_now(cache);
+	if (inode->flags & INODE_CACHED)
+		content_drop(cache, inode);
+	inode->checked = 0;
+}
+
+bool is_written(struct cache *cache, const struct inode *inode)
+{
+	const struct live *live = live_find(cache, inode->ino);
+
+	return live && live->written && live->written >= inode->checked;
 }
 
 static struct inode *find_by_id(struct cache *cache, const struct statx *status)

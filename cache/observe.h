@@ -13,3 +13,7 @@ void observe_inode(struct cache *cache, struct inode *inode, const struct statx 
 void observe_name(struct cache *cache, uint64_t folder, const char *name, const struct statx *status, int64_t when);
 /* This node has just changed the inode on the share, in a way that leaves its content alone. */
 void note_touched(struct cache *cache, struct inode *inode);
+/* This node is changing the file's content on the share, or has just done so. */
+void note_written(struct cache *cache, struct inode *inode);
+/* Whether it has done so since the share was last asked about the file. */
+bool is_written(struct cache *cache, const struct inode *inode);

@@ -28,7 +28,7 @@ bool home_of(struct cache *cache, uint64_t ino, unsigned which, uint64_t *ret_fo
 	return false;
 }
 
-bool is_moving(struct op *op, uint64_t ino)
+static bool is_moving(struct op *op, uint64_t ino)
 {
 	struct op *other;
 
@@ -41,7 +41,7 @@ bool is_moving(struct op *op, uint64_t ino)
 static int pass_through(struct op *op, uint64_t ino)
 {
 	if (is_moving(op, ino)) {
-		move_end(op);
+		op_stand_back(op);
 		return op_wait(op, FOREVER);
 	}
 	VEC_PUSH(op->trail, ino);
@@ -101,11 +101,4 @@ int move_begin(struct op *op, uint64_t ino)
 			if (other != op && *step == ino)
 				return op_wait(op, FOREVER);
 	return 0;
-}
-
-void move_end(struct op *op)
-{
-	if (op->moving.count)
-		cache_wake(op->cache);
-	map_clear(&op->moving);
 }

@@ -26,7 +26,5 @@ int place_open(struct op *op, const struct cred *cred, struct place *place);
 /* Finds one of an inode's homes. `name` has room for NAME_MAX bytes and a NUL. */
 bool home_of(struct cache *cache, uint64_t ino, unsigned which, uint64_t *ret_folder, char *name);
 
-/* Keeps other calls off the inode's path until the op ends or calls move_end(). -ERESTART: it had to wait. */
+/* Keeps other calls off the inode's path until the op ends or stands back. -ERESTART: it had to wait. */
 int move_begin(struct op *op, uint64_t ino);
-void move_end(struct op *op);
-bool is_moving(struct op *op, uint64_t ino);

@@ -154,7 +154,7 @@ void folder_drop_busy(struct cache *cache, uint64_t ino)
 		/* Other nodes change this folder too, so its mtime is the share's to decide. */
 		if (!(folder->flags & INODE_NEW) && !folder->pending && !same_time(folder->mtime, folder->seen.mtime)) {
 			folder->mtime = folder->seen.mtime;
-			cache_invalidate(cache, folder->ino, false);
+			cache_invalidate(cache, folder->ino);
 		}
 	}
 }
@@ -251,6 +251,16 @@ void name_doubt(struct cache *cache, uint64_t folder, const char *text)
 	name_put(cache, folder, text, &name);
 	if (inode && !(inode->flags & INODE_NEW))
 		inode->flags &= ~INODE_COMPLETE;
+}
+
+void xattrs_drop(struct cache *cache, struct inode *inode)
+{
+	struct scan scan;
+
+	if (inode->flags & INODE_XATTRS)
+		SCAN_FOREACH (scan, cache->index, KEY(XATTR, .a = inode->ino), false)
+			index_delete(cache->index, &scan.key);
+	inode->flags &= ~INODE_XATTRS;
 }
 
 bool folder_shows_nothing(struct cache *cache, uint64_t folder)

@@ -28,7 +28,7 @@ struct inode {
 	uint64_t ino;
 	uint32_t flags, mode, uid, gid, nlink;
 	uint32_t markers; /* enum marker */
-	uint64_t device, size;
+	uint64_t device, size, allocated;
 	struct timespec atime, mtime, ctime;
 
 	struct version seen;
@@ -92,6 +92,7 @@ void name_put(struct cache *cache, uint64_t folder, const char *text, const stru
 /* Records what the share has under a name as of now, which the mount shows too unless the name is pending. */
 void name_hold(struct cache *cache, uint64_t folder, const char *text, uint64_t ino);
 void name_doubt(struct cache *cache, uint64_t folder, const char *text);
+void xattrs_drop(struct cache *cache, struct inode *inode);
 bool folder_shows_nothing(struct cache *cache, uint64_t folder);
 
 void folder_add_busy(struct cache *cache, uint64_t folder, uint32_t uid);

@@ -109,6 +109,8 @@ static int64_t system_call(const struct share_call *c)
 		return ftruncate(c->fd, c->offset);
 	case SHARE_ALLOCATE:
 		return fallocate(c->fd, c->flags, c->offset, c->size);
+	case SHARE_SEEK:
+		return lseek(c->fd, c->offset, c->flags);
 	case SHARE_ACCESS:
 		return faccessat(c->fd, name, c->mode, at | AT_EACCESS);
 	case SHARE_STATFS:

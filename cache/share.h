@@ -29,6 +29,7 @@ enum share_op {
 	SHARE_UTIMES,   /* from two struct timespec */
 	SHARE_TRUNCATE, /* to `offset` */
 	SHARE_ALLOCATE,
+	SHARE_SEEK,     /* `flags`: SEEK_* */
 	SHARE_GETXATTR, /* `name2` is the attribute */
 	SHARE_SETXATTR,
 	SHARE_LISTXATTR,

@@ -20,10 +20,10 @@ const struct cred *cred_by_id(const struct cache *cache, uint32_t id)
 	return id < cache->creds.count ? cache->creds.items[id] : NULL;
 }
 
-void cache_invalidate(struct cache *cache, uint64_t ino, bool pages)
+void cache_invalidate(struct cache *cache, uint64_t ino)
 {
 	if (cache->hooks.invalidate)
-		cache->hooks.invalidate(cache->hooks.context, ino, pages);
+		cache->hooks.invalidate(cache->hooks.context, ino);
 }
 
 void cache_wake(struct cache *cache)
@@ -46,7 +46,6 @@ void op_begin(struct op *op, struct cache *cache, const struct caller *caller)
 int op_commit(struct op *op)
 {
 	struct cache *cache = op->cache;
-	uint64_t commits = index_commit_count(cache->index);
 
 	rows_write_back(cache);
 	int r = index_commit(cache->index);
@@ -56,8 +55,6 @@ int op_commit(struct op *op)
 		cache->verdict_epoch++;
 		queue_recount(cache);
 	}
-	if (cache->upkeep_sleeps && commits != index_commit_count(cache->index))
-		pthread_cond_signal(&cache->upkeep_due);
 	return op->error;
 }
 
@@ -69,11 +66,9 @@ int64_t op_end(struct op *op, int64_t result)
 	if (op->blocked)
 		burst_credit(op);
 	LIST_REMOVE(op, link);
-	if (op->moving.count || op->keeping || op->renaming[0])
-		cache_wake(cache);
+	op_stand_back(op);
 	pthread_mutex_unlock(&cache->lock);
 	free(op->trail.items);
-	map_clear(&op->moving);
 	return op->error && result >= 0 ? op->error : result;
 }
 
@@ -118,12 +113,22 @@ void op_wait_on(struct op *op, pthread_cond_t *condition, int64_t longest)
 	int64_t end = monotonic_now() + longest;
 
 	op_commit(op);
+	if (op->trail.count)
+		cache_wake(op->cache);
 	op->trail.count = 0;
 	will_block(op);
 	if (longest == FOREVER)
 		pthread_cond_wait(condition, &op->cache->lock);
 	else
 		pthread_cond_timedwait(condition, &op->cache->lock, &(struct timespec){end / SECOND, end % SECOND});
+}
+
+void op_stand_back(struct op *op)
+{
+	if (op->moving.count || op->keeping || op->trail.count)
+		cache_wake(op->cache);
+	map_clear(&op->moving);
+	op->keeping = op->trail.count = 0;
 }
 
 int op_wait(struct op *op, int64_t longest)

@@ -24,6 +24,8 @@ struct op {
 	int error; /* of a commit */
 	bool blocked, counted, in_burst;
 	uint64_t burst;
+	bool cannot_copy, cannot_connect; /* the open file that it is removing */
+	uint64_t made_room;               /* one more than the cache's `lanes_ended` when it last tried */
 
 	LIST_ENTRY(op) link;
 	number_list trail;    /* the inodes whose paths on the share it is using */
@@ -43,6 +45,7 @@ struct live {
 
 	/* For folders. */
 	uint32_t misses;
+	int64_t raced;                 /* when an open last came too late for a file that was replaced here */
 	const struct cred *may_change; /* whom the share last allowed to change its entries */
 	int64_t may_change_checked;
 	uint64_t verdict_epoch;
@@ -63,13 +66,14 @@ struct cache {
 	int share, folder, batch_folder;
 	struct cache_hooks hooks;
 	enum engine_kind engine;
-	bool share_has_xattrs;
+	bool share_has_xattrs, share_has_user_xattrs;
 	uint64_t size, segment_size;
 	int64_t born, clock_offset;
 	struct store *store;
 
 	_Atomic int64_t last_foreground; /* when a caller last waited for the share */
 	_Atomic int64_t next_paced_call;
+	_Atomic uint64_t last_handle;
 	atomic_bool stopping;
 
 	pthread_mutex_t lock;   /* guards the rest; taken before the store's */
@@ -81,7 +85,7 @@ struct cache {
 	struct loaded_inodes loaded;
 	LIST_HEAD(, op) ops;
 	struct map lives, handles, listings, bursts, users;
-	uint64_t last_handle, verdict_epoch;
+	uint64_t verdict_epoch;
 	VEC(struct cred *) creds;
 	struct map creds_by_hash;
 	LIST_HEAD(, lane) lanes;
@@ -91,9 +95,10 @@ struct cache {
 	struct counters counters;
 
 	pthread_t upkeep_thread, cut_thread;
-	bool has_upkeep_thread, has_cut_thread, upkeep_sleeps;
-	bool short_of_space;
-	uint64_t garbage, collections;
+	bool has_upkeep_thread, has_cut_thread;
+	bool reclaiming;
+	uint64_t used_after_reclaim;
+	uint64_t garbage; /* bytes of the store that rows have let go of since space was last reclaimed */
 };
 
 /* The cache's clock never goes back, across mounts too. Stamps from before `born` are stale. */
@@ -105,7 +110,7 @@ static inline int64_t cache_now(const struct cache *cache)
 /* Inode numbers and queue positions come from this one sequence, and none is used twice. */
 uint64_t cache_next_number(struct cache *cache);
 const struct cred *cred_by_id(const struct cache *cache, uint32_t id);
-void cache_invalidate(struct cache *cache, uint64_t ino, bool pages);
+void cache_invalidate(struct cache *cache, uint64_t ino);
 void cache_wake(struct cache *cache);
 
 void op_begin(struct op *op, struct cache *cache, const struct caller *caller);
@@ -119,6 +124,8 @@ void op_go_to_share(struct op *op);
 void op_return(struct op *op);
 /* Lets other calls in, during long work. */
 int op_yield(struct op *op);
+/* Gives up all that other calls may be waiting for, before a wait that could depend on them. */
+void op_stand_back(struct op *op);
 /* Waits for cache_wake(), for `longest` at most. Returns -ERESTART. */
 int op_wait(struct op *op, int64_t longest);
 void op_wait_on(struct op *op, pthread_cond_t *condition, int64_t longest);

@@ -1,1 +1,2 @@
 subdir('simshare')
+subdir('unit')

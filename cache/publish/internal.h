@@ -60,9 +60,9 @@ struct job {
 	struct share_call call; /* first: the engine returns this address */
 	job_function *function;
 	int line;
-	uint32_t subject;                 /* a step or a node */
-	uint32_t folder, second_folder;   /* opened by job_open(), closed when the job ends */
-	uint32_t naming;                  /* the folder whose turn it holds, or NONE */
+	uint32_t subject;               /* a step or a node */
+	uint32_t folder, second_folder; /* opened by job_open(), closed when the job ends */
+	uint32_t naming;                /* the folder whose turn it holds, or NONE */
 	const struct cred *cred;
 	const struct node *node;
 	const char *name;

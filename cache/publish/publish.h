@@ -22,7 +22,7 @@ struct outcome {
 	enum result result;
 	struct version version;
 	char *name;
-	const char *from_name; /* the name that a MOVE or a REMOVE really took away, or NULL */
+	const char *from_name;    /* the name that a MOVE or a REMOVE really took away, or NULL */
 	uint32_t merge_conflicts; /* entries that a merge put beside theirs */
 };
 

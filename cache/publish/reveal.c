@@ -57,7 +57,8 @@ static int give_name(struct publisher *p, const struct step *step, struct rename
 	int r = NOW(p, STAT, m->cred, .fd = m->to, .flags = AT_STATX_FORCE_SYNC, .buffer = &status);
 
 	if (r >= 0)
-		r = NOW(p, STAT, m->cred, .fd = m->to, .name = m->name, .flags = AT_STATX_FORCE_SYNC, .buffer = &status);
+		r = NOW(p, STAT, m->cred, .fd = m->to, .name = m->name, .flags = AT_STATX_FORCE_SYNC,
+		        .buffer = &status);
 	if (r < 0 && r != -ENOENT)
 		return r;
 	if (r < 0 || !is_expected(p, step->victim, step->victim_source, &status))

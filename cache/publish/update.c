@@ -35,7 +35,8 @@ static uint64_t first_hole(const struct publisher *p, const struct node *node)
 {
 	uint64_t end = 0;
 
-	for (uint32_t i = 0; i < node->extent_count && p->batch->extents.items[node->first_extent + i].start == end; i++)
+	for (uint32_t i = 0; i < node->extent_count && p->batch->extents.items[node->first_extent + i].start == end;
+	     i++)
 		end += p->batch->extents.items[node->first_extent + i].size;
 	return end;
 }

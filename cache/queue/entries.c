@@ -73,7 +73,8 @@ bool entry_restricts(const struct entry *entry)
 
 void inode_charge(struct cache *cache, struct inode *inode)
 {
-	uint64_t due = inode->pending && inode->flags & INODE_OWN && S_ISREG(inode->mode) ? inode->size : 0;
+	uint64_t due =
+	        inode->pending && inode->nlink && inode->flags & INODE_OWN && S_ISREG(inode->mode) ? inode->size : 0;
 
 	if (due != inode->charged)
 		user_get(cache, inode->pending_uid)->bytes += due - inode->charged;
@@ -289,10 +290,23 @@ int queue_refusal(struct cache *cache, uint32_t uid)
 
 bool queue_is_empty(struct cache *cache)
 {
+	return !queue_has_others(cache, SEVERAL_USERS);
+}
+
+bool queue_is_stuck(struct cache *cache)
+{
 	MAP_FOREACH (slot, cache->users)
-		if (((struct user *)slot->value)->entries)
-			return false;
-	return true;
+		if (((struct user *)slot->value)->error)
+			return true;
+	return false;
+}
+
+bool queue_has_others(struct cache *cache, uint32_t uid)
+{
+	MAP_FOREACH (slot, cache->users)
+		if (((struct user *)slot->value)->entries && ((struct user *)slot->value)->uid != uid)
+			return true;
+	return false;
 }
 
 uint64_t queue_last_seq(struct cache *cache, uint32_t uid)

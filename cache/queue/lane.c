@@ -1,7 +1,7 @@
 /* A batch's life: cut, saved, published by a thread of its own, and retired or dissolved. */
 #include "cache/engine.h"
-#include "cache/handle.h"
-#include "cache/lock.h"
+#include "cache/file/handle.h"
+#include "cache/file/lock.h"
 #include "cache/observe.h"
 #include "cache/place.h"
 #include "cache/queue/internal.h"
@@ -129,9 +129,10 @@ static int on_report(void *context, const struct progress *progress, uint32_t fi
 	op_return(lane->op);
 	int r = report_steps(lane->op, lane->batch, first, progress->done, outcomes);
 
-	move_end(lane->op);
+	op_stand_back(lane->op);
 	if (r >= 0)
 		r = save_row(lane, &(struct batch_row){.kind = lane->row.kind, .progress = *progress}, durably);
+	locks_catch_up(lane->op);
 	op_step_out(lane->op);
 	return r;
 }
@@ -144,9 +145,9 @@ static void on_moving(void *context, const struct node *node)
 	while (move_begin(op, node->ino) == -ERESTART)
 		continue;
 	/* An NFS client turns a name that it has open into a .nfs file. Handles find the file again by its others. */
-	for (const struct inode *inode; (inode = inode_get(op->cache, node->ino)) && inode->nlink;)
-		if (handles_let_go(op, node->ino) != -ERESTART)
-			break;
+	while (handles_let_go(op, node->ino) == -ERESTART)
+		continue;
+	locks_let_go(op, node->ino);
 	op_step_out(op);
 }
 
@@ -156,9 +157,8 @@ static bool on_is_ours(void *context, const struct node *node, const struct vers
 
 	op_return(op);
 	const struct inode *inode = inode_get(op->cache, node->ino);
-	const struct live *live = live_find(op->cache, node->ino);
 	bool ours = inode && inode->seen.id == found->id &&
-	            (version_matches(&inode->seen, found) || (live && live->written >= inode->checked && live->written));
+	            (version_matches(&inode->seen, found) || is_written(op->cache, inode));
 
 	op_step_out(op);
 	return ours;
@@ -232,7 +232,7 @@ static int run_publisher(struct lane *lane, char **ret_culprit)
 	int r = publish(&publication);
 
 	op_return(lane->op);
-	move_end(lane->op);
+	op_stand_back(lane->op);
 	lane->attempted = publication.attempted;
 	*ret_culprit = publication.culprit;
 	return r;
@@ -324,12 +324,12 @@ static void *lane_thread(void *argument)
 		note_success(lane, was_stuck);
 	else if (r != -ECANCELED)
 		note_failure(lane, r, culprit ? culprit : "");
+	locks_catch_up(&op);
 	lane->result = r;
 	lane->running = false;
 	lane->op = NULL;
 	op.cache->lanes_ended++;
 	pthread_cond_signal(&op.cache->cut_due);
-	pthread_cond_signal(&op.cache->upkeep_due);
 	cache_wake(op.cache);
 	op_end(&op, 0);
 	return NULL;

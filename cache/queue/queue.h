@@ -35,6 +35,7 @@ struct entry {
 struct scope {
 	uint64_t inos[4];
 	uint64_t beneath[2];
+	uint64_t within; /* a folder's own entries */
 	struct {
 		uint64_t folder;
 		const char *text;
@@ -62,11 +63,16 @@ int queue_refusal(struct cache *cache, uint32_t uid);
 /* Whether a batch that is being published refers to the inode. */
 bool queue_in_flight(struct cache *cache, uint64_t ino);
 bool queue_is_empty(struct cache *cache);
+/* Whether the last attempt to publish some queue has failed. */
+bool queue_is_stuck(struct cache *cache);
+bool queue_has_others(struct cache *cache, uint32_t uid);
 /* The position of the user's last entry, and whether all up to a position are published. */
 uint64_t queue_last_seq(struct cache *cache, uint32_t uid);
 bool queue_has_reached(struct cache *cache, uint32_t uid, uint64_t seq);
 
-/* Publishes what is in scope, and what that depends on, ahead of the rest. Returns -ERESTART, or the share's error. */
+/* Publishes what is in scope, and what that depends on, ahead of the rest. Returns whether there was any. */
+int queue_publish(struct op *op, const struct scope *scope);
+/* The same, for a call that cannot go on as things are. Returns -ERESTART, or the share's error. */
 int queue_settle(struct op *op, const struct scope *scope);
 /* Ends every queue's delay. Returns whether any batch is being published. */
 bool queue_hurry(struct cache *cache);

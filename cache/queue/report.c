@@ -1,9 +1,8 @@
 #include "cache/content.h"
-#include "cache/lock.h"
+#include "cache/file/lock.h"
 #include "cache/observe.h"
 #include "cache/policy.h"
 #include "cache/queue/internal.h"
-#include "cache/xattr.h"
 
 #define STEPS_AT_ONCE 256
 
@@ -93,8 +92,8 @@ static void note_lost_name(const struct report *r, uint64_t folder, const char *
 	name_hold(r->cache, folder, name, 0);
 	name_doubt(r->cache, folder, name);
 	if (r->outcome->result == RESULT_BESIDE) {
-		auto_free char *cause = xprintf("another node made or changed it; this node's version is %s",
-		                                r->outcome->name);
+		auto_free char *cause =
+		        xprintf("another node made or changed it; this node's version is %s", r->outcome->name);
 
 		notice_add(r->cache, r->batch->uid, folder, name, cause);
 	} else if (r->outcome->result == RESULT_LOST && !(r->step->flags & STEP_DISPOSABLE)) {
@@ -174,8 +173,7 @@ static void report_step(const struct report *r)
 		name_hold(r->cache, from_folder, from_name, 0);
 }
 
-int report_steps(struct op *op, const struct batch *batch, uint32_t first, uint32_t end,
-                 const struct outcome *outcomes)
+int report_steps(struct op *op, const struct batch *batch, uint32_t first, uint32_t end, const struct outcome *outcomes)
 {
 	for (uint32_t i = first; i < end; i++) {
 		const struct step *step = &batch->steps.items[i];

@@ -21,8 +21,7 @@ static bool is_due(struct cache *cache, const struct user *user, int64_t now)
 	       now - MAX(first.time, cache->born) >= cache->config->max_delay;
 }
 
-static bool cut(struct op *op, struct user *user, void (*select)(struct op *, struct selection *),
-                enum lane_kind kind)
+static bool cut(struct op *op, struct user *user, void (*select)(struct op *, struct selection *), enum lane_kind kind)
 {
 	struct selection selection = {.user = user};
 
@@ -126,7 +125,7 @@ static int settle_user(struct op *op, struct user *user, const struct scope *sco
 	return r < 0 ? r : 1;
 }
 
-int queue_settle(struct op *op, const struct scope *scope)
+int queue_publish(struct op *op, const struct scope *scope)
 {
 	struct cache *cache = op->cache;
 	uint64_t since = cache->next_number;
@@ -134,6 +133,7 @@ int queue_settle(struct op *op, const struct scope *scope)
 	bool waited = false;
 	int r = 0;
 
+	op_stand_back(op);
 	MAP_FOREACH (slot, cache->users)
 		if (((struct user *)slot->value)->entries)
 			VEC_PUSH(uids, ((struct user *)slot->value)->uid);
@@ -141,10 +141,17 @@ int queue_settle(struct op *op, const struct scope *scope)
 		while (r >= 0 && (r = settle_user(op, user_get(cache, *uid), scope, since)) > 0)
 			waited = true;
 	free(uids.items);
+	return r < 0 ? (r == -ERESTART ? -EIO : r) : waited;
+}
+
+int queue_settle(struct op *op, const struct scope *scope)
+{
+	int r = queue_publish(op, scope);
+
 	/* What the caller ran into is not an entry but a batch that passes by, and that ends by itself. */
-	if (r >= 0 && !waited)
+	if (!r)
 		op_wait(op, TICK);
-	return r < 0 ? (r == -ERESTART ? -EIO : r) : -ERESTART;
+	return r < 0 ? r : -ERESTART;
 }
 
 bool queue_hurry(struct cache *cache)

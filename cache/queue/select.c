@@ -149,6 +149,7 @@ enum reach {
 /* One pass from the end of the queue to its start. */
 struct closure {
 	struct op *op;
+	uint64_t within;
 	struct map needed;  /* inodes and names */
 	struct map beneath; /* folder to enum reach */
 	struct map parents; /* folder to its parent, as of the entry that the pass has reached */
@@ -184,13 +185,14 @@ static void need_path(struct closure *c, uint64_t folder)
 
 static bool is_wanted(struct closure *c, const struct outline *outline)
 {
-	if (shares_subject(&c->needed, outline))
+	if (shares_subject(&c->needed, outline) || (outline->name && outline->folder == c->within) ||
+	    (outline->from_name && outline->from_folder == c->within))
 		return true;
 	enum reach reach = MAX(reach_over(c, outline->folder), reach_over(c, outline->from_folder));
 
 	return reach == REACH_ALL ||
-	       (reach && !(outline->kind == ENTRY_ADD &&
-	                   is_being_written(c->op->cache, inode_get(c->op->cache, outline->ino))));
+	       (reach &&
+	        !(outline->kind == ENTRY_ADD && is_being_written(c->op->cache, inode_get(c->op->cache, outline->ino))));
 }
 
 /* Returns whether it found a new folder whose later content must come with it (I3): then it must run again. */
@@ -203,7 +205,8 @@ static bool close_over(struct closure *c, const struct outline *outlines, size_t
 	while (count--) {
 		const struct outline *outline = &outlines[count];
 		bool wanted = is_wanted(c, outline);
-		const struct inode *inode = wanted || outline->kind == ENTRY_MOVE ? inode_get(cache, outline->ino) : NULL;
+		const struct inode *inode =
+		        wanted || outline->kind == ENTRY_MOVE ? inode_get(cache, outline->ino) : NULL;
 		bool about_folder = inode && is_folder(inode);
 
 		if (about_folder && outline->kind == ENTRY_MOVE)
@@ -277,7 +280,7 @@ void select_scope(struct op *op, const struct scope *scope, uint64_t last_seq, s
 		VEC_PUSH(outlines, outline_of(&entry));
 	}
 	for (bool again = true; again;) {
-		struct closure closure = {.op = op};
+		struct closure closure = {.op = op, .within = scope->within};
 		size_t count = outlines.count;
 
 		for (; count && outlines.items[count - 1].seq > last_seq; count--)

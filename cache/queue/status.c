@@ -141,7 +141,10 @@ void cache_status(struct cache *cache, uint32_t uid, struct status *ret_status)
 
 static bool is_in_scope(struct op *op, struct map *known, uint64_t folder, uint64_t scope)
 {
-	enum { OUTSIDE = 1, INSIDE };
+	enum {
+		OUTSIDE = 1,
+		INSIDE
+	};
 
 	if (folder && !map_get(known, folder)) {
 		map_set(known, folder, inode_is_beneath(op->cache, folder, scope) ? INSIDE : OUTSIDE);

@@ -1,0 +1,43 @@
+/* The calls on open files. Each returns a negative errno on failure. */
+#pragma once
+
+#include "cache/cache.h"
+
+#include <fcntl.h>
+
+struct opened {
+	uint64_t handle; /* with the inode's number, all that is needed to open it again */
+	bool keep_pages; /* those that the kernel has are still right */
+	bool skip_flush; /* closing has nothing to wait for */
+};
+
+/* An open file, as the kernel names it. */
+struct file {
+	struct cache *cache;
+	uint64_t ino, handle;
+};
+
+int file_open(struct cache *cache, const struct caller *caller, uint64_t ino, int flags, struct opened *ret_opened);
+/* One of its descriptors is closed. `owner` is that of the process's fcntl locks. */
+int file_flush(struct file file, uint64_t owner);
+void file_release(struct file file);
+
+int64_t file_read(struct file file, void *buffer, size_t size, uint64_t offset);
+int64_t file_write(struct file file, const void *data, size_t size, uint64_t offset, bool append);
+int file_allocate(struct file file, int mode, uint64_t offset, uint64_t size);
+/* For SEEK_DATA and SEEK_HOLE. */
+int64_t file_seek(struct file file, uint64_t offset, int whence);
+int file_sync(struct file file);
+int folder_sync(struct cache *cache, const struct caller *caller, uint64_t ino);
+
+/* A lock covers the bytes from `start` up to and with `last`. flock's are apart from fcntl's. */
+struct lock {
+	uint64_t owner, start, last;
+	pid_t pid;
+	short type; /* F_RDLCK, F_WRLCK or F_UNLCK */
+	bool is_flock;
+};
+
+int file_lock(struct file file, const struct caller *caller, const struct lock *lock, bool wait);
+/* Replaces `lock` with one that is in its way, or sets its type to F_UNLCK. */
+int file_test_lock(struct file file, struct lock *lock);

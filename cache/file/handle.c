@@ -1,0 +1,186 @@
+#include "cache/file/handle.h"
+
+#include "cache/content.h"
+#include "cache/fetch.h"
+#include "cache/observe.h"
+#include "cache/policy.h"
+
+#include <unistd.h>
+
+/* A handle's id is a serial number, then its credentials' id, then its access mode. */
+#define ACCESS_BITS 2
+#define CRED_BITS 22
+
+struct handle *handle_get(struct cache *cache, uint64_t ino, uint64_t id)
+{
+	struct handle *handle = (struct handle *)map_get(&cache->handles, id);
+	if (handle)
+		return handle;
+	struct live *live = live_get(cache, ino);
+
+	handle = xcalloc(1, sizeof(*handle));
+	*handle = (struct handle){.id = id,
+	                          .ino = ino,
+	                          .cred = cred_by_id(cache, id >> ACCESS_BITS & ((1 << CRED_BITS) - 1)),
+	                          .access = id & O_ACCMODE,
+	                          .fd = -1};
+	LIST_INSERT_HEAD(&live->handles, handle, link);
+	live->writers += opens_to_write(handle->access);
+	map_set(&cache->handles, id, (uintptr_t)handle);
+	return handle;
+}
+
+void handle_new(struct op *op, uint64_t ino, int flags, int fd, struct verdict verdict, struct opened *ret_opened)
+{
+	uint64_t id =
+	        (++op->cache->last_handle << CRED_BITS | op->caller.cred->id) << ACCESS_BITS | (flags & O_ACCMODE);
+
+	handle_get(op->cache, ino, id)->fd = fd;
+	struct live *live = live_find(op->cache, ino);
+	bool writes_through = opens_to_write(flags) && !(inode_get(op->cache, ino)->flags & INODE_OWN);
+
+	*ret_opened = (struct opened){.handle = id,
+	                              .keep_pages = !live->stale_pages,
+	                              .skip_flush = is_tool_mode(verdict.mode) && !writes_through && !live->locks};
+	live->stale_pages = false;
+}
+
+void handle_free(struct cache *cache, struct handle *handle)
+{
+	struct live *live = live_find(cache, handle->ino);
+
+	live->writers -= opens_to_write(handle->access);
+	LIST_REMOVE(handle, link);
+	map_remove(&cache->handles, handle->id);
+	free(handle);
+	live_check(cache, live);
+}
+
+void handles_free(struct cache *cache)
+{
+	MAP_FOREACH (slot, cache->handles) {
+		close_at_exit(&((struct handle *)slot->value)->fd);
+		free((void *)slot->value);
+	}
+	map_clear(&cache->handles);
+}
+
+static int64_t open_action(struct op *op, const struct inode *inode, struct place *place, void *context)
+{
+	struct share_open *request = context;
+	auto_close int fd = request->again ? share_open_own(place->fd, request->cred, place->name, request->flags)
+	                                   : SHARE(OPEN, request->cred, .fd = place->fd, .name = place->name,
+	                                           .flags = request->flags);
+
+	if (fd < 0)
+		return fd == -ELOOP || fd == -EISDIR || fd == -ENXIO ? -ESTALE : fd;
+	int r = SHARE(STAT, request->cred, .fd = fd, .buffer = &request->status);
+
+	return r < 0 ? r : is_same_file(inode, &request->status) ? take_fd(&fd) : -ESTALE;
+}
+
+int open_on_share(struct op *op, uint64_t ino, struct share_open *request)
+{
+	return on_share(op, ino, request->cred, open_action, request);
+}
+
+int close_on_share(struct op *op, uint64_t ino, const struct cred *cred, int fd)
+{
+	struct live *live = live_get(op->cache, ino);
+
+	live->closing++;
+	op_go_to_share(op);
+	int r = SHARE(CLOSE, cred, .fd = fd);
+
+	op_return(op);
+	live->closing--;
+	live_check(op->cache, live);
+	cache_wake(op->cache);
+	return r;
+}
+
+int handle_connect(struct op *op, struct handle *handle)
+{
+	if (handle->fd >= 0)
+		return 0;
+	struct handle copy = *handle;
+	int fd = open_on_share(op, copy.ino,
+	                       &(struct share_open){.cred = copy.cred, .flags = copy.access, .again = true});
+	const struct inode *inode = inode_get(op->cache, copy.ino);
+
+	/* The file may have been taken off the share meanwhile, and the handle closed. */
+	if (fd < 0)
+		return inode && inode->flags & INODE_OWN ? -ERESTART : fd;
+	handle = (struct handle *)map_get(&op->cache->handles, copy.id);
+	if (handle && handle->fd < 0)
+		handle->fd = fd;
+	else
+		close_on_share(op, copy.ino, copy.cred, fd);
+	return -ERESTART;
+}
+
+int handle_disconnect(struct op *op, struct handle *handle)
+{
+	if (handle->fd < 0)
+		return 0;
+	if (handle->calls)
+		return op_wait(op, FOREVER);
+	struct handle copy = *handle;
+
+	handle->unflushed = false;
+	int r = close_on_share(op, copy.ino, copy.cred, take_fd(&handle->fd));
+
+	handle = (struct handle *)map_get(&op->cache->handles, copy.id);
+	if (handle && r < 0 && copy.unflushed)
+		handle->error = r;
+	return -ERESTART;
+}
+
+struct handle *handle_on_share(struct cache *cache, uint64_t ino)
+{
+	struct live *live = live_find(cache, ino);
+	struct handle *handle = NULL;
+
+	if (live)
+		LIST_FOREACH (handle, &live->handles, link)
+			if (handle->fd >= 0)
+				break;
+	return handle;
+}
+
+int handle_begin_call(struct op *op, struct handle *handle)
+{
+	int fd = handle->fd;
+
+	handle->calls++;
+	op_go_to_share(op);
+	return fd;
+}
+
+void handle_end_call(struct op *op, struct handle *handle)
+{
+	op_return(op);
+	if (!--handle->calls)
+		cache_wake(op->cache);
+}
+
+int64_t handle_call(struct op *op, struct handle *handle, struct share_call *call)
+{
+	call->cred = handle->cred;
+	call->fd = handle_begin_call(op, handle);
+	share_run(call);
+	handle_end_call(op, handle);
+	return call->result;
+}
+
+int handles_let_go(struct op *op, uint64_t ino)
+{
+	const struct inode *inode = inode_get(op->cache, ino);
+	struct handle *handle = handle_on_share(op->cache, ino);
+	const struct live *live = live_find(op->cache, ino);
+
+	/* A caller that is removing a name has not yet taken it out of the count. */
+	if (handle && inode && (has_content(inode) || inode->names > (op->keeping == ino)))
+		return handle_disconnect(op, handle);
+	return live && live->closing ? op_wait(op, FOREVER) : 0;
+}

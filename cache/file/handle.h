@@ -1,0 +1,65 @@
+/* An open file. It has a descriptor on the share only while it needs one, and finds the file again by its inode. */
+#pragma once
+
+#include "cache/file/file.h"
+#include "cache/state.h"
+
+struct handle {
+	LIST_ENTRY(handle) link;
+	uint64_t id, ino;
+	const struct cred *cred;
+	int access; /* O_RDONLY, O_WRONLY or O_RDWR */
+	int fd;
+	unsigned calls; /* in progress on `fd` */
+	bool unflushed;
+	int error; /* from closing `fd` in its user's absence */
+};
+
+static inline bool opens_to_write(int flags)
+{
+	return (flags & O_ACCMODE) != O_RDONLY;
+}
+
+/* Takes over `fd`, which may be -1. */
+void handle_new(struct op *op, uint64_t ino, int flags, int fd, struct verdict verdict, struct opened *ret_opened);
+/* Builds the handle again if this daemon has not seen it. */
+struct handle *handle_get(struct cache *cache, uint64_t ino, uint64_t id);
+/* The handle must have no descriptor. */
+void handle_free(struct cache *cache, struct handle *handle);
+void handles_free(struct cache *cache);
+
+/* Returns 0 if it has a descriptor, and otherwise gets one and returns -ERESTART, or an error. */
+int handle_connect(struct op *op, struct handle *handle);
+/* Returns 0 if it has none, and otherwise closes it and returns -ERESTART. */
+int handle_disconnect(struct op *op, struct handle *handle);
+/* One of the inode's handles that has a descriptor, or NULL. */
+struct handle *handle_on_share(struct cache *cache, uint64_t ino);
+/* Lets the lock go, and returns the descriptor, which stays open until handle_end_call(). */
+int handle_begin_call(struct op *op, struct handle *handle);
+void handle_end_call(struct op *op, struct handle *handle);
+/* Makes one call on the descriptor, as the handle's user. */
+int64_t handle_call(struct op *op, struct handle *handle, struct share_call *call);
+/* Disconnects the inode's handles, unless they could not go on without. Returns 0 or -ERESTART. */
+int handles_let_go(struct op *op, uint64_t ino);
+
+/* Opens an inode on the share, and confirms that it is the same file. */
+struct share_open {
+	const struct cred *cred;
+	int flags;
+	bool again; /* the user had it open, so its mode no longer matters */
+	struct statx status;
+};
+
+int open_on_share(struct op *op, uint64_t ino, struct share_open *request);
+/* Closes a descriptor of the inode on the share. It lets the lock go. */
+int close_on_share(struct op *op, uint64_t ino, const struct cred *cred, int fd);
+
+/* keep.c */
+/* Copies the file into the cache from `fd`, which was opened for reading. It lets the lock go. */
+int fetch_content(struct op *op, uint64_t ino, const struct cred *cred, int fd);
+/* Before a file loses a name in `folder`: sees to it that whoever has it open can go on. */
+int keep_open_file(struct op *op, uint64_t ino, uint64_t folder);
+/* Returns 0 once `cred` may change the file, here if it is INODE_OWN and otherwise on the share. */
+int await_file(struct op *op, const struct inode *inode, const struct cred *cred);
+/* Whether an open has lately come too late for a file that was replaced in the folder. */
+bool has_raced(struct op *op, uint64_t folder);

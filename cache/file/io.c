@@ -1,0 +1,166 @@
+/* Reading and writing: in the cache while it has the file, and otherwise on the share. */
+#include "cache/content.h"
+#include "cache/file/handle.h"
+#include "cache/observe.h"
+#include "cache/queue/queue.h"
+#include "cache/space.h"
+
+#include <sys/uio.h>
+#include <unistd.h>
+
+static int64_t call_through(struct op *op, struct handle *handle, struct share_call *call)
+{
+	int r = handle_connect(op, handle);
+
+	return r < 0 ? r : handle_call(op, handle, call);
+}
+
+static int64_t read_file(struct op *op, struct file file, void *buffer, size_t size, uint64_t offset)
+{
+	struct handle *handle = handle_get(op->cache, file.ino, file.handle);
+	const struct inode *inode = inode_get(op->cache, file.ino);
+
+	if (!inode)
+		return -ESTALE;
+	if (!has_content(inode))
+		return call_through(
+		        op, handle,
+		        &(struct share_call){.op = SHARE_READ, .buffer = buffer, .size = size, .offset = offset});
+	size = offset < inode->size ? MIN(size, inode->size - offset) : 0;
+	int r = content_read(op, file.ino, buffer, size, offset);
+
+	return r == -EBADMSG ? content_damaged(op, file.ino) : r < 0 ? r : (int64_t)size;
+}
+
+int64_t file_read(struct file file, void *buffer, size_t size, uint64_t offset)
+{
+	return RUN(file.cache, NULL, read_file(op, file, buffer, size, offset));
+}
+
+static int64_t change_through(struct op *op, struct handle *handle, struct share_call *call)
+{
+	int64_t r = handle_connect(op, handle);
+	if (r < 0)
+		return r;
+	note_written(op->cache, inode_get(op->cache, handle->ino));
+	handle->unflushed = true;
+	r = handle_call(op, handle, call);
+	handle->unflushed = true;
+	struct inode *inode = inode_get(op->cache, handle->ino);
+
+	if (inode)
+		note_written(op->cache, inode);
+	return r;
+}
+
+/* Returns 1 if the change is to be made here, and 0 if on the share. */
+static int route_write(struct op *op, const struct handle *handle)
+{
+	const struct inode *inode = inode_get(op->cache, handle->ino);
+	int r = inode ? await_file(op, inode, handle->cred) : -ESTALE;
+
+	if (r < 0 || !(inode->flags & INODE_OWN))
+		return r;
+	r = inode->nlink && !(inode->flags & INODE_LOCAL) ? queue_refusal(op->cache, handle->cred->uid) : 0;
+	return r < 0 ? r : 1;
+}
+
+static void note_change(struct op *op, const struct handle *handle, struct inode *inode)
+{
+	content_changed(inode, handle->cred);
+	inode->flags |= INODE_WRITING;
+	queue_file_changed(op, inode, handle->cred);
+}
+
+static int64_t write_file(struct op *op, struct file file, struct share_call *call, extent_list *extents)
+{
+	struct cache *cache = op->cache;
+	struct handle *handle = handle_get(cache, file.ino, file.handle);
+	int r = route_write(op, handle);
+
+	if (r <= 0)
+		return r < 0 ? r : change_through(op, handle, call);
+	if (!extents->count) {
+		r = space_await(op, file.ino, call->size);
+		if (r < 0)
+			return r;
+		op_step_out(op);
+		r = store_append(cache->store, call->buffer, call->size, call->offset, extents);
+		op_return(op);
+		return r < 0 ? r : -ERESTART;
+	}
+	struct inode *inode = inode_get(cache, file.ino);
+
+	if (call->offset < inode->size)
+		content_clear(cache, inode, call->offset, call->offset + call->size);
+	content_add(cache, file.ino, extents);
+	inode->allocated += call->size;
+	inode->size = MAX(inode->size, call->offset + call->size);
+	note_change(op, handle, inode);
+	return call->size;
+}
+
+int64_t file_write(struct file file, const void *data, size_t size, uint64_t offset, bool append)
+{
+	/* On the share, only its own client knows where other nodes have left the end. */
+	struct share_call call = {.op = SHARE_WRITE,
+	                          .buffer = (void *)data,
+	                          .size = size,
+	                          .offset = offset,
+	                          .flags = append ? RWF_APPEND : 0};
+	extent_list extents = {0};
+	int64_t r = size ? RUN(file.cache, NULL, write_file(op, file, &call, &extents)) : 0;
+
+	store_unpin(file.cache->store, extents.items, extents.count);
+	free(extents.items);
+	return r;
+}
+
+static int allocate(struct op *op, struct file file, struct share_call *call)
+{
+	struct handle *handle = handle_get(op->cache, file.ino, file.handle);
+	int r = route_write(op, handle);
+
+	if (r <= 0)
+		return r < 0 ? r : change_through(op, handle, call);
+	struct inode *inode = inode_get(op->cache, file.ino);
+	int clearing = FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE;
+
+	if (call->flags & ~(clearing | FALLOC_FL_KEEP_SIZE))
+		return -EOPNOTSUPP;
+	if (call->flags & clearing)
+		content_clear(op->cache, inode, call->offset, call->offset + call->size);
+	if (!(call->flags & FALLOC_FL_KEEP_SIZE))
+		inode->size = MAX(inode->size, call->offset + call->size);
+	note_change(op, handle, inode);
+	return 0;
+}
+
+int file_allocate(struct file file, int mode, uint64_t offset, uint64_t size)
+{
+	struct share_call call = {.op = SHARE_ALLOCATE, .flags = mode, .offset = offset, .size = size};
+
+	return RUN(file.cache, NULL, allocate(op, file, &call));
+}
+
+static int64_t seek(struct op *op, struct file file, uint64_t offset, int whence)
+{
+	struct handle *handle = handle_get(op->cache, file.ino, file.handle);
+	const struct inode *inode = inode_get(op->cache, file.ino);
+
+	if (!inode)
+		return -ESTALE;
+	if (!has_content(inode))
+		return call_through(op, handle,
+		                    &(struct share_call){.op = SHARE_SEEK, .offset = offset, .flags = whence});
+	if (offset >= inode->size)
+		return -ENXIO;
+	uint64_t found = content_seek(op->cache, inode, offset, whence == SEEK_HOLE);
+
+	return whence == SEEK_DATA && found >= inode->size ? -ENXIO : (int64_t)found;
+}
+
+int64_t file_seek(struct file file, uint64_t offset, int whence)
+{
+	return RUN(file.cache, NULL, seek(op, file, offset, whence));
+}

@@ -1,0 +1,389 @@
+#include "cache/file/lock.h"
+
+#include "cache/file/ranges.h"
+#include "cache/queue/queue.h"
+
+#include <string.h>
+#include <sys/file.h>
+
+#define END_OF_FILE ((uint64_t)INT64_MAX)
+/* A wait in the share's client could not be interrupted, so the share is polled. */
+#define FIRST_POLL (10 * MILLISECOND)
+#define LONGEST_POLL (250 * MILLISECOND)
+
+struct lockset {
+	LIST_ENTRY(lockset) link; /* while it lags */
+	uint64_t ino;
+	lock_table here, there; /* `there` is what `fd` holds */
+	const struct cred *cred;
+	int fd;
+	bool busy; /* one call has it, with the lock let go */
+	bool lags;
+};
+
+void locks_free(struct lockset *set)
+{
+	if (!set)
+		return;
+	if (set->lags)
+		LIST_REMOVE(set, link);
+	close_at_exit(&set->fd);
+	free(set->here.items);
+	free(set->there.items);
+	free(set);
+}
+
+static void set_lagging(struct cache *cache, struct lockset *set, bool lags)
+{
+	if (lags && !set->lags)
+		LIST_INSERT_HEAD(&cache->lagging_locks, set, link);
+	if (!lags && set->lags)
+		LIST_REMOVE(set, link);
+	set->lags = lags;
+}
+
+/* Returns the file's locks for this call alone, until give_back(). Without `create`, NULL if there are none. */
+static struct lockset *take(struct op *op, uint64_t ino, bool create)
+{
+	struct live *live;
+
+	while ((live = live_find(op->cache, ino)) && live->locks && live->locks->busy)
+		op_wait(op, FOREVER);
+	if (!create && (!live || !live->locks))
+		return NULL;
+	live = live_get(op->cache, ino);
+	if (!live->locks) {
+		live->locks = xcalloc(1, sizeof(*live->locks));
+		*live->locks = (struct lockset){.ino = ino, .fd = -1};
+	}
+	live->locks->busy = true;
+	return live->locks;
+}
+
+static void disconnect(struct op *op, struct lockset *set)
+{
+	set->there.count = 0;
+	if (set->fd >= 0)
+		close_on_share(op, set->ino, set->cred, take_fd(&set->fd));
+}
+
+static void give_back(struct op *op, struct lockset *set)
+{
+	struct live *live = live_find(op->cache, set->ino);
+
+	if (!set->here.count) {
+		disconnect(op, set);
+		locks_free(set);
+		live->locks = NULL;
+		live_check(op->cache, live);
+	} else {
+		set->busy = false;
+	}
+	cache_wake(op->cache);
+}
+
+static struct flock range_of(short type, uint64_t start, uint64_t last)
+{
+	return (struct flock){.l_type = type, .l_start = start, .l_len = last >= END_OF_FILE ? 0 : last - start + 1};
+}
+
+/* With the lock let go: changes what the descriptor holds from one table to another. */
+static int change_share(const struct lockset *set, const lock_table *from, const lock_table *to)
+{
+	int r = 0;
+
+	for (int is_flock = 0; is_flock <= 1; is_flock++) {
+		for (uint64_t start = 0, last = 0; r >= 0 && last < END_OF_FILE; start = last + 1) {
+			last = END_OF_FILE;
+			short old = locks_type_at(from, is_flock, start, &last);
+			short type = locks_type_at(to, is_flock, start, &last);
+			struct flock range = range_of(type, start, last);
+			int how = type == F_WRLCK ? LOCK_EX : type == F_RDLCK ? LOCK_SH : LOCK_UN;
+
+			if (type != old && is_flock)
+				r = SHARE(FLOCK, set->cred, .fd = set->fd, .flags = how | LOCK_NB);
+			else if (type != old)
+				r = SHARE(FCNTL, set->cred, .fd = set->fd, .flags = F_OFD_SETLK, .buffer = &range);
+		}
+	}
+	return r == -EACCES ? -EAGAIN : r;
+}
+
+/* Returns 1 if the file has a descriptor on the share, and 0 if it is not there. */
+static int connect_set(struct op *op, struct lockset *set)
+{
+	/* NFS gives an exclusive lock only to a descriptor that is open for writing. */
+	static const int modes[] = {O_RDWR, O_WRONLY, O_RDONLY};
+	const struct inode *inode = inode_get(op->cache, set->ino);
+	int fd = -EACCES;
+
+	if (set->fd >= 0 || !inode || inode->flags & INODE_NEW || !inode->nlink || !inode->homes)
+		return set->fd >= 0;
+	for (size_t i = 0; i < ARRAY_SIZE(modes) && (fd == -EACCES || fd == -EROFS || fd == -ETXTBSY || fd == -EPERM);
+	     i++)
+		while ((fd = open_on_share(op, set->ino, &(struct share_open){.cred = set->cred, .flags = modes[i]})) ==
+		       -ERESTART)
+			continue;
+	set->fd = MAX(fd, -1);
+	return fd >= 0 ? 1 : fd == -ESTALE ? 0 : fd;
+}
+
+static bool is_refusal(int error)
+{
+	return error == -ENOLCK || error == -ENOSYS || error == -EOPNOTSUPP || error == -EINVAL || error == -EBADF ||
+	       error == -EACCES;
+}
+
+static void warn_once(struct cache *cache, uint64_t ino, int error)
+{
+	auto_free char *path = cache->warned_of_locks ? NULL : inode_path(cache, ino, NULL);
+
+	if (path)
+		say("the share refuses a lock on %s/%s: %s. Such locks exclude only on this node", cache->path, path,
+		    strerror(-error));
+	cache->warned_of_locks = true;
+}
+
+/* Makes the share hold `wanted`. -EAGAIN: another node is in the way, and nothing has changed. */
+static int reconcile(struct op *op, struct lockset *set, const lock_table *wanted)
+{
+	int r = wanted->count ? connect_set(op, set) : 0;
+
+	if (r > 0) {
+		op_go_to_share(op);
+		r = change_share(set, &set->there, wanted);
+		if (r < 0)
+			change_share(set, wanted, &set->there);
+		op_return(op);
+		if (r >= 0) {
+			free(set->there.items);
+			locks_copy(wanted, &set->there);
+		}
+	}
+	if (is_refusal(r))
+		warn_once(op->cache, set->ino, r);
+	return is_refusal(r) ? 0 : r;
+}
+
+static bool is_awaited(struct cache *cache, const struct held_lock *held)
+{
+	return !queue_has_reached(cache, held->uid, held->seq) && !queue_refusal(cache, held->uid);
+}
+
+/* Takes a range out of a table. Where its user has queued changes since, the share goes on holding it. */
+static void release(struct cache *cache, const struct lockset *set, lock_table *table, const struct lock *lock)
+{
+	lock_table taken = {0};
+
+	locks_cut(table, lock, &taken);
+	VEC_FOREACH (held, taken) {
+		uint64_t seq = queue_last_seq(cache, held->uid);
+
+		if (seq <= held->seq || queue_refusal(cache, held->uid) ||
+		    (set->fd < 0 && !inode_get(cache, set->ino)->nlink))
+			continue;
+		held->handle = 0;
+		held->seq = seq;
+		/* A later release of the same range stands for the earlier ones. */
+		struct held_lock *same = NULL;
+
+		VEC_FOREACH (other, *table)
+			if (!other->handle && other->uid == held->uid && other->lock.type == held->lock.type &&
+			    other->lock.is_flock == held->lock.is_flock && other->lock.start == held->lock.start &&
+			    other->lock.last == held->lock.last)
+				same = other;
+		if (same)
+			*same = *held;
+		else
+			VEC_PUSH(*table, *held);
+	}
+	free(taken.items);
+}
+
+/* Drops the released locks that have waited long enough, tells the share, and gives the set back. */
+static void finish(struct op *op, struct lockset *set)
+{
+	bool waits = false;
+	size_t kept = 0;
+
+	VEC_FOREACH (held, set->here) {
+		if (held->handle || is_awaited(op->cache, held)) {
+			waits |= !held->handle;
+			set->here.items[kept++] = *held;
+		}
+	}
+	set->here.count = kept;
+	set_lagging(op->cache, set, waits);
+	if (reconcile(op, set, &set->here) < 0)
+		set_lagging(op->cache, set, true);
+	give_back(op, set);
+}
+
+void locks_drop(struct op *op, const struct handle *handle, uint64_t owner)
+{
+	struct lockset *set = take(op, handle->ino, false);
+	lock_table before;
+
+	if (!set)
+		return;
+	locks_copy(&set->here, &before);
+	VEC_FOREACH (held, before)
+		if (owner ? held->lock.owner == owner && !held->lock.is_flock : held->handle == handle->id)
+			release(op->cache, set, &set->here, &held->lock);
+	free(before.items);
+	finish(op, set);
+}
+
+void locks_published(struct cache *cache, uint64_t ino)
+{
+	struct live *live = live_find(cache, ino);
+
+	if (live && live->locks)
+		set_lagging(cache, live->locks, true);
+}
+
+void locks_catch_up(struct op *op)
+{
+	number_list inos = {0};
+	struct lockset *set;
+
+	LIST_FOREACH (set, &op->cache->lagging_locks, link) {
+		bool is_due = set->fd < 0;
+
+		VEC_FOREACH (held, set->here)
+			is_due |= !held->handle && !is_awaited(op->cache, held);
+		if (is_due || set->there.count != set->here.count)
+			VEC_PUSH(inos, set->ino);
+	}
+	/* A set that another call has may be waiting for this thread's batch. Upkeep comes back to it. */
+	VEC_FOREACH (ino, inos) {
+		const struct live *live = live_find(op->cache, *ino);
+
+		if (live && live->locks && !live->locks->busy)
+			finish(op, take(op, *ino, false));
+	}
+	free(inos.items);
+}
+
+void locks_let_go(struct op *op, uint64_t ino)
+{
+	const struct inode *inode = inode_get(op->cache, ino);
+	const struct live *live = live_find(op->cache, ino);
+
+	if (inode && !inode->nlink && live && live->locks && !live->locks->busy) {
+		struct lockset *set = take(op, ino, false);
+
+		disconnect(op, set);
+		give_back(op, set);
+	}
+}
+
+static int acquire(struct op *op, struct lockset *set, const struct handle *handle, const struct lock *lock)
+{
+	struct held_lock held = {*lock, handle->id, handle->cred->uid, queue_last_seq(op->cache, handle->cred->uid)};
+	lock_table wanted;
+
+	if (locks_conflict(&set->here, lock))
+		return -EAGAIN;
+	locks_copy(&set->here, &wanted);
+	release(op->cache, set, &wanted, lock);
+	VEC_PUSH(wanted, held);
+	int r = reconcile(op, set, &wanted);
+	struct inode *inode = inode_get(op->cache, set->ino);
+
+	free(r < 0 ? wanted.items : set->here.items);
+	if (r < 0)
+		return r;
+	set->here = wanted;
+	/* As on NFS, the holder of a lock sees what the last holder wrote. */
+	if (set->fd >= 0 && inode && !(inode->flags & INODE_OWN)) {
+		inode->checked = 0;
+		cache_invalidate(op->cache, set->ino);
+	}
+	return 0;
+}
+
+/* A lock file must be where other nodes can find it. If the share refuses it, the lock is this node's alone. */
+static void publish_lock_file(struct op *op, uint64_t ino)
+{
+	const struct inode *inode = inode_get(op->cache, ino);
+	const struct inode *folder = inode ? inode_get(op->cache, inode->parent) : NULL;
+
+	if (folder && (inode->flags & (INODE_NEW | INODE_LOCAL)) == INODE_NEW && inode->nlink &&
+	    !(folder->flags & INODE_NEW))
+		queue_publish(op, &(struct scope){.inos = {ino}});
+}
+
+static bool holds_shared_flock(const struct lockset *set, const struct lock *lock)
+{
+	VEC_FOREACH (held, set->here)
+		if (held->handle && held->lock.is_flock && held->lock.owner == lock->owner)
+			return held->lock.type == F_RDLCK;
+	return false;
+}
+
+static int lock_file(struct op *op, struct file file, const struct lock *lock, bool wait)
+{
+	const struct handle *handle = handle_get(op->cache, file.ino, file.handle);
+
+	if (lock->type != F_UNLCK)
+		publish_lock_file(op, file.ino);
+	for (int64_t pause = FIRST_POLL;; pause = MIN(pause * 2, LONGEST_POLL)) {
+		struct lockset *set = take(op, file.ino, true);
+
+		if (set->fd < 0)
+			set->cred = handle->cred;
+		/* flock gives up a shared lock before it waits for an exclusive one, so two holders cannot deadlock. */
+		if (lock->type == F_UNLCK || (lock->is_flock && lock->type == F_WRLCK && holds_shared_flock(set, lock)))
+			release(op->cache, set, &set->here, lock);
+		int r = lock->type == F_UNLCK ? 0 : acquire(op, set, handle, lock);
+		bool is_held_here = r == -EAGAIN && locks_conflict(&set->here, lock);
+
+		finish(op, set);
+		if (r != -EAGAIN || !wait)
+			return r;
+		for (int64_t until = monotonic_now() + pause; monotonic_now() < until;) {
+			const struct live *live = live_find(op->cache, file.ino);
+
+			if (is_held_here && (!live->locks || !locks_conflict(&live->locks->here, lock)))
+				break;
+			op_wait(op, MAX(until - monotonic_now(), 0));
+		}
+		if (op->caller.interrupted && op->caller.interrupted(op->caller.request))
+			return -EINTR;
+	}
+}
+
+int file_lock(struct file file, const struct caller *caller, const struct lock *lock, bool wait)
+{
+	return RUN(file.cache, caller, lock_file(op, file, lock, wait));
+}
+
+static int test_lock(struct op *op, struct file file, struct lock *lock)
+{
+	struct lockset *set = take(op, file.ino, true);
+	const struct held_lock *held = locks_conflict(&set->here, lock);
+	struct flock range = range_of(lock->type, lock->start, lock->last);
+	int r = 0;
+
+	if (set->fd < 0)
+		set->cred = handle_get(op->cache, file.ino, file.handle)->cred;
+	*lock = held ? held->lock : (struct lock){.type = F_UNLCK};
+	if (!held && (r = connect_set(op, set)) > 0) {
+		op_go_to_share(op);
+		r = SHARE(FCNTL, set->cred, .fd = set->fd, .flags = F_OFD_GETLK, .buffer = &range);
+		op_return(op);
+		if (r >= 0)
+			*lock = (struct lock){.type = range.l_type,
+			                      .start = range.l_start,
+			                      .last = range.l_len ? (uint64_t)range.l_start + range.l_len - 1
+			                                          : END_OF_FILE};
+	}
+	give_back(op, set);
+	return is_refusal(r) ? 0 : MIN(r, 0);
+}
+
+int file_test_lock(struct file file, struct lock *lock)
+{
+	return RUN(file.cache, NULL, test_lock(op, file, lock));
+}

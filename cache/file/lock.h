@@ -1,0 +1,18 @@
+/*
+ * Locks (I8). This node's are settled in a table. Towards other nodes, one descriptor on the share holds their
+ * union, and goes on holding a released lock until what was absorbed under it is published.
+ */
+#pragma once
+
+#include "cache/file/handle.h"
+
+/* These may let the lock go. */
+/* Releases `owner`'s fcntl locks or, for 0, all that were taken through the handle. */
+void locks_drop(struct op *op, const struct handle *handle, uint64_t owner);
+/* Takes on the share the locks of files that have just been published, and releases those that have waited. */
+void locks_catch_up(struct op *op);
+/* Closes the descriptor of a file that has lost its last name. */
+void locks_let_go(struct op *op, uint64_t ino);
+
+void locks_published(struct cache *cache, uint64_t ino);
+void locks_free(struct lockset *set);

@@ -1,0 +1,252 @@
+/* Opening, closing and syncing. */
+#include "cache/content.h"
+#include "cache/fetch.h"
+#include "cache/file/handle.h"
+#include "cache/file/lock.h"
+#include "cache/observe.h"
+#include "cache/policy.h"
+#include "cache/queue/queue.h"
+
+#include <string.h>
+#include <unistd.h>
+
+/* Where content is kept, a file up to this size is fetched whole when it is opened. */
+#define FETCHED_AT_OPEN MIB
+
+static int open_own(struct op *op, struct inode *inode, int flags)
+{
+	int r = opens_to_write(flags) || flags & O_TRUNC ? await_file(op, inode, op->caller.cred) : 0;
+
+	if (r < 0 || !(flags & O_TRUNC))
+		return r;
+	content_resize(op->cache, inode, 0);
+	content_changed(inode, op->caller.cred);
+	inode->flags |= opens_to_write(flags) ? INODE_WRITING : 0;
+	queue_file_changed(op, inode, op->caller.cred);
+	return op_commit(op);
+}
+
+static int truncate_opened(struct op *op, uint64_t ino, int fd, struct share_open *request)
+{
+	/* Not through O_TRUNC: the name might have held another node's new file by then. */
+	op_go_to_share(op);
+	int r = SHARE(TRUNCATE, request->cred, .fd = fd);
+
+	if (r >= 0)
+		r = SHARE(STAT, request->cred, .fd = fd, .buffer = &request->status);
+	op_return(op);
+	struct inode *inode = inode_get(op->cache, ino);
+
+	if (inode)
+		note_written(op->cache, inode);
+	if (inode && r >= 0)
+		observe_inode(op->cache, inode, &request->status, cache_now(op->cache) + 1);
+	return r;
+}
+
+/* Sets `*ret_fd` unless the content is here by the end. */
+static int open_through(struct op *op, struct inode *inode, int flags, struct verdict verdict, int *ret_fd)
+{
+	struct cache *cache = op->cache;
+	struct share_open request = {.cred = op->caller.cred,
+	                             .flags = flags & O_TRUNC && !opens_to_write(flags) ? O_RDWR : flags & O_ACCMODE};
+	struct inode before = *inode;
+	int64_t when = cache_now(cache);
+	int r = opens_to_write(request.flags) ? await_file(op, inode, request.cred) : 0;
+	int fd = r < 0 ? r : open_on_share(op, before.ino, &request);
+
+	inode = inode_get(cache, before.ino);
+	if (fd < 0)
+		return fd == -ESTALE && inode && inode->flags & INODE_OWN ? -ERESTART : fd;
+	r = !inode ? -ESTALE : inode->flags & INODE_OWN ? -ERESTART : 0;
+	if (r >= 0) {
+		observe_inode(cache, inode, &request.status, when);
+		if (inode->size != before.size || !same_time(inode->ctime, before.ctime) || !before.checked)
+			cache_invalidate(cache, before.ino);
+		if (flags & O_TRUNC)
+			r = truncate_opened(op, before.ino, fd, &request);
+		else if (keeps_content(verdict) && !opens_to_write(flags) && inode->size <= FETCHED_AT_OPEN)
+			r = has_content(inode) || fetch_content(op, before.ino, request.cred, fd) >= 0;
+	}
+	if (r)
+		close_on_share(op, before.ino, request.cred, fd);
+	else
+		*ret_fd = fd;
+	return MIN(r, 0);
+}
+
+static int open_file(struct op *op, uint64_t ino, int flags, struct opened *opened)
+{
+	struct inode *inode = inode_get(op->cache, ino);
+	if (!inode)
+		return -ESTALE;
+	struct verdict verdict = verdict_of(op->cache, inode);
+	uint64_t folder = inode->parent;
+	int fd = -1, r = 0;
+
+	if (inode->flags & INODE_OWN)
+		r = open_own(op, inode, flags);
+	else if (!inode->nlink && !handle_on_share(op->cache, ino))
+		r = -ESTALE;
+	else if (!is_tool_mode(verdict.mode) || opens_to_write(flags) || flags & O_TRUNC || !has_content(inode) ||
+	         !inode_is_fresh(op, inode))
+		r = open_through(op, inode, flags, verdict, &fd);
+	if (r == -ESTALE && live_find(op->cache, folder))
+		live_find(op->cache, folder)->raced = cache_now(op->cache);
+	if (r >= 0)
+		handle_new(op, ino, flags, fd, verdict, opened);
+	return r;
+}
+
+int file_open(struct cache *cache, const struct caller *caller, uint64_t ino, int flags, struct opened *ret_opened)
+{
+	return RUN(cache, caller, open_file(op, ino, flags, ret_opened));
+}
+
+static int take_error(struct handle *handle)
+{
+	int error = handle->error;
+
+	handle->error = 0;
+	return error;
+}
+
+static bool syncs_to_share(struct cache *cache, const struct inode *inode)
+{
+	return inode->nlink && !(inode->flags & INODE_LOCAL) && !is_tool_mode(verdict_of(cache, inode).mode);
+}
+
+static int flush_file(struct op *op, struct file file, uint64_t owner)
+{
+	struct handle *handle = handle_get(op->cache, file.ino, file.handle);
+	const struct inode *inode = inode_get(op->cache, file.ino);
+	int r = 0;
+
+	if (inode && opens_to_write(handle->access) && inode->flags & INODE_OWN &&
+	    inode->size > op->cache->config->large_file && syncs_to_share(op->cache, inode))
+		r = queue_publish(op, &(struct scope){.inos = {file.ino}});
+	if (r >= 0 && handle->unflushed && handle->fd >= 0) {
+		/* Closing a copy makes the share's client write back, and report what it could not write. */
+		handle->unflushed = false;
+		int copy = checked(dup(handle_begin_call(op, handle)));
+
+		r = copy < 0 ? copy : SHARE(CLOSE, handle->cred, .fd = copy);
+		handle_end_call(op, handle);
+	}
+	locks_drop(op, handle, owner);
+	return r < 0 ? r : take_error(handle);
+}
+
+int file_flush(struct file file, uint64_t owner)
+{
+	return RUN(file.cache, NULL, flush_file(op, file, owner));
+}
+
+/* Asks while there is a descriptor, so that the rows know the version that this node's writes have left. */
+static void observe_writes(struct op *op, struct handle *handle)
+{
+	struct inode *inode = inode_get(op->cache, handle->ino);
+	int64_t when = cache_now(op->cache);
+	struct statx status;
+
+	if (!inode || handle->fd < 0 || !opens_to_write(handle->access) || !is_written(op->cache, inode))
+		return;
+	int r = handle_call(op, handle, &(struct share_call){.op = SHARE_STAT, .buffer = &status});
+
+	inode = inode_get(op->cache, handle->ino);
+	if (inode && r >= 0)
+		observe_inode(op->cache, inode, &status, when);
+	if (inode && is_written(op->cache, inode))
+		inode->checked = 0;
+}
+
+static void note_closed(struct op *op, struct inode *inode, bool wrote)
+{
+	if (wrote && inode->flags & INODE_WRITING && !has_writers(op->cache, inode->ino)) {
+		queue_file_closed(op, inode);
+		inode->flags = (inode->flags & ~INODE_WRITING) | INODE_CLOSED;
+	}
+	if (inode->flags & INODE_CACHED && !(inode->flags & INODE_OWN) && !is_open(op->cache, inode->ino) &&
+	    !keeps_content(verdict_of(op->cache, inode)))
+		content_drop(op->cache, inode);
+}
+
+void file_release(struct file file)
+{
+	struct op op;
+
+	op_begin(&op, file.cache, NULL);
+	struct handle *handle = handle_get(file.cache, file.ino, file.handle);
+	bool wrote = opens_to_write(handle->access);
+
+	observe_writes(&op, handle);
+	locks_drop(&op, handle, 0);
+	while (handle_disconnect(&op, handle) == -ERESTART)
+		continue;
+	if (handle->error) {
+		auto_free char *path = inode_path(file.cache, file.ino, NULL);
+
+		say("the share has not taken the last writes to %s/%s: %s", file.cache->path, path,
+		    strerror(-handle->error));
+	}
+	handle_free(file.cache, handle);
+	struct inode *inode = inode_get(file.cache, file.ino);
+
+	if (inode)
+		note_closed(&op, inode, wrote);
+	op_end(&op, 0);
+}
+
+static int sync_file(struct op *op, struct file file)
+{
+	struct handle *handle = handle_get(op->cache, file.ino, file.handle);
+	const struct inode *inode = inode_get(op->cache, file.ino);
+	if (!inode)
+		return -ESTALE;
+	bool to_share = syncs_to_share(op->cache, inode);
+
+	if (to_share && inode->pending) {
+		/* Further writes wait, or they could keep this call from ever catching up. */
+		if (inode->flags & INODE_OWN)
+			inode_get(op->cache, file.ino)->flags |= INODE_OVERDUE;
+		return queue_settle(op, &(struct scope){.inos = {file.ino}});
+	}
+	bool is_queued = inode->pending || inode->flags & INODE_OWN;
+	/* The publisher has synced what is both here and there. */
+	int r = has_content(inode) ? 0 : handle_connect(op, handle);
+
+	if (r >= 0 && !has_content(inode))
+		r = handle_call(op, handle, &(struct share_call){.op = SHARE_SYNC});
+	if (r >= 0 && is_queued)
+		r = op_sync(op);
+	return r < 0 ? r : take_error(handle);
+}
+
+int file_sync(struct file file)
+{
+	return RUN(file.cache, NULL, sync_file(op, file));
+}
+
+static int64_t sync_action(struct op *op, const struct inode *folder, struct place *place, void *unused)
+{
+	auto_close int fd =
+	        SHARE(OPEN, op->caller.cred, .fd = place->fd, .name = place->name, .flags = O_RDONLY | O_DIRECTORY);
+
+	return fd < 0 ? fd : SHARE(SYNC, op->caller.cred, .fd = fd);
+}
+
+static int sync_folder(struct op *op, uint64_t ino)
+{
+	const struct inode *folder = inode_get(op->cache, ino);
+
+	if (!folder || !syncs_to_share(op->cache, folder))
+		return folder ? op_sync(op) : -ESTALE;
+	int r = folder->pending || folder->busy ? queue_publish(op, &(struct scope){.inos = {ino}, .within = ino}) : 0;
+
+	return r < 0 ? r : on_share(op, ino, op->caller.cred, sync_action, NULL);
+}
+
+int folder_sync(struct cache *cache, const struct caller *caller, uint64_t ino)
+{
+	return RUN(cache, caller, sync_folder(op, ino));
+}

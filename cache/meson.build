@@ -1,0 +1,19 @@
+cache_dependencies = [dependency('liburing'), dependency('libxxhash'), dependency('lmdb'), threads]
+
+cache = declare_dependency(
+  include_directories : top,
+  dependencies : cache_dependencies,
+  link_with : static_library('cache',
+    'batch.c', 'burst.c', 'cache.c', 'config.c', 'content.c', 'cred.c', 'disk.c', 'engine.c', 'fetch.c',
+    'folder.c', 'index.c', 'ini.c', 'journal.c', 'map.c', 'observe.c', 'pattern.c', 'place.c', 'policy.c',
+    'rows.c', 'rules.c', 'share.c', 'space.c', 'spelling.c', 'state.c', 'store.c', 'units.c', 'upkeep.c', 'utf8.c',
+    'util.c',
+    'file/handle.c', 'file/io.c', 'file/keep.c', 'file/lock.c', 'file/open.c', 'file/ranges.c',
+    'publish/collide.c', 'publish/files.c', 'publish/jobs.c', 'publish/prepare.c', 'publish/publish.c',
+    'publish/remove.c', 'publish/reveal.c', 'publish/spots.c', 'publish/update.c',
+    'queue/arrange.c', 'queue/entries.c', 'queue/lane.c', 'queue/plan.c', 'queue/report.c', 'queue/schedule.c',
+    'queue/select.c', 'queue/status.c',
+    'tree/attr.c', 'tree/list.c', 'tree/lookup.c', 'tree/names.c', 'tree/route.c', 'tree/through.c',
+    'tree/xattr.c',
+    include_directories : top,
+    dependencies : cache_dependencies))

@@ -1,0 +1,175 @@
+/* Changes of mode, owner, size and times. */
+#include "cache/content.h"
+#include "cache/file/handle.h"
+#include "cache/observe.h"
+#include "cache/tree/internal.h"
+
+#define SET_OWNER (SET_UID | SET_GID)
+#define SET_TIMES (SET_ATIME | SET_MTIME)
+
+static struct timespec time_from(struct timespec wanted, struct timespec now)
+{
+	return wanted.tv_nsec == UTIME_NOW ? now : wanted;
+}
+
+static void set_here(struct cache *cache, struct inode *inode, const struct setting *setting, const struct cred *cred)
+{
+	if (setting->set & SET_SIZE) {
+		content_resize(cache, inode, setting->size);
+		content_changed(inode, cred);
+	}
+	/* The kernel sends an empty change for chown(-1, -1), and before a write that must clear set-id bits. */
+	if ((!setting->set || setting->set & SET_OWNER) && !is_folder(inode))
+		drop_privileges(inode);
+	if (setting->set & SET_OWNER)
+		inode->flags |= INODE_CHOWNED;
+	if (setting->set & SET_UID)
+		inode->uid = setting->uid;
+	if (setting->set & SET_GID)
+		inode->gid = setting->gid;
+	if (setting->set & SET_MODE)
+		inode->mode = (inode->mode & S_IFMT) | (setting->mode & 07777);
+	inode->ctime = wall_now();
+	if (setting->set & SET_ATIME)
+		inode->atime = time_from(setting->times[0], inode->ctime);
+	if (setting->set & SET_MTIME)
+		inode->mtime = time_from(setting->times[1], inode->ctime);
+	inode->change++;
+}
+
+static void queue_folder_change(struct op *op, struct inode *folder, unsigned set)
+{
+	struct entry entry = {.kind = ENTRY_CHANGE,
+	                      .flags = verdict_of(op->cache, folder).mode == MODE_CACHE ? 0 : ENTRY_ORDERS,
+	                      .set = set,
+	                      .mode = folder->mode,
+	                      .uid = folder->uid,
+	                      .gid = folder->gid,
+	                      .ino = folder->ino,
+	                      .folder = folder->parent};
+
+	if (set && folder->nlink && !(folder->flags & INODE_LOCAL))
+		queue_add(op, &entry);
+}
+
+struct share_setting {
+	const struct setting *setting;
+	const struct cred *cred;
+	struct statx status;
+};
+
+/* The subject is as in a share call, and is open for writing if the size is set. */
+static int set_at(struct share_setting *s, int fd, const char *name)
+{
+	const struct setting *setting = s->setting;
+	int r = 0;
+
+	if (!setting->set || setting->set & SET_OWNER) {
+		r = SHARE(CHOWN, s->cred, .fd = fd, .name = name,
+		          .uid = setting->set & SET_UID ? setting->uid : (uid_t)-1,
+		          .gid = setting->set & SET_GID ? setting->gid : (gid_t)-1);
+		r = !setting->set && r == -EPERM ? 0 : r;
+	}
+	if (r >= 0 && setting->set & SET_MODE)
+		r = SHARE(CHMOD, s->cred, .fd = fd, .name = name, .mode = setting->mode);
+	if (r >= 0 && setting->set & SET_SIZE)
+		r = SHARE(TRUNCATE, s->cred, .fd = fd, .offset = setting->size);
+	/* A truncation sets the time by itself, and needs no more than write permission for that. */
+	if (r >= 0 && setting->set & SET_TIMES && !(setting->set & SET_SIZE))
+		r = SHARE(UTIMES, s->cred, .fd = fd, .name = name, .buffer = (void *)setting->times);
+	return r < 0 ? r : SHARE(STAT, s->cred, .fd = fd, .name = name, .buffer = &s->status);
+}
+
+static int64_t set_action(struct op *op, const struct inode *inode, struct place *place, void *context)
+{
+	struct share_setting *s = context;
+	int r = confirm_place(s->cred, inode, place, &s->status);
+
+	if (r < 0 || !(s->setting->set & SET_SIZE))
+		return r < 0 ? r : set_at(s, place->fd, place->name);
+	auto_close int fd = SHARE(OPEN, s->cred, .fd = place->fd, .name = place->name, .flags = O_WRONLY);
+
+	return fd < 0 ? fd : set_at(s, fd, NULL);
+}
+
+static int set_through(struct op *op, uint64_t ino, const struct setting *setting, struct handle *handle)
+{
+	struct share_setting s = {.setting = setting, .cred = op->caller.cred};
+	struct inode *inode = inode_get(op->cache, ino);
+	int r = 0;
+
+	if (handle)
+		r = handle_connect(op, handle);
+	else if (!inode->names && !(setting->set & SET_SIZE))
+		handle = handle_on_share(op->cache, ino);
+	if (r < 0)
+		return r;
+	if (handle) {
+		int fd = handle_begin_call(op, handle);
+
+		r = set_at(&s, fd, NULL);
+		handle_end_call(op, handle);
+	} else {
+		r = on_share(op, ino, s.cred, set_action, &s);
+	}
+	inode = inode_get(op->cache, ino);
+	if (r < 0 || !inode)
+		return r < 0 ? r : -ESTALE;
+	if (setting->set & SET_SIZE)
+		note_written(op->cache, inode);
+	observe_inode(op->cache, inode, &s.status, cache_now(op->cache) + 1);
+	inode->ctime = version_of(&s.status).ctime;
+	inode->atime = (struct timespec){s.status.stx_atime.tv_sec, s.status.stx_atime.tv_nsec};
+	return 0;
+}
+
+static int set_folder(struct op *op, struct inode *folder, const struct setting *setting)
+{
+	struct live *live = live_find(op->cache, folder->ino);
+	int r = await_other_users(op, folder->ino, true);
+	if (r < 0)
+		return r;
+	if (live)
+		live->may_change = NULL;
+	if (folder->nlink && !(folder->flags & INODE_NEW) && !folder->pending && !folder->busy)
+		return set_through(op, folder->ino, setting, NULL);
+	if (verdict_of(op->cache, folder).mode == MODE_THROUGH && folder->nlink && !(folder->flags & INODE_LOCAL))
+		return queue_settle(op, &(struct scope){.inos = {folder->ino}, .beneath = {folder->ino}});
+	set_here(op->cache, folder, setting, op->caller.cred);
+	queue_folder_change(op, folder, setting->set);
+	return 0;
+}
+
+int set_attributes_of(struct op *op, uint64_t ino, const struct setting *setting)
+{
+	struct inode *inode = inode_get(op->cache, ino);
+
+	if (!inode || is_folder(inode))
+		return inode ? set_folder(op, inode, setting) : -ESTALE;
+	struct handle *handle = setting->handle ? handle_get(op->cache, ino, setting->handle) : NULL;
+	int r = await_file(op, inode, op->caller.cred);
+
+	if (r < 0)
+		return r;
+	if (!(inode->flags & INODE_OWN) && (inode->nlink || S_ISREG(inode->mode)))
+		return set_through(op, ino, setting, handle);
+	set_here(op->cache, inode, setting, op->caller.cred);
+	inode->flags |= handle && setting->set & SET_SIZE ? INODE_WRITING : 0;
+	queue_file_changed(op, inode, op->caller.cred);
+	return 0;
+}
+
+static int set_and_describe(struct op *op, uint64_t ino, const struct setting *setting, struct found *found)
+{
+	int r = set_attributes_of(op, ino, setting);
+
+	if (r >= 0)
+		describe(op, inode_get(op->cache, ino), found);
+	return r;
+}
+
+int tree_set(struct cache *cache, const struct caller *caller, uint64_t ino, const struct setting *setting,
+             struct found *ret_found)
+{
+	return RUN(cache, caller, set_and_describe(op, ino, setting, ret_found));
+}

@@ -1,0 +1,300 @@
+/* The calls that make, link, remove and rename. Each checks, is routed, and then changes the rows. */
+#include "cache/content.h"
+#include "cache/file/handle.h"
+#include "cache/file/lock.h"
+#include "cache/observe.h"
+#include "cache/tree/internal.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define FOLDER_SIZE 4096
+
+static void touch_folder(struct op *op, const struct change *change, uint64_t ino, int subfolders, struct timespec now)
+{
+	struct inode *folder = inode_get(op->cache, ino);
+
+	if (!folder)
+		return;
+	/* Some shares give every folder one link. */
+	if (folder->nlink > 1)
+		folder->nlink = MAX(folder->nlink + subfolders, 2);
+	if (change->route != ROUTE_LOCAL || folder->flags & INODE_NEW)
+		folder->mtime = folder->ctime = now;
+	if (change->route == ROUTE_THROUGH) {
+		note_touched(op->cache, folder);
+		folder->checked = 0;
+	}
+}
+
+static void lose_name(struct inode *inode)
+{
+	inode->nlink = is_folder(inode) ? 0 : MAX(inode->nlink - !!inode->nlink, inode->names - 1);
+	/* Its content here is now the only one, for as long as anyone has it open. */
+	if (!inode->nlink && inode->flags & INODE_CACHED)
+		inode->flags = (inode->flags & ~INODE_CACHED) | INODE_OWN;
+}
+
+static void set_name(struct cache *cache, enum route route, uint64_t folder, const char *name, uint64_t ino)
+{
+	if (name && route == ROUTE_THROUGH)
+		name_hold(cache, folder, name, ino);
+	else if (name)
+		name_put(cache, folder, name, &(struct name){.shown = ino, .flags = ino ? NAME_LOCAL : 0});
+}
+
+/* `is_new`: the inode has come with this change, and has its link count and times. */
+static void apply(struct op *op, struct change *change, bool is_new)
+{
+	struct cache *cache = op->cache;
+	struct entry *entry = &change->entry;
+	struct inode *inode = inode_get(cache, entry->ino), *victim = inode_get(cache, entry->victim);
+	struct inode *changed[] = {is_new ? NULL : inode, victim};
+	struct timespec now = is_new && inode ? inode->ctime : wall_now();
+
+	if (inode && entry->kind == ENTRY_DROP)
+		lose_name(inode);
+	if (inode && entry->kind == ENTRY_ADD && !is_new)
+		inode->nlink++;
+	if (victim)
+		lose_name(victim);
+	for (size_t i = 0; i < ARRAY_SIZE(changed); i++) {
+		if (changed[i])
+			changed[i]->ctime = now;
+		if (changed[i] && change->route == ROUTE_THROUGH)
+			note_touched(cache, changed[i]);
+	}
+	if (change->route == ROUTE_QUEUE) {
+		queue_add(op, entry);
+	} else {
+		set_name(cache, change->route, entry->folder, entry->name, entry->ino);
+		set_name(cache, change->route, entry->from_folder, entry->from_name, 0);
+	}
+	if (entry->name && *entry->name)
+		touch_folder(op, change, entry->folder, change->of_folder && !victim, now);
+	if (entry->from_name && *entry->from_name)
+		touch_folder(op, change, entry->from_folder, -change->of_folder, now);
+	cache->counters.absorbed += change->route == ROUTE_QUEUE;
+	cache->counters.through += change->route == ROUTE_THROUGH;
+}
+
+/* Fails if the name is known to be taken. */
+static int check_free(struct op *op, uint64_t ino, const char *text)
+{
+	const struct inode *folder = inode_get(op->cache, ino);
+
+	if (!folder || !folder->nlink)
+		return folder ? -ENOENT : -ESTALE;
+	struct name name = name_get(op->cache, ino, text);
+
+	return name.shown && name_time_left(op, folder, &name) >= 0 ? -EEXIST : 0;
+}
+
+static int make_here(struct op *op, struct change *change, const struct making *making)
+{
+	const struct inode *folder = inode_get(op->cache, making->folder);
+	const struct cred *cred = op->caller.cred;
+	struct inode *inode = inode_new(op->cache, 0);
+	bool inherits = folder->mode & S_ISGID;
+
+	inode->flags = INODE_NEW | (change->route == ROUTE_LOCAL ? INODE_LOCAL : 0);
+	inode->mode = making->mode;
+	inode->uid = cred->uid;
+	inode->gid = inherits ? folder->gid : cred->gid;
+	inode->nlink = 1;
+	inode->device = making->device;
+	inode->atime = inode->mtime = inode->ctime = wall_now();
+	if (change->of_folder) {
+		inode->flags |= INODE_COMPLETE;
+		inode->mode |= inherits ? S_ISGID : 0;
+		inode->nlink = 2;
+		inode->size = inode->allocated = FOLDER_SIZE;
+	} else {
+		inode->flags |= INODE_OWN |
+		                (making->opens && opens_to_write(making->open_flags) ? INODE_WRITING : INODE_CLOSED);
+		if (cred->uid && inode->mode & S_IXGRP && !cred_in_group(cred, inode->gid))
+			inode->mode &= ~S_ISGID;
+	}
+	change->entry.ino = inode->ino;
+	change->entry.mode = inode->mode;
+	change->entry.uid = inode->uid;
+	change->entry.gid = inode->gid;
+	if (!making->target)
+		return 0;
+	inode->size = strlen(making->target);
+	return content_add_bytes(op->cache, inode->ino, making->target, inode->size, 0);
+}
+
+static int make(struct op *op, const struct making *making, int *fd, struct found *found, struct opened *opened)
+{
+	struct change change = {.entry = {.kind = ENTRY_ADD, .folder = making->folder, .name = making->name},
+	                        .of_folder = S_ISDIR(making->mode),
+	                        .exclusive = S_ISDIR(making->mode) || (making->opens && making->open_flags & O_EXCL)};
+	int r = check_free(op, making->folder, making->name);
+
+	/* The kernel looks again, and opens what is there. */
+	if (r == -EEXIST && making->opens && !change.exclusive)
+		return -ESTALE;
+	if (r >= 0)
+		r = route_change(op, &change);
+	if (r >= 0)
+		r = change.route == ROUTE_THROUGH ? through_make(op, &change, making, fd)
+		                                  : make_here(op, &change, making);
+	if (r < 0)
+		return r;
+	struct inode *inode = inode_get(op->cache, change.entry.ino);
+
+	if (change.of_folder) {
+		inode->burst = op->burst;
+		inode->flags |= change.below_burst && inode->flags & INODE_NEW ? INODE_BELOW_BURST : 0;
+	}
+	apply(op, &change, true);
+	r = hand_out(op, change.entry.ino, found);
+	if (r >= 0 && making->opens)
+		handle_new(op, change.entry.ino, making->open_flags, take_fd(fd), change.verdict, opened);
+	return r;
+}
+
+int tree_make(struct cache *cache, const struct caller *caller, const struct making *making, struct found *ret_found,
+              struct opened *ret_opened)
+{
+	auto_close int fd = -1;
+	int r = check_name(making->name);
+
+	return r < 0 ? r : RUN(cache, caller, make(op, making, &fd, ret_found, ret_opened));
+}
+
+static int link_name(struct op *op, uint64_t ino, uint64_t folder, const char *name, struct found *found)
+{
+	struct change change = {.entry = {.kind = ENTRY_ADD, .ino = ino, .folder = folder, .name = name}};
+	const struct inode *inode = inode_get(op->cache, ino);
+	char home[NAME_MAX + 1];
+
+	if (!inode || !inode->nlink || !inode->names)
+		return inode && !inode->nlink ? -ENOENT : -ESTALE;
+	int r = check_free(op, folder, name);
+
+	/* The kernel takes the file's attributes from the reply. */
+	if (r >= 0)
+		r = fetch_inode(op, ino);
+	if (r >= 0)
+		r = route_change(op, &change);
+	if (r >= 0 && change.route == ROUTE_THROUGH)
+		r = through_link(op, &change);
+	if (r < 0)
+		return r;
+	if (change.route == ROUTE_QUEUE)
+		home_of(op->cache, ino, 0, &change.entry.from_folder, home);
+	apply(op, &change, false);
+	return hand_out(op, ino, found);
+}
+
+int tree_link(struct cache *cache, const struct caller *caller, uint64_t ino, uint64_t folder, const char *name,
+              struct found *ret_found)
+{
+	int r = check_name(name);
+
+	return r < 0 ? r : RUN(cache, caller, link_name(op, ino, folder, name, ret_found));
+}
+
+/* The kernel has just looked the name up, so a row that shows it is as fresh as the caller's view. */
+static int find_shown(struct op *op, uint64_t folder, const char *name, const struct inode **ret_inode)
+{
+	const struct inode *inode = inode_get(op->cache, name_get(op->cache, folder, name).shown);
+	int r = inode ? 0 : fetch_name(op, folder, name);
+
+	*ret_inode = inode;
+	return r;
+}
+
+/* Readies an inode for losing a name. */
+static int prepare_loss(struct op *op, const struct change *change, uint64_t ino, uint64_t folder)
+{
+	const struct inode *inode = inode_get(op->cache, ino);
+	int r = 0;
+
+	if (!inode)
+		return 0;
+	if (is_folder(inode)) {
+		if (change->route == ROUTE_THROUGH)
+			return inode->kept ? -ENOTEMPTY : 0;
+		r = fetch_listing(op, ino);
+		return r < 0 ? r : folder_shows_nothing(op->cache, ino) ? 0 : -ENOTEMPTY;
+	}
+	r = keep_open_file(op, ino, folder);
+	/* The version that is removed later must include this node's own writes. */
+	if (r >= 0 && change->route == ROUTE_QUEUE && (!inode->checked || is_written(op->cache, inode)))
+		r = fetch_inode(op, ino);
+	return r;
+}
+
+static int remove_name(struct op *op, uint64_t folder, const char *name, bool of_folder)
+{
+	const struct inode *inode;
+	int r = find_shown(op, folder, name, &inode);
+
+	if (r < 0 || !inode || is_folder(inode) != of_folder)
+		return r < 0 ? r : inode ? -ESTALE : -ENOENT;
+	struct change change = {
+	        .entry = {.kind = ENTRY_DROP, .ino = inode->ino, .from_folder = folder, .from_name = name},
+	        .of_folder = of_folder};
+
+	r = route_change(op, &change);
+	if (r >= 0)
+		r = prepare_loss(op, &change, change.entry.ino, folder);
+	if (r >= 0 && change.route == ROUTE_THROUGH)
+		r = through_remove(op, &change);
+	if (r < 0)
+		return r;
+	apply(op, &change, false);
+	if (change.route == ROUTE_THROUGH)
+		locks_let_go(op, change.entry.ino);
+	return 0;
+}
+
+int tree_remove(struct cache *cache, const struct caller *caller, uint64_t folder, const char *name, bool is_folder)
+{
+	return RUN(cache, caller, remove_name(op, folder, name, is_folder));
+}
+
+static int rename_name(struct op *op, struct entry entry, unsigned flags)
+{
+	struct cache *cache = op->cache;
+	const struct inode *inode, *folder = inode_get(cache, entry.folder);
+	int r = find_shown(op, entry.from_folder, entry.from_name, &inode);
+
+	if (r < 0 || !inode || !folder || !folder->nlink)
+		return r < 0 ? r : -ENOENT;
+	const struct inode *victim = inode_get(cache, name_get(cache, entry.folder, entry.name).shown);
+	struct change change = {.entry = entry, .of_folder = is_folder(inode)};
+
+	if (victim && (flags || victim == inode))
+		return flags ? -EEXIST : 0;
+	if (victim && is_folder(victim) != change.of_folder)
+		return change.of_folder ? -ENOTDIR : -EISDIR;
+	if (change.of_folder && inode_is_beneath(cache, entry.folder, inode->ino))
+		return -EINVAL;
+	change.entry.ino = inode->ino;
+	change.entry.victim = victim ? victim->ino : 0;
+	r = route_change(op, &change);
+	if (r >= 0)
+		r = prepare_loss(op, &change, change.entry.victim, entry.folder);
+	if (r >= 0 && change.route == ROUTE_THROUGH)
+		r = through_rename(op, &change, flags);
+	if (r < 0)
+		return r;
+	apply(op, &change, false);
+	if (change.route == ROUTE_THROUGH)
+		locks_let_go(op, change.entry.victim);
+	return 0;
+}
+
+int tree_rename(struct cache *cache, const struct caller *caller, uint64_t from_folder, const char *from_name,
+                uint64_t folder, const char *name, unsigned flags)
+{
+	struct entry entry = {
+	        .kind = ENTRY_MOVE, .folder = folder, .name = name, .from_folder = from_folder, .from_name = from_name};
+	int r = flags & ~RENAME_NOREPLACE ? -EINVAL : check_name(name);
+
+	return r < 0 ? r : RUN(cache, caller, rename_name(op, entry, flags));
+}

@@ -1,0 +1,66 @@
+#include "cache/upkeep.h"
+
+#include "cache/file/lock.h"
+#include "cache/space.h"
+
+#include <string.h>
+
+#define INTERVAL SECOND
+#define IDLE_BEFORE_CHECKPOINT 5 /* intervals */
+
+struct upkeep {
+	uint64_t synced; /* the count of commits */
+	unsigned idle;
+	int error;
+};
+
+static int keep_up(struct op *op, struct upkeep *upkeep)
+{
+	struct cache *cache = op->cache;
+	int r = space_reap(op);
+	uint64_t commits = index_commit_count(cache->index);
+
+	upkeep->idle = commits == upkeep->synced ? upkeep->idle + 1 : 0;
+	if (r >= 0 && !upkeep->idle && (r = op_sync(op)) >= 0)
+		upkeep->synced = commits;
+	if (r >= 0 &&
+	    (upkeep->idle == IDLE_BEFORE_CHECKPOINT || index_wants_checkpoint(cache->index, cache->config->memory)))
+		r = index_checkpoint(cache->index);
+	return r >= 0 && space_is_worth_reclaiming(cache) ? space_reclaim(op) : r;
+}
+
+static void *upkeep_thread(void *argument)
+{
+	struct cache *cache = argument;
+	struct upkeep upkeep = {.idle = IDLE_BEFORE_CHECKPOINT};
+	struct op op;
+
+	op_begin(&op, cache, NULL);
+	while (!cache->stopping) {
+		op.error = index_broken(cache->index);
+		int r = op.error ? 0 : keep_up(&op, &upkeep);
+
+		if (r < 0 && r != upkeep.error)
+			say("cannot write to the cache in %s: %s", cache->config->cache_dir, strerror(-r));
+		upkeep.error = r;
+		locks_catch_up(&op);
+		if (!cache->stopping)
+			op_wait_on(&op, &cache->upkeep_due, INTERVAL);
+	}
+	op_end(&op, 0);
+	return NULL;
+}
+
+int upkeep_start(struct cache *cache)
+{
+	int r = -pthread_create(&cache->upkeep_thread, NULL, upkeep_thread, cache);
+
+	cache->has_upkeep_thread = r >= 0;
+	return r;
+}
+
+void upkeep_stop(struct cache *cache)
+{
+	if (cache->has_upkeep_thread)
+		pthread_join(cache->upkeep_thread, NULL);
+}

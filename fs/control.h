@@ -1,0 +1,40 @@
+/*
+ * How a command talks to the daemon: an ioctl on any folder of the mount. The kernel says who is calling, and
+ * whoever can reach the mount can reach its daemon, from a container too.
+ */
+#pragma once
+
+#include "fs/server.h"
+
+#include <sys/ioctl.h>
+
+/* The numbers and the struct stay as they are: a new command may talk to a daemon that is still running. */
+enum control_command {
+	CONTROL_MORE, /* the last answer's text, from `offset` */
+	CONTROL_STATUS,
+	CONTROL_STATUS_JSON,
+	CONTROL_FLUSH,
+};
+
+struct control {
+	uint32_t command;
+	uint32_t uid;    /* or ALL_USERS, which for anyone but root means their own */
+	int64_t timeout; /* of this call */
+	uint64_t ticket; /* see struct flush */
+	uint64_t offset;
+
+	int32_t result; /* as from cache_flush() */
+	uint32_t pid, conflicts, unused;
+	uint64_t pending_files, pending_bytes;
+	uint64_t size; /* of the whole text */
+	char text[8192];
+};
+
+#define CONTROL_IOCTL _IOWR(0xb5, 0x53, struct control)
+
+void control_serve(fuse_req_t req, uint64_t folder, uint64_t handle, const void *input);
+
+/* The texts that have not been read to their end. */
+struct answers *answers_new(void);
+void answers_drop(struct answers *answers, uint64_t handle);
+void answers_free(struct answers *answers);

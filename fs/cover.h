@@ -1,0 +1,18 @@
+/* Putting a mount over the share's path, and taking it away. None of these asks the daemon. */
+#pragma once
+
+#include "cache/util.h"
+
+#include <sys/types.h>
+
+/* Returns the canonical path of a folder, which may be a dead mount. The caller frees it. */
+int cover_resolve(const char *path, char **ret_path);
+/* Whether the topmost mount at exactly this canonical path is soakfs. */
+bool is_covered(const char *path);
+/* Removes what a killed daemon has left. Returns -EBUSY if a live one serves the path. */
+int cover_clear_dead(const char *path);
+/* Opens the folder as the root of a private mount, from which no path leads back into the cover. */
+int cover_open_share(const char *path);
+int cover_mount(const char *path, int device, dev_t *ret_id);
+/* Detaches the mount that cover_mount() made, if it is still there. Open files keep it alive. */
+void cover_detach(const char *path, dev_t id);

@@ -1,0 +1,171 @@
+#include "fs/loop.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#define HEADER_ROOM (4 * KIB)
+#define SPARE_THREADS 32
+/* A busy caller's next request comes sooner than a sleeping thread would wake for it. */
+#define SPIN (300 * MICROSECOND)
+
+struct loop {
+	struct fuse_session *session;
+	int device, stop_event;
+	int64_t spin;
+	void (*ended)(void *context);
+	void *context;
+	atomic_bool stopping;
+
+	pthread_mutex_t lock; /* guards the rest */
+	pthread_cond_t vacancy, all_gone;
+	bool has_reader;
+	unsigned threads, idle;
+	VEC(pthread_t) finished;
+};
+
+static _Thread_local bool is_reader;
+
+struct loop *loop_new(struct fuse_session *session, void (*ended)(void *context), void *context)
+{
+	struct loop *loop = xcalloc(1, sizeof(*loop));
+	cpu_set_t cpus;
+
+	*loop = (struct loop){.session = session,
+	                      .stop_event = -1,
+	                      .ended = ended,
+	                      .context = context,
+	                      .lock = PTHREAD_MUTEX_INITIALIZER,
+	                      .vacancy = PTHREAD_COND_INITIALIZER,
+	                      .all_gone = PTHREAD_COND_INITIALIZER};
+	loop->spin = sched_getaffinity(0, sizeof(cpus), &cpus) < 0 || CPU_COUNT(&cpus) > 1 ? SPIN : 0;
+	return loop;
+}
+
+/* Returns the request's size, or 0 if there will be no more. */
+static size_t receive(struct loop *loop, void *buffer)
+{
+	for (int64_t until = 0; !loop->stopping;) {
+		int64_t size = checked(read(loop->device, buffer, LARGEST_REQUEST + HEADER_ROOM));
+
+		if (size > 0)
+			return size;
+		/* ENOENT: the request was interrupted before it was read. */
+		if (size != -EAGAIN && size != -EINTR && size != -ENOENT) {
+			loop->ended(loop->context);
+			break;
+		}
+		until = until ? until : monotonic_now() + loop->spin;
+		if (monotonic_now() < until)
+			sched_yield();
+		else
+			poll((struct pollfd[]){{loop->device, POLLIN, 0}, {loop->stop_event, POLLIN, 0}}, 2, -1);
+	}
+	return 0;
+}
+
+static void join_finished(struct loop *loop)
+{
+	while (loop->finished.count)
+		pthread_join(loop->finished.items[--loop->finished.count], NULL);
+}
+
+/* Returns false if this thread is no longer needed. */
+static bool await_turn(struct loop *loop)
+{
+	pthread_mutex_lock(&loop->lock);
+	while (loop->has_reader && !loop->stopping && loop->idle < SPARE_THREADS) {
+		loop->idle++;
+		pthread_cond_wait(&loop->vacancy, &loop->lock);
+		loop->idle--;
+	}
+	is_reader = !loop->has_reader && !loop->stopping;
+	loop->has_reader |= is_reader;
+	pthread_mutex_unlock(&loop->lock);
+	return is_reader;
+}
+
+static void *serve(void *argument)
+{
+	struct loop *loop = argument;
+	struct fuse_buf request = {.mem = xrealloc(NULL, LARGEST_REQUEST + HEADER_ROOM)};
+
+	while ((is_reader || await_turn(loop)) && (request.size = receive(loop, request.mem)))
+		fuse_session_process_buf(loop->session, &request);
+	free(request.mem);
+	pthread_mutex_lock(&loop->lock);
+	join_finished(loop);
+	VEC_PUSH(loop->finished, pthread_self());
+	loop->threads--;
+	pthread_cond_signal(&loop->all_gone);
+	pthread_mutex_unlock(&loop->lock);
+	return NULL;
+}
+
+/* There is no limit but the number of callers: the request that would free the others may be the next one. */
+static int add_thread(struct loop *loop)
+{
+	pthread_t thread;
+	int r = -pthread_create(&thread, NULL, serve, loop);
+
+	loop->threads += r >= 0;
+	return r;
+}
+
+int loop_start(struct loop *loop)
+{
+	loop->device = fuse_session_fd(loop->session);
+	loop->stop_event = eventfd(0, EFD_CLOEXEC);
+	if (loop->stop_event < 0 || fcntl(loop->device, F_SETFL, O_NONBLOCK) < 0)
+		return -errno;
+	pthread_mutex_lock(&loop->lock);
+	int r = add_thread(loop);
+
+	pthread_mutex_unlock(&loop->lock);
+	return r;
+}
+
+void loop_hand_on(struct loop *loop)
+{
+	if (!is_reader)
+		return;
+	is_reader = false;
+	pthread_mutex_lock(&loop->lock);
+	loop->has_reader = false;
+	if (loop->idle)
+		pthread_cond_signal(&loop->vacancy);
+	else
+		add_thread(loop);
+	pthread_mutex_unlock(&loop->lock);
+}
+
+bool loop_is_stopping(struct loop *loop)
+{
+	return loop->stopping;
+}
+
+void loop_stop(struct loop *loop)
+{
+	pthread_mutex_lock(&loop->lock);
+	loop->stopping = true;
+	if (loop->stop_event >= 0)
+		eventfd_write(loop->stop_event, 1);
+	pthread_cond_broadcast(&loop->vacancy);
+	while (loop->threads)
+		pthread_cond_wait(&loop->all_gone, &loop->lock);
+	join_finished(loop);
+	pthread_mutex_unlock(&loop->lock);
+}
+
+void loop_free(struct loop *loop)
+{
+	if (!loop)
+		return;
+	close_at_exit(&loop->stop_event);
+	free(loop->finished.items);
+	free(loop);
+}

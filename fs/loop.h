@@ -1,0 +1,17 @@
+/*
+ * The threads that read and serve requests. One at a time reads the device and serves what it reads, because most
+ * requests take less time than waking another thread. Before it blocks, it hands the device on.
+ */
+#pragma once
+
+#include "fs/server.h"
+
+/* `ended` runs once, on one of the loop's threads, if the kernel closes the connection. */
+struct loop *loop_new(struct fuse_session *session, void (*ended)(void *context), void *context);
+int loop_start(struct loop *loop);
+/* If this thread is the one that reads, another takes over. */
+void loop_hand_on(struct loop *loop);
+bool loop_is_stopping(struct loop *loop);
+/* Reads no more, and waits for the requests in progress. */
+void loop_stop(struct loop *loop);
+void loop_free(struct loop *loop);

@@ -1,0 +1,142 @@
+#include "fs/text.h"
+
+#include "cache/units.h"
+#include "cache/utf8.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <unistd.h>
+
+static char *written_by(void (*write)(FILE *, const struct status *), const struct status *status)
+{
+	char *text;
+	size_t size;
+	FILE *out = open_memstream(&text, &size);
+
+	if (!out)
+		abort();
+	write(out, status);
+	fclose(out);
+	return text;
+}
+
+/* Users choose names, and root reads them on a terminal. */
+static void write_path(FILE *out, const char *path)
+{
+	for (; *path; path++) {
+		if ((unsigned char)*path < ' ' || *path == '\x7f')
+			fprintf(out, "\\x%02x", *path);
+		else
+			fputc(*path, out);
+	}
+}
+
+static void write_lines(FILE *out, const char *lead, const problem_list *problems)
+{
+	VEC_FOREACH (problem, *problems) {
+		fputs(lead, out);
+		write_path(out, problem->path);
+		fprintf(out, " (uid %" PRIu32 "): ", problem->uid);
+		write_path(out, problem->cause);
+		fputc('\n', out);
+	}
+}
+
+static void write_problems(FILE *out, const struct status *status)
+{
+	write_lines(out, "cannot publish ", &status->errors);
+	write_lines(out, "conflict at ", &status->conflicts);
+}
+
+static void write_text(FILE *out, const struct status *status)
+{
+	char size[32], used[32];
+
+	if (status->pending_files)
+		fprintf(out, "queued:    %" PRIu64 " files, %s, the oldest for %.1f s\n", status->pending_files,
+		        format_size(status->pending_bytes, size), (double)status->age / SECOND);
+	else
+		fputs("queued:    nothing\n", out);
+	fprintf(out, "changes:   %" PRIu64 " absorbed, %" PRIu64 " through, %" PRIu64 " names published\n",
+	        status->absorbed, status->through, status->published);
+	fprintf(out, "lookups:   %" PRIu64 " answered here, %" PRIu64 " by the share\n", status->hits, status->misses);
+	fprintf(out, "cache:     %s of %s\n", format_size(status->cache_used, used),
+	        format_size(status->cache_size, size));
+	fprintf(out, "daemon:    pid %d, engine %s\n", getpid(), status->engine);
+	write_problems(out, status);
+}
+
+/* A byte that is not UTF-8 becomes a lone surrogate, as in Python's os.fsdecode(). */
+static void write_string(FILE *out, const char *text)
+{
+	fputc('"', out);
+	while (*text) {
+		const char *start = text;
+		uint32_t point = utf8_next(&text);
+
+		if (point >= UTF8_STRAY_BYTE)
+			fprintf(out, "\\udc%02x", (unsigned char)*start);
+		else if (point < ' ' || point == '"' || point == '\\')
+			fprintf(out, "\\u%04x", point);
+		else
+			fwrite(start, 1, text - start, out);
+	}
+	fputc('"', out);
+}
+
+static void write_list(FILE *out, const char *name, const problem_list *problems)
+{
+	fprintf(out, "  \"%s\": [", name);
+	VEC_FOREACH (problem, *problems) {
+		fprintf(out, "%s\n    {\"uid\": %" PRIu32 ", \"path\": ", problem == problems->items ? "" : ",",
+		        problem->uid);
+		write_string(out, problem->path);
+		fputs(", \"cause\": ", out);
+		write_string(out, problem->cause);
+		fputc('}', out);
+	}
+	fputs(problems->count ? "\n  ],\n" : "],\n", out);
+}
+
+static void write_json(FILE *out, const struct status *status)
+{
+	const struct {
+		const char *name;
+		uint64_t value;
+	} numbers[] = {
+	        {"pending_files", status->pending_files},
+	        {"pending_bytes", status->pending_bytes},
+	        {"oldest_pending_ms", status->age / MILLISECOND},
+	        {"absorbed", status->absorbed},
+	        {"through", status->through},
+	        {"published", status->published},
+	        {"lookup_hits", status->hits},
+	        {"lookup_misses", status->misses},
+	        {"share_calls", status->share_calls},
+	        {"cache_bytes", status->cache_used},
+	        {"cache_limit", status->cache_size},
+	        {"pid", getpid()},
+	};
+
+	fputs("{\n", out);
+	for (size_t i = 0; i < ARRAY_SIZE(numbers); i++)
+		fprintf(out, "  \"%s\": %" PRIu64 ",\n", numbers[i].name, numbers[i].value);
+	write_list(out, "errors", &status->errors);
+	write_list(out, "conflicts", &status->conflicts);
+	fprintf(out, "  \"engine\": \"%s\"\n}\n", status->engine);
+}
+
+char *text_of_status(const struct status *status)
+{
+	return written_by(write_text, status);
+}
+
+char *text_of_problems(const struct status *status)
+{
+	return written_by(write_problems, status);
+}
+
+char *json_of_status(const struct status *status)
+{
+	return written_by(write_json, status);
+}

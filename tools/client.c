@@ -1,0 +1,104 @@
+#include "tools/client.h"
+
+#include "cache/units.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+static int explain(const char *path, int error)
+{
+	if (error == -ENOTCONN || error == -ECONNABORTED)
+		say("the daemon of %s has died. Its queue is safe: run `soakfs mount` on the share's path again", path);
+	else if (error == -ENOTTY || error == -ENOSYS || error == -EINVAL)
+		say("%s is not on a soakfs mount; `findmnt -t " FS_TYPE "` lists those", path);
+	else if (error == -EPERM)
+		say("only root can see or flush another user's queue under %s", path);
+	else if (error == -EOPNOTSUPP)
+		say("the daemon of %s is too old for this command; unmount, and mount again", path);
+	else
+		say("cannot reach %s: %s", path, strerror(-error));
+	return error;
+}
+
+int client_open(const char *path)
+{
+	int fd = checked(open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+	auto_free char *real = fd == -ENOTDIR ? realpath(path, NULL) : NULL;
+
+	if (real)
+		fd = checked(open(dirname(real), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+	return fd < 0 ? explain(path, fd) : fd;
+}
+
+int client_ask(int folder, const char *path, struct control *control, char **ret_text)
+{
+	if (ioctl(folder, CONTROL_IOCTL, control) < 0)
+		return explain(path, -errno);
+	char *text = xcalloc(1, control->size + sizeof(control->text) + 1);
+
+	memcpy(text, control->text, MIN(control->size, sizeof(control->text)));
+	for (size_t offset = sizeof(control->text); offset < control->size; offset += sizeof(control->text)) {
+		struct control more = {.command = CONTROL_MORE, .uid = control->uid, .offset = offset};
+
+		if (ioctl(folder, CONTROL_IOCTL, &more) < 0) {
+			int error = -errno;
+
+			free(text);
+			return explain(path, error);
+		}
+		memcpy(text + offset, more.text, MIN(control->size - offset, sizeof(more.text)));
+	}
+	*ret_text = text;
+	return 0;
+}
+
+static void say_lines(char *text)
+{
+	for (char *line; (line = strsep(&text, "\n")) && *line;)
+		say("%s", line);
+}
+
+int client_flush(int folder, const struct arguments *arguments, pid_t *ret_daemon)
+{
+	struct control control = {.command = CONTROL_FLUSH, .uid = arguments->uid, .result = -ETIMEDOUT};
+	int64_t start = monotonic_now();
+	auto_free char *problems = NULL;
+	bool shows_progress = false;
+	char size[32];
+	int r = 0;
+
+	while (r >= 0 && control.result == -ETIMEDOUT && (!problems || monotonic_now() - start < arguments->timeout)) {
+		if (problems && isatty(STDERR_FILENO)) {
+			shows_progress = true;
+			fprintf(stderr, "\rPublishing %" PRIu64 " files (%s): %" PRId64 " s\033[K",
+			        control.pending_files, format_size(control.pending_bytes, size),
+			        (monotonic_now() - start) / SECOND);
+		}
+		free(problems);
+		problems = NULL;
+		control.timeout = arguments->timeout - (monotonic_now() - start);
+		r = client_ask(folder, arguments->path, &control, &problems);
+	}
+	if (shows_progress)
+		fputs("\r\033[K", stderr);
+	if (r < 0)
+		return r;
+	say_lines(problems);
+	format_size(control.pending_bytes, size);
+	if (control.result == -ETIMEDOUT)
+		say("timed out with %" PRIu64 " files (%s) still queued under %s. Publishing goes on",
+		    control.pending_files, size, arguments->path);
+	else if (control.result == -EREMOTEIO)
+		say("%" PRIu64
+		    " files (%s) are safe on this node and will be retried. Remove the cause, then run: soakfs "
+		    "flush %s",
+		    control.pending_files, size, arguments->path);
+	else if (control.result < 0)
+		say("cannot flush %s, since the cache disk has failed: %s", arguments->path, strerror(-control.result));
+	*ret_daemon = control.pid;
+	return control.result < 0 ? control.result : (int)control.conflicts;
+}

@@ -1,0 +1,12 @@
+/* The commands' end of the control channel. These say what goes wrong. */
+#pragma once
+
+#include "fs/control.h"
+#include "tools/command.h"
+
+/* Opens the folder at `path` or, for anything else, the folder that holds it. */
+int client_open(const char *path);
+/* Sends `control` and receives the answer in its place. The caller frees the text. */
+int client_ask(int folder, const char *path, struct control *control, char **ret_text);
+/* Waits for the queue, with progress on a terminal. Returns the number of new conflicts. */
+int client_flush(int folder, const struct arguments *arguments, pid_t *ret_daemon);

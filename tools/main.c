@@ -1,0 +1,141 @@
+/* Reads the command line and runs a subcommand. */
+#include "cache/spelling.h"
+#include "cache/status.h"
+#include "cache/units.h"
+#include "tools/command.h"
+
+#include <getopt.h>
+#include <pwd.h>
+#include <stdio.h>
+#include <string.h>
+
+static const struct command {
+	const char *name, *synopsis, *summary;
+	const char *flags; /* the letters of its options */
+	enum exit_code (*run)(const struct arguments *arguments);
+} commands[] = {
+        {"mount", "PATH [--config FILE] [--foreground] [-o KEY=VALUE]", "Cover the share at PATH.", "cfo", run_mount},
+        {"unmount", "PATH [--timeout T]", "Publish everything, then uncover the share.", "t", run_unmount},
+        {"flush", "PATH [--timeout T] [--user U]", "Wait until what is queued under PATH is on the share.", "tu",
+         run_flush},
+        {"status", "PATH [--json] [--user U]", "Show the queue, errors and conflicts.", "ju", run_status},
+};
+
+static const struct option long_options[] = {
+        {"config", required_argument, NULL, 'c'},
+        {"foreground", no_argument, NULL, 'f'},
+        {"timeout", required_argument, NULL, 't'},
+        {"user", required_argument, NULL, 'u'},
+        {"json", no_argument, NULL, 'j'},
+        {"help", no_argument, NULL, 'h'},
+        {0},
+};
+
+static void print_usage(FILE *out, const struct command *only)
+{
+	if (!only)
+		fputs("soakfs makes small-file work on a network share run at local speed.\n\n", out);
+	for (const struct command *command = commands; command < commands + ARRAY_SIZE(commands); command++)
+		if (!only || command == only)
+			fprintf(out, "soakfs %s %s\n    %s\n", command->name, command->synopsis, command->summary);
+	if (!only)
+		fputs("\nT is a duration, such as 30s or 5m. U is a user's name or number; only root may name "
+		      "another.\n",
+		      out);
+}
+
+static bool parse_user(const char *text, uint32_t *ret_uid)
+{
+	char *end;
+	unsigned long long number = strtoull(text, &end, 10);
+	bool is_number = *text >= '0' && *text <= '9' && !*end && number < ALL_USERS;
+	const struct passwd *user = is_number ? NULL : getpwnam(text);
+
+	if (is_number || user)
+		*ret_uid = user ? user->pw_uid : number;
+	return is_number || user;
+}
+
+static bool take_option(int letter, char *value, struct arguments *arguments)
+{
+	if (letter == 't' && parse_duration(value, &arguments->timeout) < 0) {
+		say("--timeout: '%s' is not a duration; write it like 30s or 5m", value);
+		return false;
+	}
+	if (letter == 'u' && !parse_user(value, &arguments->uid)) {
+		say("--user: there is no user '%s'; give a name or a uid", value);
+		return false;
+	}
+	if (letter == 'c')
+		arguments->config_file = value;
+	arguments->foreground |= letter == 'f';
+	arguments->json |= letter == 'j';
+	for (char *option; letter == 'o' && (option = strsep(&value, ","));)
+		VEC_PUSH(arguments->options, option);
+	return true;
+}
+
+/* `words` starts at the command's name. */
+static enum exit_code run(const struct command *command, int count, char **words, struct arguments *arguments)
+{
+	opterr = 0;
+	for (int letter, at = 1; (letter = getopt_long(count, words, "-:ho:", long_options, NULL)) >= 0; at = optind) {
+		if (letter == 'h') {
+			print_usage(stdout, command);
+			return EXIT_DONE;
+		}
+		if (letter == 1 && !arguments->path) {
+			arguments->path = optarg;
+		} else if (!strchr(command->flags, letter)) {
+			say("%s '%s'. Usage: soakfs %s %s", letter == ':' ? "a value must follow" : "unexpected",
+			    words[at], command->name, command->synopsis);
+			return EXIT_MISUSED;
+		} else if (!take_option(letter, optarg, arguments)) {
+			return EXIT_MISUSED;
+		}
+	}
+	if (!arguments->path && optind < count)
+		arguments->path = words[optind++];
+	if (!arguments->path || optind < count) {
+		say("give one PATH. Usage: soakfs %s %s", command->name, command->synopsis);
+		return EXIT_MISUSED;
+	}
+	VEC_PUSH(arguments->options, NULL);
+	return command->run(arguments);
+}
+
+static enum exit_code dispatch(int count, char **words, struct arguments *arguments)
+{
+	const char *names[ARRAY_SIZE(commands) + 1] = {0};
+
+	if (count < 2 || strcmp(words[1], "--help") == 0 || strcmp(words[1], "-h") == 0 ||
+	    strcmp(words[1], "help") == 0) {
+		print_usage(count < 2 ? stderr : stdout, NULL);
+		return count < 2 ? EXIT_MISUSED : EXIT_DONE;
+	}
+	if (strcmp(words[1], "--version") == 0) {
+		puts("soakfs " SOAKFS_VERSION);
+		return EXIT_DONE;
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(commands); i++) {
+		if (strcmp(words[1], commands[i].name) == 0)
+			return run(&commands[i], count - 1, words + 1, arguments);
+		names[i] = commands[i].name;
+	}
+	say("there is no command '%s'; the nearest is '%s'. See `soakfs --help`", words[1],
+	    nearest_word(words[1], names));
+	return EXIT_MISUSED;
+}
+
+int main(int count, char **words)
+{
+	struct arguments arguments = {.timeout = NO_TIMEOUT, .uid = ALL_USERS};
+	enum exit_code code = dispatch(count, words, &arguments);
+
+	free(arguments.options.items);
+	if (fflush(stdout) == EOF && code == EXIT_DONE) {
+		say("cannot write the output: %s", strerror(errno));
+		return EXIT_FAILED;
+	}
+	return code;
+}
