@@ -141,7 +141,8 @@ static int attach(struct op *op, char **ret_message)
 	}
 	index_put(cache->index, KEY(META, .name = "share"), &found, sizeof(found));
 	cache->share_has_user_xattrs = has_xattr_kind(cache, XATTR_USER_PREFIX "soakfs");
-	cache->share_has_xattrs = cache->share_has_user_xattrs || has_xattr_kind(cache, XATTR_NAME_POSIX_ACL_ACCESS) ||
+	cache->share_has_acls = has_xattr_kind(cache, XATTR_NAME_POSIX_ACL_ACCESS);
+	cache->share_has_xattrs = cache->share_has_user_xattrs || cache->share_has_acls ||
 	                          has_xattr_kind(cache, XATTR_SYSTEM_PREFIX "nfs4_acl");
 	struct inode *root = inode_get(cache, ROOT_INO);
 
@@ -201,6 +202,11 @@ int cache_open(const struct config *config, const char *path, int share, struct 
 	}
 	*ret_cache = cache;
 	return 0;
+}
+
+bool cache_has_acls(const struct cache *cache)
+{
+	return cache->share_has_acls;
 }
 
 int cache_start(struct cache *cache, const struct cache_hooks *hooks)

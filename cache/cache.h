@@ -31,6 +31,8 @@ struct cache_hooks {
  * `config` and `share` must outlive it. On failure `*ret_message` says what to do, and the caller frees it.
  */
 int cache_open(const struct config *config, const char *path, int share, struct cache **ret_cache, char **ret_message);
+/* Whether the share has POSIX ACLs. */
+bool cache_has_acls(const struct cache *cache);
 /* Starts publishing and upkeep. */
 int cache_start(struct cache *cache, const struct cache_hooks *hooks);
 /* Stops publishing wherever it is. What is queued stays in the cache. No call may be in progress. */

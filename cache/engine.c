@@ -262,9 +262,10 @@ const char *engine_name(enum engine_kind kind)
 
 int engine_new(enum engine_kind kind, struct engine **ret_engine)
 {
-	int wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	int r = share_set_umask(0);
+	int wake = r < 0 ? r : checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
 	if (wake < 0)
-		return -errno;
+		return wake;
 	struct engine *engine = xcalloc(1, sizeof(*engine));
 
 	engine->wake = wake;

@@ -1,10 +1,12 @@
 #include "cache/fetch.h"
 
+#include "cache/acl.h"
 #include "cache/burst.h"
 #include "cache/file/handle.h"
 #include "cache/observe.h"
 #include "cache/policy.h"
 #include "cache/queue/queue.h"
+#include "cache/xattrs.h"
 
 #include <dirent.h>
 #include <string.h>
@@ -238,6 +240,61 @@ int fetch_inode(struct op *op, uint64_t ino)
 		return r;
 	/* What holds queued work is served as it is. A change that overtook the answer is newer than this call. */
 	inode->checked = MAX(inode->checked, r < 0 ? when : op->start);
+	return -ERESTART;
+}
+
+struct acls {
+	int64_t sizes[2];
+	char values[2][XATTR_SIZE_MAX];
+};
+
+static const char *const acl_names[] = {ACCESS_ACL, DEFAULT_ACL};
+
+static int64_t acls_action(struct op *op, const struct inode *inode, struct place *place, void *context)
+{
+	struct acls *acls = context;
+
+	acls->sizes[1] = -ENODATA;
+	for (int i = 0; i <= is_folder(inode); i++) {
+		acls->sizes[i] =
+		        SHARE(GETXATTR, op->caller.cred, .fd = place->fd, .name = place->name, .name2 = acl_names[i],
+		              .buffer = acls->values[i], .size = sizeof(acls->values[i]));
+		if (acls->sizes[i] < 0 && acls->sizes[i] != -ENODATA && acls->sizes[i] != -EOPNOTSUPP)
+			return acls->sizes[i];
+	}
+	return 0;
+}
+
+static bool acls_are_fresh(struct op *op, const struct inode *inode)
+{
+	const struct config *config = op->cache->config;
+
+	if (!op->cache->share_has_acls || inode->flags & INODE_NEW || !inode->nlink || inode->acls_checked >= op->start)
+		return true;
+	if (!inode->acls_checked || !(inode->flags & INODE_ACLS_DOUBT))
+		return inode->acls_checked;
+	return time_left(op, inode->acls_checked,
+	                 is_tool_mode(verdict_of(op->cache, inode).mode) ? config->package_ttl : config->ttl) >= 0;
+}
+
+int fetch_acls(struct op *op, uint64_t ino)
+{
+	struct inode *inode = inode_get(op->cache, ino);
+
+	if (!inode || acls_are_fresh(op, inode))
+		return inode ? 0 : -ESTALE;
+	auto_free struct acls *acls = xrealloc(NULL, sizeof(*acls));
+	int64_t when = cache_now(op->cache);
+	int r = on_share(op, ino, op->caller.cred, acls_action, acls);
+
+	inode = inode_get(op->cache, ino);
+	/* What is no longer on the share keeps the rights that it had. */
+	if (!inode || (r < 0 && r != -ESTALE))
+		return inode ? r : -ESTALE;
+	for (size_t i = 0; i < ARRAY_SIZE(acl_names) && r >= 0; i++)
+		xattr_put(op->cache, inode, acl_names[i], acls->sizes[i] > 0 ? acls->values[i] : NULL, acls->sizes[i]);
+	inode->acls_checked = when;
+	inode->flags = (inode->flags & ~INODE_ACLS_DOUBT) | (inode->changed >= when ? INODE_ACLS_DOUBT : 0);
 	return -ERESTART;
 }
 

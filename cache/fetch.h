@@ -10,6 +10,7 @@ int fetch_name(struct op *op, uint64_t folder, const char *name);
 /* -ESTALE: another node has removed it. */
 int fetch_inode(struct op *op, uint64_t ino);
 int fetch_listing(struct op *op, uint64_t folder);
+int fetch_acls(struct op *op, uint64_t ino);
 
 /* For how much longer they will be fresh. */
 int64_t name_time_left(struct op *op, const struct inode *folder, const struct name *name);

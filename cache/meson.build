@@ -4,7 +4,7 @@ cache = declare_dependency(
   include_directories : top,
   dependencies : cache_dependencies,
   link_with : static_library('cache',
-    'batch.c', 'burst.c', 'cache.c', 'config.c', 'content.c', 'cred.c', 'disk.c', 'engine.c', 'fetch.c',
+    'acl.c', 'xattrs.c', 'batch.c', 'burst.c', 'cache.c', 'config.c', 'content.c', 'cred.c', 'disk.c', 'engine.c', 'fetch.c',
     'folder.c', 'index.c', 'ini.c', 'journal.c', 'map.c', 'observe.c', 'pattern.c', 'place.c', 'policy.c',
     'rows.c', 'rules.c', 'share.c', 'space.c', 'spelling.c', 'state.c', 'store.c', 'units.c', 'upkeep.c', 'utf8.c',
     'util.c',

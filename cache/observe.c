@@ -76,6 +76,8 @@ void observe_inode(struct cache *cache, struct inode *inode, const struct statx 
 
 	if (inode->flags & (INODE_NEW | INODE_OWN) || MAX(inode->checked, inode->changed) >= when)
 		return;
+	if (!same_time(inode->seen.ctime, found.ctime))
+		inode->flags |= INODE_ACLS_DOUBT;
 	if (is_folder(inode))
 		observe_folder(inode, status, &found);
 	else

@@ -253,16 +253,6 @@ void name_doubt(struct cache *cache, uint64_t folder, const char *text)
 		inode->flags &= ~INODE_COMPLETE;
 }
 
-void xattrs_drop(struct cache *cache, struct inode *inode)
-{
-	struct scan scan;
-
-	if (inode->flags & INODE_XATTRS)
-		SCAN_FOREACH (scan, cache->index, KEY(XATTR, .a = inode->ino), false)
-			index_delete(cache->index, &scan.key);
-	inode->flags &= ~INODE_XATTRS;
-}
-
 bool folder_shows_nothing(struct cache *cache, uint64_t folder)
 {
 	struct scan scan;

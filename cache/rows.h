@@ -19,9 +19,11 @@ enum inode_flag {
 	INODE_CLOSED = 1 << 7,       /* its first writers have closed it */
 	INODE_OVERDUE = 1 << 8,      /* published while open: its writes go through as soon as they can */
 	INODE_CHOWNED = 1 << 9,      /* its owner was set here */
-	INODE_XATTRS = 1 << 10,      /* it has xattr rows */
+	INODE_XATTRS = 1 << 10,      /* it may have xattr rows */
 	INODE_BELOW_BURST = 1 << 11, /* a folder below one that the same burst made */
 	INODE_ORPHAN = 1 << 12,      /* it has an orphan row */
+	INODE_NEW_RIGHTS = 1 << 13,  /* a folder with a queued change of mode or owner */
+	INODE_ACLS_DOUBT = 1 << 14,  /* it may have changed on the share since its ACLs were read */
 };
 
 struct inode {
@@ -34,7 +36,7 @@ struct inode {
 	struct version seen;
 	int64_t checked; /* when the share last confirmed `seen` */
 	int64_t changed; /* when this node last changed it on the share: older observations are void */
-	int64_t listed;
+	int64_t listed, acls_checked;
 
 	uint32_t names, homes;         /* the name rows that show it, and that hold it */
 	uint32_t pending, pending_uid; /* the queue entries about it, which are all one user's */
@@ -92,7 +94,6 @@ void name_put(struct cache *cache, uint64_t folder, const char *text, const stru
 /* Records what the share has under a name as of now, which the mount shows too unless the name is pending. */
 void name_hold(struct cache *cache, uint64_t folder, const char *text, uint64_t ino);
 void name_doubt(struct cache *cache, uint64_t folder, const char *text);
-void xattrs_drop(struct cache *cache, struct inode *inode);
 bool folder_shows_nothing(struct cache *cache, uint64_t folder);
 
 void folder_add_busy(struct cache *cache, uint64_t folder, uint32_t uid);

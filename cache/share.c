@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <limits.h>
 #include <linux/openat2.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
@@ -124,9 +125,27 @@ static int64_t system_call(const struct share_call *c)
 	}
 }
 
+int share_set_umask(mode_t mask)
+{
+	/* Every time: a thread that this one has started since shares with it again. */
+	if (unshare(CLONE_FS) < 0)
+		return -errno;
+	umask(mask);
+	return 0;
+}
+
+static bool makes_inode(const struct share_call *call)
+{
+	return call->op == SHARE_MKDIR || call->op == SHARE_MKNOD || (call->op == SHARE_OPEN && call->flags & O_CREAT);
+}
+
 int64_t share_run(struct share_call *call)
 {
 	int64_t r = share_gate(call);
+
+	/* Only the share knows whether a default ACL takes the umask's place. */
+	if (r >= 0 && makes_inode(call))
+		r = share_set_umask(call->umask);
 
 	if (r >= 0)
 		r = cred_enter(call->cred);
@@ -135,6 +154,8 @@ int64_t share_run(struct share_call *call)
 	else if (call->op == SHARE_CLOSE)
 		close(call->fd); /* as after any failed close, the descriptor is gone */
 	cred_leave();
+	if (call->umask)
+		umask(0);
 	call->result = r;
 	return r;
 }

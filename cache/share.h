@@ -47,7 +47,7 @@ struct share_call {
 	int fd, fd2;
 	const char *name, *name2;
 	int flags;
-	mode_t mode;
+	mode_t mode, umask;
 	uid_t uid;
 	gid_t gid;
 	void *buffer;
@@ -74,6 +74,9 @@ uint64_t share_call_count(void);
 /* Makes the call on this thread. Returns its result, a negative errno on failure, and stores it too. */
 int64_t share_run(struct share_call *call);
 #define SHARE(op_, cred_, ...) share_run(&(struct share_call){.op = SHARE_##op_, .cred = (cred_), __VA_ARGS__})
+
+/* Gives this thread, and the io_uring workers that it starts, a umask that no other thread shares. */
+int share_set_umask(mode_t mask);
 
 struct open_how;
 struct open_how share_open_how(const struct share_call *call);

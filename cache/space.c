@@ -2,6 +2,7 @@
 
 #include "cache/content.h"
 #include "cache/queue/queue.h"
+#include "cache/xattrs.h"
 
 #define ROWS_AT_ONCE 1024
 /* Time for the next batch to be cut, or for another call to finish making room. */
@@ -59,7 +60,7 @@ static void reap(struct cache *cache, struct inode *inode)
 			name_put(cache, inode->ino, scan.name, &(struct name){0});
 	else
 		content_drop(cache, inode);
-	xattrs_drop(cache, inode);
+	xattrs_drop(cache, inode, false);
 	inode_delete(cache, inode);
 }
 

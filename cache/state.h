@@ -25,6 +25,7 @@ struct op {
 	bool blocked, counted, in_burst;
 	uint64_t burst;
 	bool cannot_copy, cannot_connect; /* the open file that it is removing */
+	bool cannot_list;                 /* the folder that it is removing */
 	uint64_t made_room;               /* one more than the cache's `lanes_ended` when it last tried */
 
 	LIST_ENTRY(op) link;
@@ -66,7 +67,7 @@ struct cache {
 	int share, folder, batch_folder;
 	struct cache_hooks hooks;
 	enum engine_kind engine;
-	bool share_has_xattrs, share_has_user_xattrs;
+	bool share_has_xattrs, share_has_user_xattrs, share_has_acls;
 	uint64_t size, segment_size;
 	int64_t born, clock_offset;
 	struct store *store;

@@ -61,7 +61,6 @@ static void prepare_process(void)
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGHUP, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
-	/* The kernel has applied the caller's. */
 	umask(0);
 	/* Every file that is open through the mount may need a descriptor on the share. */
 	if (getrlimit(RLIMIT_NOFILE, &files) >= 0)

@@ -72,7 +72,9 @@ static void reply_bytes(fuse_req_t req, int64_t result, const void *bytes)
 
 static void on_init(void *server, struct fuse_conn_info *connection)
 {
-	connection->want |= connection->capable & FUSE_CAP_CACHE_SYMLINKS;
+	unsigned acls = cache_has_acls(((struct server *)server)->cache) ? FUSE_CAP_POSIX_ACL : 0;
+
+	connection->want |= connection->capable & (FUSE_CAP_CACHE_SYMLINKS | FUSE_CAP_DONT_MASK | acls);
 	connection->want &= ~(FUSE_CAP_SPLICE_READ | FUSE_CAP_HANDLE_KILLPRIV);
 	connection->max_write = LARGEST_REQUEST;
 	connection->max_background = BACKGROUND_REQUESTS;
@@ -138,11 +140,12 @@ static void on_readlink(fuse_req_t req, fuse_ino_t ino)
 		fuse_reply_readlink(req, target);
 }
 
-static void make(fuse_req_t req, const struct making *making)
+static void make(fuse_req_t req, struct making *making)
 {
 	struct found found;
 
 	CALLER(req);
+	making->umask = fuse_req_ctx(req)->umask;
 	reply_entry(req, tree_make(cache_of(req), &caller, making, &found, NULL), &found);
 }
 
@@ -203,6 +206,7 @@ static void on_create(fuse_req_t req, fuse_ino_t folder, const char *name, mode_
 	struct found found;
 
 	CALLER(req);
+	making.umask = fuse_req_ctx(req)->umask;
 	int r = tree_make(cache, &caller, &making, &found, &opened);
 
 	if (r < 0) {

@@ -116,7 +116,8 @@ static int merge_entry(struct publisher *p, const struct rename *folders, int fr
 	                       .from_name = name,
 	                       .name = name,
 	                       .disposable = folders->disposable,
-	                       .merge_conflicts = folders->merge_conflicts};
+	                       .merge = folders->merge,
+	                       .path = folders->path};
 	struct outcome outcome = {0};
 	struct statx status;
 	int r = NOW(p, STAT, entry.cred, .fd = from, .name = name, .buffer = &status);
@@ -131,20 +132,21 @@ static int merge_entry(struct publisher *p, const struct rename *folders, int fr
 		r = rename_gently(p, &entry, &outcome);
 	if (r >= 0 && shut && outcome.result == RESULT_DONE)
 		r = NOW(p, CHMOD, entry.cred, .fd = entry.to, .name = name, .mode = status.stx_mode);
-	*entry.merge_conflicts += outcome.result == RESULT_BESIDE;
-	free(outcome.name);
+	if (outcome.name)
+		VEC_PUSH(entry.merge->clashes, (struct clash){xprintf("%s/%s", entry.path, name), outcome.name});
 	return r;
 }
 
 static int merge(struct publisher *p, const struct rename *m, struct outcome *outcome)
 {
 	struct rename folders = *m;
+	auto_free char *path = m->merge ? xprintf("%s/%s", m->path, m->name) : xstrdup(m->name);
 	auto_close int to = NOW(p, OPEN, m->cred, .fd = m->to, .name = m->name, .flags = O_PATH | O_DIRECTORY);
 	if (to < 0)
 		return to;
 	folders.to = to;
-	if (!folders.merge_conflicts)
-		folders.merge_conflicts = &outcome->merge_conflicts;
+	folders.merge = m->merge ? m->merge : outcome;
+	folders.path = path;
 	outcome->result = RESULT_MERGED;
 	return empty_folder(p, m->cred, m->from, m->from_name, merge_entry, &folders);
 }

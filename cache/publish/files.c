@@ -22,6 +22,15 @@ static bool wants_chown(const struct job *job)
 	return job->status.stx_uid == job->node->uid && job->status.stx_gid != job->node->gid;
 }
 
+static int note_made(struct publisher *p, const struct node *node)
+{
+	struct spot *spot = &p->spots[node - p->batch->nodes.items];
+
+	spot->exists = true;
+	jobs_release(p, &spot->waiters);
+	return 0;
+}
+
 int set_attributes(struct publisher *p, struct job *job)
 {
 	const struct node *node = job->node;
@@ -54,11 +63,7 @@ int set_attributes(struct publisher *p, struct job *job)
 			return RESULT;
 	}
 	JOB_END
-	struct spot *spot = &p->spots[node - p->batch->nodes.items];
-
-	spot->exists = true;
-	jobs_release(p, &spot->waiters);
-	return 0;
+	return note_made(p, node);
 }
 
 int write_xattrs(struct publisher *p, struct job *job)
@@ -78,7 +83,7 @@ int write_xattrs(struct publisher *p, struct job *job)
 	}
 	JOB_END
 	/* A folder's attributes wait until its entries are made. */
-	return S_ISDIR(node->mode) ? 0 : THEN(set_attributes);
+	return S_ISDIR(node->mode) ? note_made(p, node) : THEN(set_attributes);
 }
 
 /* Gathers the next run of adjacent extents. `size` is 0 at the end. */

@@ -114,6 +114,9 @@ static inline bool is_gone(int64_t result)
 	return result == -ENOENT || result == -ESTALE;
 }
 
+/* publish.c */
+void outcome_clear(struct outcome *outcome);
+
 /* jobs.c */
 int64_t call_now(struct publisher *p, struct share_call *call);
 /* Queues a job in `folder`, or on the list `waiters` if that is not NULL. */
@@ -155,7 +158,8 @@ struct rename {
 	const char *from_name, *name;
 	bool is_folder, disposable;
 	bool may_keep_source, kept_source; /* the caller unlinks `from_name` later */
-	uint32_t *merge_conflicts;         /* within a merge, its count */
+	struct outcome *merge;             /* within a merge, the step's outcome */
+	const char *path;                  /* and that of `to`, from the step's folder */
 };
 
 /* Gives the name without clobbering; where it is taken, merges, drops ours or puts it beside. */

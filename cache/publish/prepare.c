@@ -27,11 +27,8 @@ static int put_folder(struct publisher *p, struct job *job)
 	/* Open to its owner until it is filled, and never more open to others than it was or will be. */
 	CALL(MKDIR, .fd = job->folder_fd, .name = job->name, .mode = (job->node->mode & step->mode) | 0700);
 	JOB_END
-	if (RESULT < 0)
-		return RESULT;
-	p->spots[step->node].exists = true;
-	jobs_release(p, &p->spots[step->node].waiters);
-	return THEN(write_xattrs);
+	job_pass_turn(p, job);
+	return RESULT < 0 ? RESULT : THEN(write_xattrs);
 }
 
 static bool refuses_link(int64_t result)
@@ -125,7 +122,7 @@ int prepare(struct publisher *p)
 			job_function *make_file = makes ? put_file : put_later_link;
 
 			has_maker[step->node] = true;
-			p->outcomes[i] = (struct outcome){0};
+			outcome_clear(&p->outcomes[i]);
 			jobs_add(p, folders ? put_folder : make_file, step->folder, i,
 			         folder->exists ? NULL : &folder->waiters);
 		}

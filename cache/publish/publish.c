@@ -3,6 +3,17 @@
 /* Another node can take a folder away, with what was prepared in it. Then the rest is prepared again. */
 #define ATTEMPTS 3
 
+void outcome_clear(struct outcome *outcome)
+{
+	VEC_FOREACH (clash, outcome->clashes) {
+		free(clash->path);
+		free(clash->name);
+	}
+	free(outcome->clashes.items);
+	free(outcome->name);
+	*outcome = (struct outcome){0};
+}
+
 static int set_prepared(struct publisher *p, bool prepared)
 {
 	struct progress next = {prepared, p->publication->progress.done};
@@ -96,7 +107,7 @@ int publish(struct publication *publication)
 	for (size_t i = 0; i < batch->nodes.count; i++)
 		free(p.spots[i].own_name);
 	for (size_t i = 0; i < batch->steps.count; i++)
-		free(p.outcomes[i].name);
+		outcome_clear(&p.outcomes[i]);
 	free(p.spots);
 	free(p.outcomes);
 	free(p.open_folders.items);

@@ -18,12 +18,17 @@ enum result {
 	RESULT_LOST,    /* what was to be linked or moved is no longer on the share */
 };
 
+/* An entry that a merge has put beside theirs, as `name`. Its path starts in the step's folder. */
+struct clash {
+	char *path, *name;
+};
+
 struct outcome {
 	enum result result;
 	struct version version;
 	char *name;
-	const char *from_name;    /* the name that a MOVE or a REMOVE really took away, or NULL */
-	uint32_t merge_conflicts; /* entries that a merge put beside theirs */
+	const char *from_name; /* the name that a MOVE or a REMOVE really took away, or NULL */
+	VEC(struct clash) clashes;
 };
 
 struct progress {
@@ -38,6 +43,8 @@ struct publish_hooks {
 	              bool durably);
 	/* The node's path on the share is in doubt from now until the next report, or until publish() returns. */
 	void (*moving)(void *context, const struct node *node);
+	/* Ends that early, for a path that has not changed after all. */
+	void (*unmoved)(void *context, const struct node *node);
 	/* Whether this node's own writes explain a version that the batch did not expect. */
 	bool (*is_ours)(void *context, const struct node *node, const struct version *found);
 	/* The state in which the batch leaves a folder that it changed. */

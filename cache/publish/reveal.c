@@ -80,8 +80,12 @@ int remove_hidden(struct publisher *p, struct job *job)
 	/* Before the folder's mode shut its owner out, its hidden names were removed. */
 	if (RESULT == -EACCES)
 		return 0;
-	if (RESULT >= 0)
+	if (RESULT >= 0) {
+		/* A share may keep any name of an open file. */
+		p->hooks->moving(p->context, node_at(p, step->node));
 		CALL(UNLINK, .fd = job->folder_fd, .name = job->name);
+		p->hooks->unmoved(p->context, node_at(p, step->node));
+	}
 	JOB_END
 	return is_gone(RESULT) ? 0 : RESULT;
 }

@@ -194,6 +194,7 @@ static void release_inode(struct cache *cache, struct user *user, uint64_t ino)
 	if (!inode || --inode->pending)
 		return;
 	user->files--;
+	inode->flags &= ~INODE_NEW_RIGHTS;
 	inode->changed = cache_now(cache);
 	inode_charge(cache, inode);
 }

@@ -151,6 +151,16 @@ static void on_moving(void *context, const struct node *node)
 	op_step_out(op);
 }
 
+static void on_unmoved(void *context, const struct node *node)
+{
+	struct op *op = ((struct lane *)context)->op;
+
+	op_return(op);
+	map_remove(&op->moving, node->ino);
+	cache_wake(op->cache);
+	op_step_out(op);
+}
+
 static bool on_is_ours(void *context, const struct node *node, const struct version *found)
 {
 	struct op *op = ((struct lane *)context)->op;
@@ -202,6 +212,7 @@ static unsigned on_pace(void *context)
 static const struct publish_hooks hooks = {.read = on_read,
                                            .report = on_report,
                                            .moving = on_moving,
+                                           .unmoved = on_unmoved,
                                            .is_ours = on_is_ours,
                                            .left_folder = on_left_folder,
                                            .pace = on_pace};

@@ -6,8 +6,10 @@
  */
 #include "cache/queue/plan.h"
 
+#include "cache/acl.h"
 #include "cache/content.h"
 #include "cache/place.h"
+#include "cache/xattrs.h"
 
 #include <string.h>
 #include <sys/random.h>
@@ -292,11 +294,45 @@ static void plan_entry(struct planner *p, const struct entry *entry, bool file_c
 	}
 }
 
-static void add_content(struct planner *p, struct node *node)
+static void add_xattr(struct batch *batch, const char *name, const void *value, size_t size)
 {
+	uint32_t text = batch_add_text(batch, name, strlen(name));
+
+	VEC_PUSH(batch->xattrs, (struct xattr){text, batch_add_text(batch, value, size), size});
+}
+
+static void add_xattrs(struct planner *p, const struct step *step, const struct inode *inode)
+{
+	const struct inode *folder = inode_get(p->cache, node_at(p, step->folder)->ino);
+	struct scan scan;
+	size_t size;
+
+	/* It is made in its last folder, and must not inherit there what it did not in its first. An empty ACL is none.
+	 */
+	if (folder && !S_ISLNK(inode->mode) && xattr_exists(p->cache, folder, DEFAULT_ACL)) {
+		if (!xattr_exists(p->cache, inode, ACCESS_ACL))
+			add_xattr(p->batch, ACCESS_ACL, "", 0);
+		if (is_folder(inode) && !xattr_exists(p->cache, inode, DEFAULT_ACL))
+			add_xattr(p->batch, DEFAULT_ACL, "", 0);
+	}
+	if (!(inode->flags & INODE_XATTRS))
+		return;
+	SCAN_FOREACH (scan, p->cache->index, KEY(XATTR, .a = inode->ino), false) {
+		auto_free void *value = xattr_copy(p->cache, inode, scan.name, &size);
+
+		/* Its owner needs these rights until the publisher sets its mode. */
+		if (value && strcmp(scan.name, ACCESS_ACL) == 0)
+			acl_set_mode(value, size, node_at(p, step->node)->mode | (is_folder(inode) ? 0700 : 0200));
+		if (value)
+			add_xattr(p->batch, scan.name, value, size);
+	}
+}
+
+static void add_content(struct planner *p, const struct step *step)
+{
+	struct node *node = node_at(p, step->node);
 	struct batch *batch = p->batch;
 	const struct inode *inode = inode_get(p->cache, node->ino);
-	struct scan scan;
 
 	if (!inode || node->flags & NODE_CONTENT || !(inode->flags & (INODE_OWN | INODE_NEW)))
 		return;
@@ -305,14 +341,8 @@ static void add_content(struct planner *p, struct node *node)
 	content_find(p->cache, node->ino, 0, node->size, &batch->extents);
 	node->extent_count = batch->extents.count - node->first_extent;
 	node->first_xattr = batch->xattrs.count;
-	if (inode->flags & INODE_XATTRS) {
-		SCAN_FOREACH (scan, p->cache->index, KEY(XATTR, .a = node->ino), false) {
-			uint32_t name = batch_add_text(batch, scan.name, strlen(scan.name));
-
-			VEC_PUSH(batch->xattrs,
-			         (struct xattr){name, batch_add_text(batch, scan.value, scan.size), scan.size});
-		}
-	}
+	if (step->kind == STEP_PUT && inode->flags & INODE_NEW)
+		add_xattrs(p, step, inode);
 	node->xattr_count = batch->xattrs.count - node->first_xattr;
 }
 
@@ -342,7 +372,7 @@ struct batch *plan_batch(struct op *op, const struct selection *selection)
 	arrange_steps(batch, &p.drafts);
 	VEC_FOREACH (step, batch->steps) {
 		if (step->kind == STEP_PUT || step->kind == STEP_UPDATE)
-			add_content(&p, node_at(&p, step->node));
+			add_content(&p, step);
 		if (++count % ROWS_AT_ONCE == 0)
 			op_commit(op);
 	}

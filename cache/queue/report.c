@@ -3,6 +3,7 @@
 #include "cache/observe.h"
 #include "cache/policy.h"
 #include "cache/queue/internal.h"
+#include "cache/xattrs.h"
 
 #define STEPS_AT_ONCE 256
 
@@ -58,7 +59,8 @@ static void note_published(const struct report *r, struct inode *inode)
 	inode->flags &= ~(INODE_NEW | INODE_BELOW_BURST);
 	note_version(r, inode);
 	if (inode->nlink)
-		xattrs_drop(r->cache, inode);
+		xattrs_drop(r->cache, inode, true);
+	inode->acls_checked = inode->checked;
 	locks_published(r->cache, inode->ino);
 	if (!is_folder(inode)) {
 		hand_over(r->cache, inode, r->node);
@@ -87,15 +89,19 @@ static uint64_t make_twin(const struct report *r, const struct inode *inode)
 	return twin->ino;
 }
 
+static void note_beside(const struct report *r, uint64_t folder, const char *path, const char *name)
+{
+	auto_free char *cause = xprintf("another node made or changed it; this node's version is %s", name);
+
+	notice_add(r->cache, r->batch->uid, folder, path, cause);
+}
+
 static void note_lost_name(const struct report *r, uint64_t folder, const char *name)
 {
 	name_hold(r->cache, folder, name, 0);
 	name_doubt(r->cache, folder, name);
 	if (r->outcome->result == RESULT_BESIDE) {
-		auto_free char *cause =
-		        xprintf("another node made or changed it; this node's version is %s", r->outcome->name);
-
-		notice_add(r->cache, r->batch->uid, folder, name, cause);
+		note_beside(r, folder, name, r->outcome->name);
 	} else if (r->outcome->result == RESULT_LOST && !(r->step->flags & STEP_DISPOSABLE)) {
 		notice_add(r->cache, r->batch->uid, folder, name,
 		           "another node removed the file that was to get this name");
@@ -128,10 +134,8 @@ static void report_name(const struct report *r, struct inode *inode)
 		inode->flags &= ~INODE_COMPLETE;
 		inode->seen.id = inode->checked = 0;
 	}
-	if (r->outcome->merge_conflicts)
-		notice_add(r->cache, r->batch->uid, folder, name,
-		           "another node made this folder too; where files differ, this node's are named "
-		           "*.soakfs-conflict-*");
+	VEC_FOREACH (clash, r->outcome->clashes)
+		note_beside(r, folder, clash->path, clash->name);
 	r->cache->counters.published++;
 }
 

@@ -48,8 +48,10 @@ static void queue_folder_change(struct op *op, struct inode *folder, unsigned se
 	                      .ino = folder->ino,
 	                      .folder = folder->parent};
 
-	if (set && folder->nlink && !(folder->flags & INODE_LOCAL))
-		queue_add(op, &entry);
+	if (!set || !folder->nlink || folder->flags & INODE_LOCAL)
+		return;
+	folder->flags |= set & (SET_MODE | SET_OWNER) ? INODE_NEW_RIGHTS : 0;
+	queue_add(op, &entry);
 }
 
 struct share_setting {

@@ -4,6 +4,7 @@
 #include "cache/file/lock.h"
 #include "cache/observe.h"
 #include "cache/tree/internal.h"
+#include "cache/xattrs.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -115,6 +116,7 @@ static int make_here(struct op *op, struct change *change, const struct making *
 		if (cred->uid && inode->mode & S_IXGRP && !cred_in_group(cred, inode->gid))
 			inode->mode &= ~S_ISGID;
 	}
+	xattrs_inherit(op->cache, inode, folder, making->umask);
 	change->entry.ino = inode->ino;
 	change->entry.mode = inode->mode;
 	change->entry.uid = inode->uid;
@@ -219,6 +221,9 @@ static int prepare_loss(struct op *op, const struct change *change, uint64_t ino
 		if (change->route == ROUTE_THROUGH)
 			return inode->kept ? -ENOTEMPTY : 0;
 		r = fetch_listing(op, ino);
+		/* Removing a folder needs no right to read it. Then only the share can tell whether it is empty. */
+		op->cannot_list = r == -EACCES;
+		r = op->cannot_list ? -ERESTART : r;
 		return r < 0 ? r : folder_shows_nothing(op->cache, ino) ? 0 : -ENOTEMPTY;
 	}
 	r = keep_open_file(op, ino, folder);

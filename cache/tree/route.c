@@ -4,6 +4,9 @@
 
 #include <unistd.h>
 
+/* A folder that the share does not have yet, or has with other rights and another group for new files. */
+#define UNSETTLED (INODE_NEW | INODE_NEW_RIGHTS)
+
 static bool has_flag(struct cache *cache, uint64_t ino, unsigned flags)
 {
 	const struct inode *inode = inode_get(cache, ino);
@@ -112,7 +115,7 @@ static bool is_held(struct cache *cache, uint64_t ino)
 /* Whether the share is not yet in the state that the change starts from. */
 static bool depends_on_queue(struct cache *cache, const struct entry *entry)
 {
-	return has_flag(cache, entry->folder, INODE_NEW) || has_flag(cache, entry->from_folder, INODE_NEW) ||
+	return has_flag(cache, entry->folder, UNSETTLED) || has_flag(cache, entry->from_folder, UNSETTLED) ||
 	       is_held(cache, entry->ino) || is_held(cache, entry->victim) ||
 	       name_of(cache, entry->folder, entry->name).pending ||
 	       name_of(cache, entry->from_folder, entry->from_name).pending;
@@ -125,8 +128,8 @@ static int settle_dependencies(struct op *op, const struct change *change)
 	                      .names = {{entry->name ? entry->folder : 0, entry->name},
 	                                {entry->from_name ? entry->from_folder : 0, entry->from_name}}};
 
-	scope.inos[2] = has_flag(op->cache, entry->folder, INODE_NEW) ? entry->folder : 0;
-	scope.inos[3] = has_flag(op->cache, entry->from_folder, INODE_NEW) ? entry->from_folder : 0;
+	scope.inos[2] = has_flag(op->cache, entry->folder, UNSETTLED) ? entry->folder : 0;
+	scope.inos[3] = has_flag(op->cache, entry->from_folder, UNSETTLED) ? entry->from_folder : 0;
 	scope.beneath[0] = change->of_folder ? entry->ino : 0;
 	scope.beneath[1] = change->of_folder ? entry->victim : 0;
 	return queue_settle(op, &scope);
@@ -183,12 +186,21 @@ static unsigned flags_for(const struct op *op, enum mode mode)
 	}
 }
 
+/* In a sticky folder, the publisher could not take a hidden name away from somebody else's file. */
+static bool is_irrevocable(struct op *op, const struct entry *entry)
+{
+	const struct inode *inode = inode_get(op->cache, entry->ino), *folder = inode_get(op->cache, entry->folder);
+	uint32_t uid = op->caller.cred->uid;
+
+	return inode && folder && folder->mode & S_ISVTX && uid && inode->uid != uid && folder->uid != uid;
+}
+
 static bool is_absorbed(struct op *op, const struct change *change, bool depends)
 {
 	const struct entry *entry = &change->entry;
 	enum mode mode = change->verdict.mode;
 
-	if (mode == MODE_THROUGH)
+	if (mode == MODE_THROUGH || op->cannot_list || is_irrevocable(op, entry))
 		return false;
 	if (mode != MODE_CACHE)
 		burst_count(op);
@@ -235,7 +247,9 @@ int route_change(struct op *op, struct change *change)
 	} else if (!r) {
 		r = route_shared(op, change);
 	}
-	/* Where the share will not be the judge, the rows must know whether the name is taken. */
-	return r < 0 || change->route == ROUTE_THROUGH || !entry->name ? MIN(r, 0)
-	                                                               : fetch_name(op, entry->folder, entry->name);
+	if (r < 0 || change->route == ROUTE_THROUGH || !entry->name)
+		return MIN(r, 0);
+	/* Where the share will not be the judge, the rows must know whether the name is taken, and what it inherits. */
+	r = fetch_name(op, entry->folder, entry->name);
+	return r < 0 ? r : fetch_acls(op, entry->folder);
 }

@@ -26,8 +26,12 @@ static int find_place(struct op *op, uint64_t folder, const char *name, struct p
 
 static int make_at(const struct cred *cred, const struct place *place, const struct making *making)
 {
-	struct share_call call = {
-	        .op = SHARE_MKNOD, .cred = cred, .fd = place->fd, .name = place->name, .mode = making->mode};
+	struct share_call call = {.op = SHARE_MKNOD,
+	                          .cred = cred,
+	                          .fd = place->fd,
+	                          .name = place->name,
+	                          .mode = making->mode,
+	                          .umask = making->umask};
 
 	if (making->opens) {
 		call.op = SHARE_OPEN;

@@ -18,7 +18,7 @@ void tree_forget(struct cache *cache, uint64_t ino, uint64_t lookups);
 struct making {
 	uint64_t folder;
 	const char *name;
-	mode_t mode;
+	mode_t mode, umask;
 	dev_t device;
 	const char *target; /* of a symlink */
 	bool opens;

@@ -1,11 +1,9 @@
-/* Extended attributes. Only an inode that the share does not have keeps any here. */
+/* The calls on extended attributes. */
+#include "cache/acl.h"
 #include "cache/observe.h"
 #include "cache/tree/internal.h"
+#include "cache/xattrs.h"
 
-#include <endian.h>
-#include <linux/posix_acl.h>
-#include <linux/posix_acl_xattr.h>
-#include <linux/xattr.h>
 #include <string.h>
 #include <sys/xattr.h>
 
@@ -19,9 +17,14 @@ static bool is_user_name(const char *name)
 	return strncmp(name, XATTR_USER_PREFIX, XATTR_USER_PREFIX_LEN) == 0;
 }
 
-static bool stays_here(const struct inode *inode)
+static int check_kind(const struct cache *cache, const char *name)
 {
-	return inode->flags & INODE_LOCAL || !inode->nlink;
+	if (!cache->share_has_xattrs)
+		return -ENOSYS;
+	if (name &&
+	    ((is_user_name(name) && !cache->share_has_user_xattrs) || (is_acl_name(name) && !cache->share_has_acls)))
+		return -EOPNOTSUPP;
+	return 0;
 }
 
 static int64_t xattr_action(struct op *op, const struct inode *inode, struct place *place, void *context)
@@ -59,16 +62,21 @@ static int64_t get_xattr(struct op *op, uint64_t ino, const char *name, void *va
 
 	if (!inode)
 		return -ESTALE;
-	if (!(inode->flags & INODE_NEW) && inode->nlink && inode->names + (ino == ROOT_INO))
+	if (name && is_acl_name(name)) {
+		int r = fetch_acls(op, ino);
+		if (r < 0)
+			return r;
+	} else if (!(inode->flags & INODE_NEW) && inode->nlink && (inode->names || ino == ROOT_INO)) {
 		return on_share(op, ino, op->caller.cred, xattr_action,
 		                &(struct share_call){.op = name ? SHARE_GETXATTR : SHARE_LISTXATTR,
 		                                     .cred = op->caller.cred,
 		                                     .name2 = name,
 		                                     .buffer = value,
 		                                     .size = room});
+	}
 	if (!name)
 		return list_here(op->cache, ino, value, room);
-	const void *found = index_find(op->cache->index, KEY(XATTR, .a = ino, .name = name), &size);
+	auto_free void *found = xattr_copy(op->cache, inode, name, &size);
 
 	if (!found || (room && size > room))
 		return found ? -ERANGE : -ENODATA;
@@ -80,33 +88,12 @@ static int64_t get_xattr(struct op *op, uint64_t ino, const char *name, void *va
 int64_t tree_get_xattr(struct cache *cache, const struct caller *caller, uint64_t ino, const char *name, void *value,
                        size_t size)
 {
-	if (!cache->share_has_xattrs)
-		return -ENOSYS;
+	int r = check_kind(cache, name);
+
 	/* The kernel asks before each file's first write. The mount is nosuid, so no answer would grant anything. */
-	if (name && strcmp(name, XATTR_NAME_CAPS) == 0)
+	if (r >= 0 && name && strcmp(name, XATTR_NAME_CAPS) == 0)
 		return -ENODATA;
-	if (name && is_user_name(name) && !cache->share_has_user_xattrs)
-		return -EOPNOTSUPP;
-	return RUN(cache, caller, get_xattr(op, ino, name, value, size));
-}
-
-/* The permission bits that an ACL stands for, or -1 if it says more. cp and tar set modes this way. */
-static int mode_of_acl(const char *name, const char *value, size_t size)
-{
-	static const unsigned tags[] = {ACL_USER_OBJ, ACL_GROUP_OBJ, ACL_OTHER};
-	struct posix_acl_xattr_entry entries[ARRAY_SIZE(tags)];
-	int mode = 0;
-
-	if (strcmp(name, XATTR_NAME_POSIX_ACL_ACCESS) != 0 ||
-	    size != sizeof(struct posix_acl_xattr_header) + sizeof(entries))
-		return -1;
-	memcpy(entries, value + sizeof(struct posix_acl_xattr_header), sizeof(entries));
-	for (size_t i = 0; i < ARRAY_SIZE(tags); i++) {
-		if (le16toh(entries[i].e_tag) != tags[i])
-			return -1;
-		mode = mode << 3 | (le16toh(entries[i].e_perm) & 07);
-	}
-	return mode;
+	return r < 0 ? r : RUN(cache, caller, get_xattr(op, ino, name, value, size));
 }
 
 static size_t size_here(struct cache *cache, uint64_t ino)
@@ -119,18 +106,24 @@ static size_t size_here(struct cache *cache, uint64_t ino)
 	return size;
 }
 
-static int set_here(struct cache *cache, struct inode *inode, const struct share_call *call)
+static int set_here(struct op *op, struct inode *inode, const struct share_call *call)
 {
-	const struct key *key = KEY(XATTR, .a = inode->ino, .name = call->name2);
-	bool exists = index_find(cache->index, key, &(size_t){0});
+	bool exists = xattr_exists(op->cache, inode, call->name2);
+	const void *value = call->buffer;
 
-	if (exists ? call->flags & XATTR_CREATE : call->flags & XATTR_REPLACE || !call->buffer)
+	if (!is_acl_name(call->name2) && (exists ? call->flags & XATTR_CREATE : call->flags & XATTR_REPLACE || !value))
 		return exists ? -EEXIST : -ENODATA;
-	if (call->buffer)
-		index_put(cache->index, key, call->buffer, call->size);
-	else
-		index_delete(cache->index, key);
-	inode->flags |= INODE_XATTRS;
+	if (value && strcmp(call->name2, ACCESS_ACL) == 0) {
+		bool keeps_group = !call->cred->uid || cred_in_group(call->cred, inode->gid);
+		mode_t special = inode->mode & (keeps_group ? 07000 : 07000 & ~S_ISGID);
+		int r = set_attributes_of(
+		        op, inode->ino,
+		        &(struct setting){.set = SET_MODE, .mode = special | acl_mode(value, call->size)});
+		if (r < 0)
+			return r;
+		value = acl_is_extended(call->size) ? value : NULL;
+	}
+	xattr_put(op->cache, inode, call->name2, value, call->size);
 	inode->ctime = wall_now();
 	return 0;
 }
@@ -143,9 +136,8 @@ static int set_through(struct op *op, uint64_t ino, struct share_call *call)
 	if (r >= 0 && inode) {
 		/* An ACL changes the mode. */
 		note_touched(op->cache, inode);
-		inode->checked = 0;
+		inode->checked = inode->acls_checked = 0;
 		inode->ctime = wall_now();
-		cache_invalidate(op->cache, ino);
 	}
 	return r;
 }
@@ -157,24 +149,15 @@ static int set_xattr(struct op *op, uint64_t ino, struct share_call *call)
 	int r = inode ? await_other_users(op, ino, false) : -ESTALE;
 	if (r < 0)
 		return r;
-	bool is_here = inode->flags & INODE_NEW || !inode->nlink, is_user = is_user_name(call->name2);
-	int mode = is_here && call->buffer ? mode_of_acl(call->name2, call->buffer, call->size) : -1;
+	bool is_user = is_user_name(call->name2), is_ours = !call->buffer || is_user || is_acl_name(call->name2);
+	size_t size = call->buffer ? size_here(cache, ino) + COST_OF_NAME + strlen(call->name2) + call->size : 0;
 
-	if (mode >= 0) {
-		cache_invalidate(cache, ino);
-		return set_attributes_of(op, ino,
-		                         &(struct setting){.set = SET_MODE, .mode = (inode->mode & 07000) | mode});
-	}
-	size_t size = is_here ? size_here(cache, ino) + COST_OF_NAME + strlen(call->name2) + call->size : 0;
-
-	if (stays_here(inode))
-		return !call->buffer || (is_user && size <= LOCAL_LIMIT) ? set_here(cache, inode, call)
-		       : is_user                                         ? -ENOSPC
-		                                                         : -EOPNOTSUPP;
-	if (is_here && !queue_in_flight(cache, ino) && (!call->buffer || (is_user && size <= QUEUED_LIMIT)))
-		return set_here(cache, inode, call);
+	if (inode->flags & INODE_LOCAL || !inode->nlink)
+		return !is_ours ? -EOPNOTSUPP : size > LOCAL_LIMIT ? -ENOSPC : set_here(op, inode, call);
+	if (inode->flags & INODE_NEW && !queue_in_flight(cache, ino) && is_ours && size <= QUEUED_LIMIT)
+		return set_here(op, inode, call);
 	/* An ACL must follow the queued changes of mode, and a folder's must follow the work beneath it (I4). */
-	if (is_here || inode->flags & INODE_OWN || (!is_user && (inode->pending || inode->busy)))
+	if (inode->flags & (INODE_NEW | INODE_OWN | INODE_NEW_RIGHTS) || (!is_user && (inode->pending || inode->busy)))
 		return queue_settle(op, &(struct scope){.inos = {ino}, .beneath = {is_user ? 0 : ino}});
 	return set_through(op, ino, call);
 }
@@ -188,12 +171,9 @@ int tree_set_xattr(struct cache *cache, const struct caller *caller, uint64_t in
 	                          .buffer = (void *)value,
 	                          .size = size,
 	                          .flags = flags};
+	int r = check_kind(cache, name);
 
-	if (!cache->share_has_xattrs)
-		return -ENOSYS;
-	if (strcmp(name, XATTR_NAME_CAPS) == 0)
+	if (r >= 0 && strcmp(name, XATTR_NAME_CAPS) == 0)
 		return value ? -EOPNOTSUPP : -ENODATA;
-	if (is_user_name(name) && !cache->share_has_user_xattrs)
-		return -EOPNOTSUPP;
-	return RUN(cache, caller, set_xattr(op, ino, &call));
+	return r < 0 ? r : RUN(cache, caller, set_xattr(op, ino, &call));
 }

@@ -54,7 +54,10 @@ def test_mode_of_a_rule(rig, mode):
 def test_built_in_rule(rig, place, marker, mode):
     (rig.backing / place).mkdir(parents=True)
     write_tree(rig.backing, {marker: b""} if marker else {})
-    assert observed_mode(rig, rig.mount(None) / place) == mode
+    mnt = rig.mount(None)
+    # A marker counts once this node has seen it. The tool that owns it looks there before it writes.
+    assert (mnt / (marker or place)).exists()
+    assert observed_mode(rig, mnt / place) == mode
     rig.settle()
 
 

@@ -1,0 +1,18 @@
+/* POSIX ACLs, in the form that their extended attributes have. */
+#pragma once
+
+#include "cache/util.h"
+
+#include <linux/xattr.h>
+#include <sys/types.h>
+
+#define ACCESS_ACL XATTR_NAME_POSIX_ACL_ACCESS
+#define DEFAULT_ACL XATTR_NAME_POSIX_ACL_DEFAULT
+
+bool is_acl_name(const char *name);
+/* Whether it says more than a mode can. */
+bool acl_is_extended(size_t size);
+/* The permission bits that go with it. */
+mode_t acl_mode(const void *acl, size_t size);
+/* Changes it as chmod would. */
+void acl_set_mode(void *acl, size_t size, mode_t mode);
