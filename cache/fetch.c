@@ -231,6 +231,9 @@ int fetch_inode(struct op *op, uint64_t ino)
 		return 0;
 	else
 		r = on_share(op, ino, op->caller.cred, stat_action, &status);
+	/* The caller may have it open, in a folder that it cannot enter. */
+	if (r == -EACCES && !handle && (handle = any_handle(op->cache, ino)))
+		return handle->fd < 0 ? handle_connect(op, handle) : -ERESTART;
 	inode = inode_get(op->cache, ino);
 	if (!inode || r == -ERESTART)
 		return inode ? r : -ESTALE;

@@ -19,6 +19,18 @@ bool is_same_file(const struct inode *inode, const struct statx *status)
 	return inode->seen.id == found.id;
 }
 
+bool has_rights_of(const struct inode *inode, const struct statx *status)
+{
+	return inode->mode == status->stx_mode && inode->uid == status->stx_uid && inode->gid == status->stx_gid;
+}
+
+void take_rights(struct inode *inode, const struct statx *status)
+{
+	inode->mode = status->stx_mode;
+	inode->uid = status->stx_uid;
+	inode->gid = status->stx_gid;
+}
+
 static bool is_later(struct timespec a, struct timespec b)
 {
 	return a.tv_sec != b.tv_sec ? a.tv_sec > b.tv_sec : a.tv_nsec > b.tv_nsec;
@@ -66,6 +78,8 @@ static void observe_file(struct cache *cache, struct inode *inode, const struct 
 		content_drop(cache, inode);
 	if ((!same || suspect) && live)
 		live->stale_pages = true;
+	if (live && !has_rights_of(inode, status))
+		live->foreign_rights = !LIST_EMPTY(&live->handles);
 	if (!inode->pending && inode->nlink)
 		inode->nlink = status->stx_nlink;
 }
@@ -84,12 +98,9 @@ void observe_inode(struct cache *cache, struct inode *inode, const struct statx 
 		observe_file(cache, inode, status, &found);
 	if (!is_folder(inode) || !inode->pending) {
 		/* Publishing moves the share's ctime but not ours (I1), so only a move that we did not cause counts. */
-		if ((!inode->pending && ctime_moved(inode, &found)) || inode->mode != status->stx_mode ||
-		    inode->uid != status->stx_uid || inode->gid != status->stx_gid)
+		if ((!inode->pending && ctime_moved(inode, &found)) || !has_rights_of(inode, status))
 			inode->ctime = found.ctime;
-		inode->mode = status->stx_mode;
-		inode->uid = status->stx_uid;
-		inode->gid = status->stx_gid;
+		take_rights(inode, status);
 	}
 	if (inode->pending && !is_folder(inode))
 		found.ctime = (struct timespec){0};
@@ -143,9 +154,7 @@ static struct inode *learn(struct cache *cache, const struct statx *status)
 {
 	struct inode *inode = inode_new(cache, 0);
 
-	inode->mode = status->stx_mode;
-	inode->uid = status->stx_uid;
-	inode->gid = status->stx_gid;
+	take_rights(inode, status);
 	inode->nlink = MAX(status->stx_nlink, 1);
 	inode->device = makedev(status->stx_rdev_major, status->stx_rdev_minor);
 	inode->size = status->stx_size;

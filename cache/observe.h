@@ -8,6 +8,9 @@
 
 /* Whether `status` is of this inode, in whatever state. */
 bool is_same_file(const struct inode *inode, const struct statx *status);
+/* These are about the mode and the owner. */
+bool has_rights_of(const struct inode *inode, const struct statx *status);
+void take_rights(struct inode *inode, const struct statx *status);
 void observe_inode(struct cache *cache, struct inode *inode, const struct statx *status, int64_t when);
 /* `status` NULL: there is no such name. */
 void observe_name(struct cache *cache, uint64_t folder, const char *name, const struct statx *status, int64_t when);

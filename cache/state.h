@@ -41,8 +41,9 @@ struct live {
 	LIST_HEAD(, handle) handles;
 	uint32_t writers, closing;
 	struct lockset *locks;
-	int64_t written;  /* when a write last went through */
-	bool stale_pages; /* in the kernel */
+	int64_t written;     /* when a write last went through */
+	bool stale_pages;    /* in the kernel */
+	bool foreign_rights; /* another node has changed its mode or owner while it was open */
 
 	/* For folders. */
 	uint32_t misses;

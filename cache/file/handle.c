@@ -53,6 +53,7 @@ void handle_free(struct cache *cache, struct handle *handle)
 	LIST_REMOVE(handle, link);
 	map_remove(&cache->handles, handle->id);
 	free(handle);
+	live->foreign_rights &= !LIST_EMPTY(&live->handles);
 	live_check(cache, live);
 }
 
@@ -79,9 +80,41 @@ static int64_t open_action(struct op *op, const struct inode *inode, struct plac
 	return r < 0 ? r : is_same_file(inode, &request->status) ? take_fd(&fd) : -ESTALE;
 }
 
+static int64_t borrow_action(struct op *op, const struct inode *inode, struct place *place, void *context)
+{
+	const struct share_open *request = context;
+	auto_close int fd = open_action(op, inode, place, context);
+
+	return fd >= 0 && !has_rights_of(inode, &request->status) ? -EACCES : take_fd(&fd);
+}
+
+/*
+ * An open file outlives its user's right to open it. Where this node has taken that right away, the file is opened as
+ * the daemon or, under root_squash, as its owner: but only if it is still exactly the file that this node knows.
+ */
+static int borrow_rights(struct op *op, uint64_t ino, struct share_open *request)
+{
+	const struct inode *inode = inode_get(op->cache, ino);
+	const struct live *live = live_find(op->cache, ino);
+
+	if (!inode || !live || live->foreign_rights || !is_open(op->cache, ino))
+		return -EACCES;
+	auto_free struct cred *owner = cred_new(inode->uid, inode->gid, NULL, 0);
+	struct share_open borrowed = {.flags = request->flags};
+	int fd = on_share(op, ino, NULL, borrow_action, &borrowed);
+
+	borrowed.cred = owner;
+	if (fd == -EACCES)
+		fd = on_share(op, ino, owner, borrow_action, &borrowed);
+	request->status = borrowed.status;
+	return fd;
+}
+
 int open_on_share(struct op *op, uint64_t ino, struct share_open *request)
 {
-	return on_share(op, ino, request->cred, open_action, request);
+	int fd = on_share(op, ino, request->cred, open_action, request);
+
+	return fd == -EACCES && request->again ? borrow_rights(op, ino, request) : fd;
 }
 
 int close_on_share(struct op *op, uint64_t ino, const struct cred *cred, int fd)
@@ -136,15 +169,19 @@ int handle_disconnect(struct op *op, struct handle *handle)
 	return -ERESTART;
 }
 
-struct handle *handle_on_share(struct cache *cache, uint64_t ino)
+struct handle *any_handle(struct cache *cache, uint64_t ino)
 {
 	struct live *live = live_find(cache, ino);
-	struct handle *handle = NULL;
 
-	if (live)
-		LIST_FOREACH (handle, &live->handles, link)
-			if (handle->fd >= 0)
-				break;
+	return live ? LIST_FIRST(&live->handles) : NULL;
+}
+
+struct handle *handle_on_share(struct cache *cache, uint64_t ino)
+{
+	struct handle *handle = any_handle(cache, ino);
+
+	while (handle && handle->fd < 0)
+		handle = LIST_NEXT(handle, link);
 	return handle;
 }
 

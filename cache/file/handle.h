@@ -32,6 +32,7 @@ void handles_free(struct cache *cache);
 int handle_connect(struct op *op, struct handle *handle);
 /* Returns 0 if it has none, and otherwise closes it and returns -ERESTART. */
 int handle_disconnect(struct op *op, struct handle *handle);
+struct handle *any_handle(struct cache *cache, uint64_t ino);
 /* One of the inode's handles that has a descriptor, or NULL. */
 struct handle *handle_on_share(struct cache *cache, uint64_t ino);
 /* Lets the lock go, and returns the descriptor, which stays open until handle_end_call(). */
@@ -46,7 +47,7 @@ int handles_let_go(struct op *op, uint64_t ino);
 struct share_open {
 	const struct cred *cred;
 	int flags;
-	bool again; /* the user had it open, so its mode no longer matters */
+	bool again; /* the user has it open, so permissions no longer matter */
 	struct statx status;
 };
 

@@ -97,7 +97,7 @@ int await_file(struct op *op, const struct inode *inode, const struct cred *cred
 
 static int copy_file(struct op *op, uint64_t ino, const struct cred *cred)
 {
-	struct share_open request = {.cred = cred, .flags = O_RDONLY, .again = true};
+	struct share_open request = {.cred = cred, .flags = O_RDONLY, .again = is_open(op->cache, ino)};
 	int64_t when = cache_now(op->cache);
 	int fd = open_on_share(op, ino, &request);
 	if (fd < 0)

@@ -113,12 +113,16 @@ static int set_through(struct op *op, uint64_t ino, const struct setting *settin
 		handle_end_call(op, handle);
 	} else {
 		r = on_share(op, ino, s.cred, set_action, &s);
+		/* The call may be on a descriptor, of a file whose folder the caller cannot enter. */
+		if (r == -EACCES && !(setting->set & SET_SIZE) && (handle = any_handle(op->cache, ino)))
+			return set_through(op, ino, setting, handle);
 	}
 	inode = inode_get(op->cache, ino);
 	if (r < 0 || !inode)
 		return r < 0 ? r : -ESTALE;
 	if (setting->set & SET_SIZE)
 		note_written(op->cache, inode);
+	take_rights(inode, &s.status);
 	observe_inode(op->cache, inode, &s.status, cache_now(op->cache) + 1);
 	inode->ctime = version_of(&s.status).ctime;
 	inode->atime = (struct timespec){s.status.stx_atime.tv_sec, s.status.stx_atime.tv_nsec};
