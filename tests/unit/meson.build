@@ -1,5 +1,7 @@
-check = dependency('check')
+support = declare_dependency(
+  dependencies : [cache, dependency('check')],
+  link_whole : static_library('support', 'main.c', 'scratch.c', dependencies : [cache, dependency('check')]))
 
-foreach name : ['config', 'rules', 'units']
-  test(name, executable('test_' + name, 'main.c', 'test_' + name + '.c', dependencies : [cache, check]), timeout : 300)
+foreach name : ['config', 'faults', 'formats', 'index', 'map', 'ranges', 'rules', 'units']
+  test(name, executable('test_' + name, 'test_' + name + '.c', dependencies : support), timeout : 600)
 endforeach
