@@ -29,6 +29,9 @@ struct engine {
 	bool stopping;
 };
 
+/* liburing maps memory by raw system calls. This shows ThreadSanitizer that a ring's address may be used again. */
+static pthread_mutex_t ring_memory = PTHREAD_MUTEX_INITIALIZER;
+
 static void push(struct call_ring *ring, struct share_call *call)
 {
 	ring->calls[(ring->first + ring->count++) % ENGINE_MAX_DEPTH] = call;
@@ -271,7 +274,9 @@ int engine_new(enum engine_kind kind, struct engine **ret_engine)
 	engine->wake = wake;
 	pthread_mutex_init(&engine->lock, NULL);
 	pthread_cond_init(&engine->work, NULL);
+	pthread_mutex_lock(&ring_memory);
 	engine->has_ring = kind == ENGINE_IO_URING && io_uring_queue_init(ENGINE_MAX_DEPTH, &engine->ring, 0) == 0;
+	pthread_mutex_unlock(&ring_memory);
 	/* The default is four workers for each CPU, and each of them spends its time waiting for the share. */
 	if (engine->has_ring)
 		io_uring_register_iowq_max_workers(&engine->ring, (unsigned[]){ENGINE_MAX_DEPTH, ENGINE_MAX_DEPTH});
@@ -289,8 +294,10 @@ void engine_free(struct engine *engine)
 	pthread_mutex_unlock(&engine->lock);
 	for (unsigned i = 0; i < engine->thread_count; i++)
 		pthread_join(engine->threads[i], NULL);
+	pthread_mutex_lock(&ring_memory);
 	if (engine->has_ring)
 		io_uring_queue_exit(&engine->ring);
+	pthread_mutex_unlock(&ring_memory);
 	map_clear(&engine->personalities);
 	close(engine->wake);
 	free(engine);

@@ -166,14 +166,12 @@ int share_open_folder(int root, const struct cred *cred, const char *path)
 	auto_close int fd = -1;
 
 	do {
-		size_t length = strlen(path);
+		size_t length = strnlen(path, sizeof(part) - 1);
 
-		if (length >= sizeof(part)) {
-			const char *slash = memrchr(path, '/', sizeof(part));
-			if (!slash)
-				return -ENAMETOOLONG;
-			length = slash - path;
-		}
+		while (length && path[length] && path[length] != '/')
+			length--;
+		if (!length && *path)
+			return -ENAMETOOLONG;
 		*(char *)mempcpy(part, path, length) = '\0';
 		path += length + (path[length] == '/');
 		auto_close int above = take_fd(&fd);
@@ -206,7 +204,7 @@ int share_open_own(int folder, const struct cred *cred, const char *name, int fl
 int share_list(int fd, const struct cred *cred, int (*visit)(void *context, const struct dirent64 *entry),
                void *context)
 {
-	auto_free char *page = xrealloc(NULL, LIST_PAGE);
+	auto_free char *page = xcalloc(1, LIST_PAGE);
 	int64_t size;
 
 	while ((size = SHARE(LIST, cred, .fd = fd, .buffer = page, .size = LIST_PAGE)) > 0) {

@@ -191,3 +191,10 @@ bool has_writers(struct cache *cache, uint64_t ino)
 
 	return live && live->writers;
 }
+
+bool has_locks(struct cache *cache, uint64_t ino)
+{
+	struct live *live = live_find(cache, ino);
+
+	return live && live->locks;
+}

@@ -153,3 +153,4 @@ struct live *live_get(struct cache *cache, uint64_t ino);
 void live_check(struct cache *cache, struct live *live);
 bool is_open(struct cache *cache, uint64_t ino);
 bool has_writers(struct cache *cache, uint64_t ino);
+bool has_locks(struct cache *cache, uint64_t ino);

@@ -19,10 +19,18 @@ void free_at_exit(void *pointer)
 	free(*(void **)pointer);
 }
 
+static void write_line(const char *line)
+{
+	if (use_syslog)
+		syslog(LOG_WARNING, "%s", line);
+	else
+		fprintf(stderr, "soakfs: %s\n", line);
+}
+
 static void *must_have(void *memory)
 {
 	if (!memory) {
-		say("out of memory");
+		write_line("out of memory");
 		abort();
 	}
 	return memory;
@@ -99,10 +107,7 @@ void say(const char *format, ...)
 	va_start(arguments, format);
 	vsnprintf(line, sizeof(line), format, arguments);
 	va_end(arguments);
-	if (use_syslog)
-		syslog(LOG_WARNING, "%s", line);
-	else
-		fprintf(stderr, "soakfs: %s\n", line);
+	write_line(line);
 }
 
 void log_to_syslog(void)

@@ -265,12 +265,27 @@ void locks_catch_up(struct op *op)
 	free(inos.items);
 }
 
+void locks_take_early(struct op *op, uint64_t ino, int folder, const char *name)
+{
+	struct lockset *set = take(op, ino, false);
+
+	if (set && set->fd < 0) {
+		op_step_out(op);
+		int fd = share_open_own(folder, set->cred, name, O_RDWR);
+
+		op_return(op);
+		set->fd = MAX(fd, -1);
+	}
+	if (set)
+		finish(op, set);
+}
+
 void locks_let_go(struct op *op, uint64_t ino)
 {
 	const struct inode *inode = inode_get(op->cache, ino);
 	const struct live *live = live_find(op->cache, ino);
 
-	if (inode && !inode->nlink && live && live->locks && !live->locks->busy) {
+	if (inode && (!inode->nlink || inode->flags & INODE_NEW) && live && live->locks && !live->locks->busy) {
 		struct lockset *set = take(op, ino, false);
 
 		disconnect(op, set);
@@ -309,8 +324,10 @@ static void publish_lock_file(struct op *op, uint64_t ino)
 	const struct inode *inode = inode_get(op->cache, ino);
 	const struct inode *folder = inode ? inode_get(op->cache, inode->parent) : NULL;
 
-	if (folder && (inode->flags & (INODE_NEW | INODE_LOCAL)) == INODE_NEW && inode->nlink &&
-	    !(folder->flags & INODE_NEW))
+	if (!folder || !inode->pending || !inode->nlink)
+		return;
+	/* The publisher has already looked for locks, and may still have a hidden name of the file to remove. */
+	if (queue_is_revealing(op->cache, ino) || !(folder->flags & INODE_NEW))
 		queue_publish(op, &(struct scope){.inos = {ino}});
 }
 

@@ -11,7 +11,9 @@
 void locks_drop(struct op *op, const struct handle *handle, uint64_t owner);
 /* Takes on the share the locks of files that have just been published, and releases those that have waited. */
 void locks_catch_up(struct op *op);
-/* Closes the descriptor of a file that has lost its last name. */
+/* Takes the locks of a new file that the publisher has prepared as `name` in `folder`. */
+void locks_take_early(struct op *op, uint64_t ino, int folder, const char *name);
+/* Closes the descriptor of a file that has lost its last name, or is not going to be revealed as it was prepared. */
 void locks_let_go(struct op *op, uint64_t ino);
 
 void locks_published(struct cache *cache, uint64_t ino);

@@ -50,7 +50,7 @@ static int rename_if_free(struct publisher *p, struct rename *m, const char *nam
 		p->no_rename_flags = true;
 		call.flags = 0;
 	}
-	if (!m->is_folder) {
+	if (!m->is_folder && !m->is_open) {
 		r = NOW(p, LINK, m->cred, .fd = m->from, .name = m->from_name, .fd2 = m->to, .name2 = name);
 		if (r != -EMLINK && r != -EPERM && r != -EOPNOTSUPP && r != -ENOSYS)
 			return r < 0 ? r : unlink_source(p, m);
@@ -144,6 +144,8 @@ static int merge(struct publisher *p, const struct rename *m, struct outcome *ou
 	auto_close int to = NOW(p, OPEN, m->cred, .fd = m->to, .name = m->name, .flags = O_PATH | O_DIRECTORY);
 	if (to < 0)
 		return to;
+	if (!m->merge)
+		p->hooks->unlock(p->context, &p->locked);
 	folders.to = to;
 	folders.merge = m->merge ? m->merge : outcome;
 	folders.path = path;

@@ -48,7 +48,8 @@ struct publisher {
 	struct spot *spots;       /* one for each node */
 	struct outcome *outcomes; /* one for each step */
 	VEC(uint32_t) open_folders, heap;
-	bool resuming; /* the next step may have been made already */
+	struct map locked; /* inodes */
+	bool resuming;     /* the next step may have been made already */
 	bool no_rename_flags, warned;
 };
 
@@ -157,6 +158,7 @@ struct rename {
 	int from, to;
 	const char *from_name, *name;
 	bool is_folder, disposable;
+	bool is_open;                      /* on the share, which would keep a name that it lost by unlink */
 	bool may_keep_source, kept_source; /* the caller unlinks `from_name` later */
 	struct outcome *merge;             /* within a merge, the step's outcome */
 	const char *path;                  /* and that of `to`, from the step's folder */

@@ -59,6 +59,25 @@ static int remove_revealed(struct publisher *p)
 	return jobs_run(p);
 }
 
+static void lock_prepared(struct publisher *p)
+{
+	map_clear(&p->locked);
+	p->hooks->find_locked(p->context, &p->locked);
+	for (uint32_t i = p->publication->progress.done; p->locked.count && i < p->batch->steps.count; i++) {
+		const struct step *step = step_at(p, i);
+		const struct node *node = node_at(p, step->node);
+
+		if (!(step->flags & STEP_INNER) || !(node->flags & NODE_NEW) || !map_get(&p->locked, node->ino))
+			continue;
+		int folder = folder_open(p, step->folder, cred_of(p, step), false);
+
+		if (folder >= 0) {
+			p->hooks->lock(p->context, node, folder, batch_text(p->batch, step->name));
+			folder_close(p, step->folder);
+		}
+	}
+}
+
 static int attempt(struct publisher *p)
 {
 	int r = 0;
@@ -72,8 +91,12 @@ static int attempt(struct publisher *p)
 	}
 	if (r >= 0)
 		r = remove_revealed(p);
-	if (r >= 0)
+	if (r >= 0) {
+		lock_prepared(p);
 		r = reveal(p);
+	}
+	if (r < 0)
+		p->hooks->unlock(p->context, &p->locked);
 	jobs_drop(p);
 	if ((is_gone(r) || r == -EAGAIN) && p->publication->progress.prepared) {
 		int failure = set_prepared(p, false);
@@ -112,5 +135,6 @@ int publish(struct publication *publication)
 	free(p.outcomes);
 	free(p.open_folders.items);
 	free(p.heap.items);
+	map_clear(&p.locked);
 	return r;
 }

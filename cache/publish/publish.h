@@ -7,6 +7,7 @@
 
 #include "cache/batch.h"
 #include "cache/config.h"
+#include "cache/map.h"
 
 enum result {
 	RESULT_DONE,
@@ -45,6 +46,12 @@ struct publish_hooks {
 	void (*moving)(void *context, const struct node *node);
 	/* Ends that early, for a path that has not changed after all. */
 	void (*unmoved)(void *context, const struct node *node);
+	/* Revealing is about to start. Gives the inodes that have locks, which no call adds to until it ends. */
+	void (*find_locked)(void *context, struct map *ret_inos);
+	/* Takes a file's locks on the share, while it is still in a hidden folder (I8). */
+	void (*lock)(void *context, const struct node *node, int folder, const char *name);
+	/* Undoes that, since the folder is going to be merged. */
+	void (*unlock)(void *context, const struct map *inos);
 	/* Whether this node's own writes explain a version that the batch did not expect. */
 	bool (*is_ours)(void *context, const struct node *node, const struct version *found);
 	/* The state in which the batch leaves a folder that it changed. */

@@ -104,7 +104,8 @@ static int make_put(struct publisher *p, uint32_t number, struct rename *m)
 	hidden_name(p->batch->id, number, hidden);
 	m->from = m->to;
 	m->from_name = hidden;
-	m->may_keep_source = true;
+	/* A lock opens the file at the report, and a share may keep any name of an open file. */
+	m->may_keep_source = !map_get(&p->locked, node_at(p, step->node)->ino);
 	int r = p->outcomes[number].result == RESULT_LOST ? 0 : give_name(p, step, m, &p->outcomes[number]);
 
 	m->from_name = NULL;
@@ -136,6 +137,7 @@ static int make_move(struct publisher *p, uint32_t number, struct rename *m)
 		outcome->result = RESULT_OTHER;
 		outcome->version = p->outcomes[step->source].version;
 	}
+	m->is_open = map_get(&p->locked, node_at(p, step->node)->ino);
 	p->hooks->moving(p->context, node_at(p, step->node));
 	int r = m->from = m->from_name ? folder_open(p, step->from_folder, m->cred, false) : -ENOENT;
 

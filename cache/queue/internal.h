@@ -42,7 +42,7 @@ struct lane {
 	struct map inos, moved_folders;
 	uint64_t cut_at;  /* the last number taken before its files were read */
 	uint64_t attempt; /* the number that this attempt started at */
-	bool saved, attempted;
+	bool saved, attempted, revealing;
 	bool running, joinable, ended;
 	int result;
 	unsigned waiters;

@@ -106,6 +106,16 @@ struct lane *lane_holding(struct cache *cache, uint32_t uid, uint64_t seq)
 	return NULL;
 }
 
+bool queue_is_revealing(struct cache *cache, uint64_t ino)
+{
+	struct lane *lane;
+
+	LIST_FOREACH (lane, &cache->lanes, link)
+		if (lane->revealing && map_get(&lane->inos, ino))
+			return true;
+	return false;
+}
+
 static int save_row(struct lane *lane, const struct batch_row *row, bool durably)
 {
 	index_put(lane->cache->index, KEY(BATCH, .a = lane->batch->id), row, sizeof(*row));
@@ -161,6 +171,37 @@ static void on_unmoved(void *context, const struct node *node)
 	op_step_out(op);
 }
 
+static void on_find_locked(void *context, struct map *ret_inos)
+{
+	struct lane *lane = context;
+
+	op_return(lane->op);
+	lane->revealing = true;
+	VEC_FOREACH (node, lane->batch->nodes)
+		if (has_locks(lane->cache, node->ino))
+			map_set(ret_inos, node->ino, true);
+	op_step_out(lane->op);
+}
+
+static void on_lock(void *context, const struct node *node, int folder, const char *name)
+{
+	struct op *op = ((struct lane *)context)->op;
+
+	op_return(op);
+	locks_take_early(op, node->ino, folder, name);
+	op_step_out(op);
+}
+
+static void on_unlock(void *context, const struct map *inos)
+{
+	struct op *op = ((struct lane *)context)->op;
+
+	op_return(op);
+	MAP_FOREACH (slot, *inos)
+		locks_let_go(op, slot->key);
+	op_step_out(op);
+}
+
 static bool on_is_ours(void *context, const struct node *node, const struct version *found)
 {
 	struct op *op = ((struct lane *)context)->op;
@@ -213,6 +254,9 @@ static const struct publish_hooks hooks = {.read = on_read,
                                            .report = on_report,
                                            .moving = on_moving,
                                            .unmoved = on_unmoved,
+                                           .find_locked = on_find_locked,
+                                           .lock = on_lock,
+                                           .unlock = on_unlock,
                                            .is_ours = on_is_ours,
                                            .left_folder = on_left_folder,
                                            .pace = on_pace};
@@ -245,6 +289,7 @@ static int run_publisher(struct lane *lane, char **ret_culprit)
 	op_return(lane->op);
 	op_stand_back(lane->op);
 	lane->attempted = publication.attempted;
+	lane->revealing = false;
 	*ret_culprit = publication.culprit;
 	return r;
 }

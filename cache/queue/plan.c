@@ -102,7 +102,10 @@ static struct draft *add_draft(struct planner *p, const struct entry *entry, enu
 	                    .source = NONE,
 	                    .victim_source = NONE};
 
-	VEC_PUSH(p->drafts, (struct draft){.step = step, .early = entry->flags & ENTRY_EARLY});
+	/* A lock file that appears with its folder is never seen without its lock. */
+	bool early = entry->flags & ENTRY_EARLY || has_locks(p->cache, entry->ino);
+
+	VEC_PUSH(p->drafts, (struct draft){.step = step, .early = early});
 	return &p->drafts.items[p->drafts.count - 1];
 }
 

@@ -6,7 +6,7 @@ import os
 
 import pytest
 
-from mounted.rig import opened
+from mounted.rig import names, opened
 from mounted.system import wait_until
 
 kinds = pytest.mark.parametrize("lock", [fcntl.flock, fcntl.lockf], ids=["flock", "fcntl"])
@@ -86,3 +86,27 @@ def test_killed_waiter_leaves_no_lock(rig, mnt):
         assert not waiter.done(within=0.1)
         waiter.kill()
     wait_until(lambda: is_free(rig, fcntl.flock, mnt / "f"), "the lock to be free")
+
+
+@kinds
+def test_lock_file_that_was_renamed_into_place_excludes_other_nodes(rig, mnt, lock):
+    other = rig.other_node()
+    with opened(mnt / "temporary") as fd:
+        rig.fs.flush()
+        os.rename(mnt / "temporary", mnt / "lock")
+        lock(fd, fcntl.LOCK_EX)
+        assert not is_free(rig, lock, other / "lock")
+        assert names(rig.backing) == ["lock"]
+
+
+@kinds
+def test_locked_file_is_never_free_when_its_folder_appears(rig, mnt, lock):
+    (mnt / "d").mkdir()
+    (mnt / "between").touch()
+    with opened(mnt / "d/f") as fd:
+        lock(fd, fcntl.LOCK_EX)
+        rig.start_publishing(latency_ms=50)
+        wait_until((rig.backing / "d").exists, "the folder")
+        rig.share.hang()
+        assert not is_free(rig, lock, rig.other_node() / "d/f")
+        rig.share.resume()

@@ -128,7 +128,8 @@ def test_full_cache_slows_writers_and_loses_nothing(rig, size):
     content = random.randbytes(size)
     files = {f"d{index % 8}/f{index}": b"%8d" % index + content for index in range(96 * MIB // size)}
     write_tree(mnt, files)
-    assert sum(map(len, read_tree(rig.backing).values())) >= 48 * MIB, "more than the cache holds is unpublished"
+    published = sum(len(content) for name, content in files.items() if (rig.backing / name).exists())
+    assert published >= 48 * MIB, "more than the cache holds is unpublished"
     rig.settle()
     assert read_tree(rig.backing) == files
     assert cache_usage(rig) < 64 * MIB

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "tests/simshare/identity.h"
+#include "tests/simshare/loop.h"
 #include "tests/simshare/ops.h"
 #include "tests/simshare/wire.h"
 
@@ -209,6 +210,8 @@ void names_file_closed(struct node *node)
 			unlinkat(fd, silly->text, 0);
 		node_put(silly->folder, 1);
 	}
+	if (names.count)
+		fuse_lowlevel_notify_inval_inode(loop_session(), node_id(node), -1, 0);
 	free(names.items);
 }
 

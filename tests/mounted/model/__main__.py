@@ -3,6 +3,7 @@
 import argparse
 import sys
 import time
+from pathlib import Path
 
 from mounted.model.chooser import OPERATION_NAMES
 from mounted.model.driver import EVENTS, Model, ModelFailure, Settings
@@ -26,8 +27,8 @@ def parse():
         metavar="NAME",
         help="leave out an operation or event: %(choices)s",
     )
-    add("--path", help="an empty folder on a share that is already mounted, in place of --share")
-    add("--backing", help="the server's side of --path")
+    add("--path", type=Path, help="an empty folder on a share that is already mounted, in place of --share")
+    add("--backing", type=Path, help="the server's side of --path")
     add("--keep", action="store_true", help="keep the reference, the share's folder and the cache")
     add("--verbose", action="store_true", help="count the outcomes of each operation")
     args = parser.parse_args()
