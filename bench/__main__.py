@@ -8,13 +8,16 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
-from bench import columns, plan, process, report, targets
+from bench import columns, peers, plan, process, report, targets
+from bench.experiment import Lab
 from bench.options import parse
+from bench.presets import EXPERIMENTS
 from bench.process import BenchError
-from bench.results import Results
+from bench.results import Results, Verdict
 from bench.runner import Runner
 from harness import paths, tools
 
@@ -24,6 +27,7 @@ def _columns(options: argparse.Namespace) -> dict[str, columns.Column]:
         columns.LOCAL: columns.local_disk,
         columns.PLAIN: columns.plain_share,
         columns.SOAKFS: partial(columns.soakfs_over_share, options=dict(options.settings)),
+        **peers.COLUMNS,
         **{name: partial(columns.mounted_folder, folder=Path(folder)) for name, folder in options.extra},
         **{name: partial(columns.fuse_program, template=command) for name, command in options.extra_command},
     }
@@ -55,37 +59,68 @@ def _check_machine(used: set[str]) -> None:
 
 def _open_results(options: argparse.Namespace) -> Results:
     default = paths.work_dir() / "results" / f"{time.strftime('%Y%m%d-%H%M%S')}-{options.preset}.json"
-    results = Results(options.output or default)
+    results = Results(options.output or default, options.preset, options.scale)
     results.path.parent.mkdir(parents=True, exist_ok=True)
     if options.resume:
         results.load()
+        if results.scale != options.scale:
+            raise BenchError(f"{results.path} was measured with --scale {results.scale:g}")
+        # Failed runs are made again.
+        results.samples = [sample for sample in results.samples if not sample.error]
     results.commands.append(shlex.join(["bench/run", *sys.argv[1:]]))
     return results
 
 
-def _report(results: Results, floor: str | None) -> list[targets.Verdict]:
-    verdicts = list(targets.evaluate(results, floor))
-    text = report.markdown(results, verdicts)
+def _report(results: Results, verdicts: Iterable[Verdict]) -> None:
+    if not results.samples:
+        return
+    results.verdicts = list(verdicts)
+    results.save()
+    text = report.markdown(results)
     results.path.with_suffix(".md").write_text(text)
     print("", text, f"Saved as {results.path} and .md", report.comparison(results), sep="\n")
-    return verdicts
 
 
-def main() -> int:
-    """Returns 1 if a run failed, or if the targets were asked for and one was missed."""
-    options = parse()
+def _run_workloads(options: argparse.Namespace, runner: Runner) -> None:
     steps = _steps(options)
     _check_machine({step.case.column for step in steps})
-    results = _open_results(options)
-    scratch = paths.work_dir() / "scratch"
-    scratch.mkdir(exist_ok=True)
-    runner = Runner(_columns(options), results, scratch, options.timeout, options.overlap_plain, options.plain_limit)
     try:
         runner.run(steps)
     finally:
-        verdicts = _report(results, options.floor) if results.samples else []
-    missed = options.preset == "targets" and any(verdict.met is False for verdict in verdicts)
-    return 1 if missed or results.failures() else 0
+        _report(runner.results, targets.evaluate(runner.results, options.floor))
+
+
+def _run_experiments(options: argparse.Namespace, runner: Runner) -> None:
+    lab = Lab(options, runner)
+    experiments = EXPERIMENTS[options.preset](lab)
+    items = {item.name: item.columns() for experiment in experiments for item in experiment.items()}
+    if options.list:
+        print("\n".join(f"{name}: {', '.join(used)}" for name, used in items.items()))
+        return
+    known_columns = dict.fromkeys(column for used in items.values() for column in used)
+    for kind, chosen, known in (("item", options.only, items), ("column", options.columns, known_columns)):
+        if unknown := set(chosen or ()) - set(known):
+            raise BenchError(f"{options.preset} has no {kind} {min(unknown)}; choose from {', '.join(known)}")
+    _check_machine({columns.SOAKFS})
+    try:
+        for experiment in experiments:
+            experiment.run()
+    finally:
+        _report(runner.results, (verdict for experiment in experiments for verdict in experiment.verdicts()))
+
+
+def main() -> int:
+    """Returns 1 if a run other than a peer's failed, or if targets were asked for and one was missed."""
+    options = parse()
+    results = _open_results(options)
+    scratch = paths.work_dir() / "scratch"
+    scratch.mkdir(exist_ok=True)
+    limits = {columns.PLAIN: options.plain_limit} | dict.fromkeys(columns.PEERS, options.peer_limit)
+    runner = Runner(_columns(options), results, scratch, options.timeout, options.overlap_plain, limits)
+    (_run_experiments if options.preset in EXPERIMENTS else _run_workloads)(options, runner)
+    missed = options.preset not in ("matrix", "demo") and any(verdict.met is False for verdict in results.verdicts)
+    failed = any(sample.case.column not in columns.PEERS for sample in results.failures())
+    return 1 if missed or failed else 0
 
 
 if __name__ == "__main__":

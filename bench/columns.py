@@ -13,7 +13,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench.process import BenchError
+from bench.process import BenchError, Command
 from harness import mounts
 from harness.mount import Soakfs
 from harness.share import SimShare
@@ -21,9 +21,16 @@ from harness.share import SimShare
 LOCAL = "local"
 PLAIN = "plain"
 SOAKFS = "soakfs"
-ON_A_SHARE = (PLAIN, SOAKFS)
+RCLONE = "rclone"
+OVERLAY = "fuse-overlayfs"
+RSYNC = "rsync"
+TAR = "tar"
+ARCHIVE = "tar-archive"
+PEERS = (RCLONE, OVERLAY, RSYNC, TAR, ARCHIVE)
+ON_A_SHARE = (PLAIN, SOAKFS, *PEERS)
 
 _MOUNT_TIMEOUT = 30
+_LOG_SHOWN = 2000
 
 
 @dataclass(frozen=True)
@@ -31,11 +38,13 @@ class Filesystem:
     root: Path
     share: SimShare | None = None
     soakfs: Soakfs | None = None
+    publish: Callable[[float], object] | None = None  # returns once the share has everything, within a time limit
+    plain_files: bool = True  # whether the result ever is plain files on the share
 
     @property
     def published_root(self) -> Path:
         """Where the result can be seen without going through what is measured, if there is such a place."""
-        return self.share.backing if self.share else self.root
+        return self.share.backing if self.share and self.plain_files else self.root
 
 
 # Sets a filesystem up, given an empty scratch folder on local disk.
@@ -56,8 +65,21 @@ def plain_share(scratch: Path) -> Iterator[Filesystem]:
 
 @contextmanager
 def soakfs_over_share(scratch: Path, options: dict[str, str]) -> Iterator[Filesystem]:
-    with plain_share(scratch) as plain, Soakfs(plain.root, scratch / "cache", options=options) as soakfs:
-        yield Filesystem(plain.root, plain.share, soakfs)
+    with plain_share(scratch) as plain, unmounted_soakfs(plain.root, scratch, options) as soakfs:
+        soakfs.start()
+        yield Filesystem(plain.root, plain.share, soakfs, lambda limit: soakfs.flush(timeout=limit))
+
+
+@contextmanager
+def unmounted_soakfs(path: Path, scratch: Path, options: dict[str, str]) -> Iterator[Soakfs]:
+    """Ends by killing the daemon, since a clean exit would publish and pack what is about to be removed."""
+    with contextlib.closing(Soakfs(path, scratch / "cache", options=options)) as soakfs:
+        try:
+            yield soakfs
+        finally:
+            if log := soakfs.log():
+                print(log[-_LOG_SHOWN:].rstrip(), flush=True)
+            soakfs.kill()
 
 
 @contextmanager
@@ -72,9 +94,15 @@ def mounted_folder(scratch: Path, folder: Path) -> Iterator[Filesystem]:
 @contextmanager
 def fuse_program(scratch: Path, template: str) -> Iterator[Filesystem]:
     """Runs a program that stays in the foreground and mounts on the folder that `{}` stands for."""
+    with fuse_mount(scratch, shlex.split(template)) as root:
+        yield Filesystem(root)
+
+
+@contextmanager
+def fuse_mount(scratch: Path, words: Command) -> Iterator[Path]:
     root = mounts.canonical(scratch / "mount")
     root.mkdir()
-    command = [word.replace("{}", str(root)) for word in shlex.split(template)]
+    command = [str(word).replace("{}", str(root)) for word in words]
     program = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, start_new_session=True)
     try:
         deadline = time.monotonic() + _MOUNT_TIMEOUT
@@ -82,7 +110,7 @@ def fuse_program(scratch: Path, template: str) -> Iterator[Filesystem]:
             if program.poll() is not None or time.monotonic() > deadline:
                 raise BenchError(f"{shlex.join(command)} did not mount {root} and stay in the foreground")
             time.sleep(0.01)
-        yield Filesystem(root)
+        yield root
     finally:
         # A plain unmount lets the program leave quietly. Force is for when that fails.
         subprocess.run(["umount", "--no-canonicalize", "--internal-only", root], stderr=subprocess.DEVNULL, check=False)

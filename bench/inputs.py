@@ -1,6 +1,7 @@
 """What workloads start from. All of it is made on local disk, outside the timing, and kept for later runs."""
 
 import json
+import random
 import shutil
 import tempfile
 import threading
@@ -8,13 +9,14 @@ import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
-from bench import process
+from bench import checks, load, process
 from bench.wheels import WheelSet
 from harness import tools
 from harness.paths import work_dir
 
+MIB = 1 << 20
 GIB = 1 << 30
-_LIMIT = 600
+LIMIT = 1800
 
 _PYPROJECT = """\
 [project]
@@ -48,21 +50,25 @@ def fetch(wheel_set: WheelSet) -> None:
         wheel_set.download()
 
 
-def _made_once(wheel_set: WheelSet, name: str, make: Callable[[Path], None]) -> Path:
-    folder = work_dir() / "inputs" / f"{wheel_set.name}-{wheel_set.fingerprint}" / name
+def made_once(name: str, make: Callable[[Path], None]) -> Path:
+    folder = work_dir() / "inputs" / name
     with _making:
         if not folder.exists():
             folder.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=folder.parent) as temporary:
-                draft = Path(temporary, name)
+                draft = Path(temporary, folder.name)
                 draft.mkdir()
                 make(draft)
                 draft.rename(folder)
     return folder
 
 
+def _made_from(wheel_set: WheelSet, name: str, make: Callable[[Path], None]) -> Path:
+    return made_once(f"{wheel_set.name}-{wheel_set.fingerprint}/{name}", make)
+
+
 def _run_in(folder: Path, *command: str | Path) -> None:
-    process.run(command, folder, process.clean_environment(folder.parent), _LIMIT)
+    process.run(command, folder, process.clean_environment(folder.parent), LIMIT)
 
 
 def project(wheel_set: WheelSet) -> Path:
@@ -76,7 +82,7 @@ def project(wheel_set: WheelSet) -> Path:
         )
         _run_in(folder, tools.uv(), "lock", "--offline", "--no-cache", "--python", tools.python())
 
-    return _made_once(wheel_set, f"project-uv-{tools.UV_VERSION}", make)
+    return _made_from(wheel_set, f"project-uv-{tools.UV_VERSION}", make)
 
 
 def sources(wheel_set: WheelSet) -> Path:
@@ -95,4 +101,43 @@ def sources(wheel_set: WheelSet) -> Path:
         _run_in(folder, *git, "repack", "-a", "-d")
         shutil.rmtree(tree)
 
-    return _made_once(wheel_set, "sources", make)
+    return _made_from(wheel_set, "sources", make)
+
+
+def warm_uv_cache() -> Path:
+    """For installs that are not timed."""
+    return work_dir() / "inputs" / f"uv-cache-{tools.UV_VERSION}"
+
+
+def venv(wheel_set: WheelSet) -> Path:
+    """The set, installed by uv, after a first import."""
+
+    def make(folder: Path) -> None:
+        shutil.copytree(project(wheel_set), folder, dirs_exist_ok=True)
+        options: process.Command = ["--cache-dir", warm_uv_cache(), "--link-mode=copy", "--python", tools.python()]
+        _run_in(folder, tools.uv(), "sync", "--frozen", "--offline", *options)
+        _run_in(folder, folder / ".venv/bin/python", "-c", f"import {wheel_set.modules}")
+
+    return _made_from(wheel_set, "installed", make) / ".venv"
+
+
+def large_file(mib: int) -> Path:
+    def make(folder: Path) -> None:
+        require_space(folder, 2 * mib * MIB, "a large file")
+        generator = random.Random(0)
+        with (folder / "large").open("wb") as file:
+            file.writelines(generator.randbytes(MIB) for _ in range(mib))
+
+    return made_once(f"large-{mib}", make) / "large"
+
+
+def small_files(count: int, size: int) -> Path:
+    """A share's backing folder, which holds `load.create`'s files and nothing else."""
+
+    def make(folder: Path) -> None:
+        print(f"Making {count:,} files", flush=True)
+        _run_in(folder, *load.command(load.create, count, size))
+
+    folder = made_once(f"files-{count}-{size}", make)
+    shutil.rmtree(folder / checks.STATE_FOLDER, ignore_errors=True)
+    return folder

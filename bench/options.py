@@ -5,24 +5,29 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
-from bench.columns import LOCAL, PLAIN, SOAKFS
+from bench.columns import LOCAL, PEERS, PLAIN, SOAKFS
 from bench.plan import DISTANT, FAST, RATIONED, TYPICAL, Profile
+from bench.presets import EXPERIMENTS
 from bench.wheels import SETS
-from bench.workloads import INSTALLS, WORKLOADS, UvSync
+from bench.workloads import INSTALLS, WORKLOADS, CondaCreate, UvSync, WarmImport
 
 _BUILT_IN = [LOCAL, PLAIN, SOAKFS]
 _PRESETS: dict[str, dict[str, Any]] = {
     "matrix": {},
     "targets": {"workloads": INSTALLS, "repeats": 1, "overlap_plain": True},
     "demo": {"wheel_set": "demo", "workloads": [UvSync.name], "profiles": [TYPICAL], "repeats": 1},
+    "transfer": {},
 }
 _DESCRIPTION = """\
 Times real workloads on local disk, a simulated share, and soakfs over that share.
 
 presets:
-  matrix   every chosen workload on every chosen column and profile (the default)
-  targets  only what the table of targets needs; it picks its own sets and profiles
-  demo     one small install"""
+  matrix      every chosen workload on every chosen column and profile (the default)
+  demo        one small install
+
+presets that pick their own inputs and profiles, and judge targets:
+  targets     installs against the floor and the plain share
+  transfer    large files, a dataset, and fsync behind a long queue
 
 
 def _words(text: str) -> list[str]:
@@ -62,11 +67,15 @@ def _parser() -> argparse.ArgumentParser:
 
     add = parser.add_argument_group("what to run (lists are separated by commas)").add_argument
     add("--set", dest="wheel_set", choices=SETS, default="quick", help="the wheels to install (quick)")
-    add("--workloads", type=_words_from(WORKLOADS), default=list(WORKLOADS), help=", ".join(WORKLOADS))
-    add("--columns", type=_words, help=f"{', '.join(_BUILT_IN)} and the extra ones (all)")
+    usual = [name for name in WORKLOADS if name not in (WarmImport.name, CondaCreate.name)]
+    add("--workloads", type=_words_from(WORKLOADS), default=usual, help=", ".join(WORKLOADS))
+    add("--columns", type=_words, help=f"{', '.join(_BUILT_IN)} and the extra ones (all); also {', '.join(PEERS)}")
+    add("--only", type=_words, metavar="NAMES", help=f"some items of {', '.join(EXPERIMENTS)} (all)")
+    add("--list", action="store_true", help="print those items and their columns, and run nothing")
+    add("--scale", type=float, default=1, metavar="FRACTION", help="shrink those presets for a trial run (1)")
     add("--profiles", type=_profiles, default=[FAST], help=f"such as {TYPICAL},{DISTANT},{RATIONED} ({FAST})")
-    add("--repeats", type=int, default=3, metavar="N", help="runs of each case (3; 1 for targets and demo)")
-    add("--plain-repeats", type=int, default=1, metavar="N", help="the same for the plain share (1)")
+    add("--repeats", type=int, default=3, metavar="N", help="runs of each case (3, or the preset's own)")
+    add("--plain-repeats", type=int, default=1, metavar="N", help="the same for runs that mostly wait (1)")
 
     add = parser.add_argument_group("columns").add_argument
     pairs: dict[str, Any] = {"type": _pair, "action": "append", "default": []}
@@ -79,7 +88,7 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--overlap-plain",
         action=argparse.BooleanOptionalAction,
-        help="run a round's plain-share cases at once, after the others (on for targets)",
+        help="run a round's plain-share cases at once, after the others (on for targets and peers)",
     )
     add(
         "--plain-limit",
@@ -88,6 +97,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="FACTOR",
         help="stop a plain-share run at this multiple of soakfs's time until published, and report a lower bound",
     )
+    add("--peer-limit", type=float, default=0, metavar="FACTOR", help="the same for a peer; 0 sets no limit")
     add("--timeout", type=float, default=7200, metavar="SECONDS", help="fail a command or flush after this (7200)")
     add("--output", type=Path, metavar="FILE.json", help="the Markdown goes beside it (a new file in the work folder)")
     add("--resume", action="store_true", help="keep the runs in --output, and make only those that are missing")
@@ -100,12 +110,17 @@ def parse() -> argparse.Namespace:
     options = parser.parse_args()
 
     extras = [name for name, _ in options.extra + options.extra_command]
-    known = _BUILT_IN + extras
-    options.columns = options.columns or known
+    known = [*_BUILT_IN, *PEERS, *extras]
     if len(set(known)) < len(known):
         parser.error("each extra column needs a name of its own")
-    if unknown := set(options.columns) - set(known):
-        parser.error(f"there is no column {min(unknown)}; choose from {', '.join(known)}")
+    if options.preset not in EXPERIMENTS:
+        options.columns = options.columns or _BUILT_IN + extras
+        if unknown := set(options.columns) - set(known):
+            parser.error(f"there is no column {min(unknown)}; choose from {', '.join(known)}")
+        if options.only or options.list or options.scale != 1:
+            parser.error(f"--only, --list and --scale are for {', '.join(EXPERIMENTS)}")
+    if not 0 < options.scale <= 1:
+        parser.error("--scale must be above 0 and at most 1")
     if options.floor and options.floor not in extras:
         parser.error(f"--floor {options.floor} must name a column from --extra or --extra-command")
     for _, folder in options.extra:
@@ -114,7 +129,7 @@ def parse() -> argparse.Namespace:
     for _, command in options.extra_command:
         if "{}" not in command:
             parser.error(f"put {{}} for the mount point in: {command}")
-    if options.preset == "targets" and not set(options.workloads) <= set(INSTALLS):
+    if options.preset in ("targets", "peers") and not set(options.workloads) <= set(INSTALLS):
         parser.error(f"the targets are for {', '.join(INSTALLS)}")
     if options.output and options.output.suffix != ".json":
         parser.error("--output must end in .json")

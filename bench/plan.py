@@ -2,13 +2,16 @@
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from bench.columns import ON_A_SHARE, PLAIN, SOAKFS
-from bench.results import Case
+from bench.results import Case, Sample
 from bench.workloads import PipInstall
+from harness.share import SimShare
 
+NO_DELAY = "0ms"
 FAST = "1ms"
 TYPICAL = "5ms"
 DISTANT = "25ms"
@@ -28,11 +31,34 @@ class Profile:
         return cls(float(match[1]), int(match[2] or 0))
 
 
+def set_profile(share: SimShare | None, name: str | None) -> None:
+    if share and name:
+        profile = Profile.parse(name)
+        share.set_latency(profile.latency_ms)
+        share.set_iops(profile.iops)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What one run is given."""
+
+    sample: Sample  # to fill in
+    scratch: Path  # an empty folder on local disk
+    timeout: float  # a command that takes this long has failed
+    stop_after: float | None  # a baseline that takes this long is stopped, and gives a lower bound
+
+    @property
+    def case(self) -> Case:
+        return self.sample.case
+
+
 @dataclass(frozen=True)
 class Step:
     case: Case
     repeats: int
     time_publishing: bool = True  # otherwise the share's latency is lifted once the command ends
+    in_full: bool = False  # never stopped early, and never overlapped
+    method: Callable[[Trial], None] | None = None  # an experiment's own; by default the case's workload is timed
 
 
 def matrix(

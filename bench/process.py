@@ -3,6 +3,7 @@
 import os
 import select
 import shlex
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -10,6 +11,7 @@ import threading
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 Command = Sequence[str | Path]
 
@@ -27,6 +29,11 @@ class TimeLimit(BenchError):
     pass
 
 
+class Finished(NamedTuple):
+    seconds: float
+    output: str
+
+
 def interrupt(*_: object) -> None:
     """A signal handler that unwinds every thread, and only once, so that a second signal cannot stop the cleanup."""
     if not _interrupted.is_set():
@@ -39,8 +46,15 @@ def clean_environment(home: Path) -> dict[str, str]:
     return {"HOME": str(home), "PATH": "/usr/bin:/bin", "LANG": "C.UTF-8", "PIP_CONFIG_FILE": os.devnull}
 
 
-def run(command: Command, cwd: Path, environment: dict[str, str], limit: float) -> float:
-    """Runs the command in a process group of its own, which is what soakfs counts bursts by. Returns its seconds."""
+def program(name: str, source: str) -> Path:
+    found = shutil.which(name) or shutil.which(name, path="/usr/sbin:/sbin")
+    if not found:
+        raise BenchError(f"{name} is not on PATH. Install {source}.")
+    return Path(found)
+
+
+def run(command: Command, cwd: Path, environment: dict[str, str], limit: float) -> Finished:
+    """Runs the command in a process group of its own, which is what soakfs counts bursts by."""
     with tempfile.TemporaryFile() as output:
         start = time.monotonic()
         process = subprocess.Popen(
@@ -56,11 +70,11 @@ def run(command: Command, cwd: Path, environment: dict[str, str], limit: float) 
         shown = shlex.join(map(str, command))[:200]
         if not finished:
             raise TimeLimit(f"{shown} was stopped after {seconds:.0f} s")
+        output.seek(0)
+        text = output.read().decode(errors="replace")
         if process.returncode != 0:
-            output.seek(0)
-            tail = output.read()[-_OUTPUT_SHOWN:].decode(errors="replace")
-            raise BenchError(f"{shown} exited with {process.returncode}:\n{tail}")
-        return seconds
+            raise BenchError(f"{shown} exited with {process.returncode}:\n{text[-_OUTPUT_SHOWN:]}")
+        return Finished(seconds, text)
 
 
 def _wait(pid: int, deadline: float) -> bool:

@@ -16,7 +16,7 @@ from harness import tools
 
 @dataclass(frozen=True)
 class Case:
-    wheel_set: str
+    wheel_set: str  # empty where the workload settles its own input
     workload: str
     column: str
     profile: str | None = None  # None for a column that has no share
@@ -33,9 +33,9 @@ class Sample:
     started: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
     error: str | None = None
     overlapped: bool = False  # other plain-share runs went on at the same time
-    stopped_early: bool = False  # so `seconds` is a lower bound
+    stopped_early: bool = False  # so its last time and its round trips are lower bounds, and its result is unchecked
     seconds: float | None = None
-    published_seconds: float | None = None  # from the command's start to the end of `soakfs flush`
+    published_seconds: float | None = None  # from the command's start until the share has everything
     names: int | None = None  # files, folders and links that the run added or removed
     round_trips: int | None = None  # while the command ran
     total_round_trips: int | None = None  # from the command's start until published
@@ -45,6 +45,7 @@ class Sample:
     peak_resident_mib: float | None = None
     daemon_cpu_seconds: float | None = None
     engine: str | None = None
+    figures: dict[str, float] = field(default_factory=dict)  # an experiment's own, by their headings
 
     @property
     def round_trips_per_name(self) -> float | None:
@@ -52,6 +53,19 @@ class Sample:
 
 
 Figure = Callable[[Sample], float | None]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    workload: str
+    target: str
+    measured: str = ""
+    met: bool | None = None  # None when the results cannot tell
+    judged: bool = True  # otherwise the figure is only reported
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.workload, self.target
 
 
 def describe_machine() -> str:
@@ -66,33 +80,46 @@ def describe_machine() -> str:
 class Results:
     """The samples so far. The file is rewritten after each one, so that an interrupted run keeps them."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, preset: str = "", scale: float = 1) -> None:
         self.path = path
+        self.preset = preset
+        self.scale = scale
         self.machine = describe_machine()
         self.commands: list[str] = []
         self.samples: list[Sample] = []
+        self.verdicts: list[Verdict] = []
         self._lock = threading.Lock()
 
     def load(self) -> None:
-        """Takes up the file's samples, apart from failed ones, which are to be run again."""
         saved = json.loads(self.path.read_text())
         self.machine = saved["machine"]
+        self.preset = saved.get("preset", self.preset)
+        self.scale = saved.get("scale", 1)
         self.commands = saved["commands"]
-        self.samples = [Sample(**row | {"case": Case(**row["case"])}) for row in saved["samples"] if not row["error"]]
+        self.verdicts = [Verdict(**row) for row in saved.get("verdicts", [])]
+        self.samples = [Sample(**row | {"case": Case(**row["case"])}) for row in saved["samples"]]
 
     def add(self, sample: Sample) -> None:
         with self._lock:
             self.samples.append(sample)
-            saved = {"machine": self.machine, "commands": self.commands, "samples": list(map(asdict, self.samples))}
-            draft = self.path.with_suffix(".part")
-            draft.write_text(json.dumps(saved, indent=1) + "\n")
-            draft.replace(self.path)
+            self.save()
+
+    def save(self) -> None:
+        saved = {
+            name: getattr(self, name) for name in ("machine", "preset", "scale", "commands", "verdicts", "samples")
+        }
+        draft = self.path.with_suffix(".part")
+        draft.write_text(json.dumps(saved, indent=1, default=asdict) + "\n")
+        draft.replace(self.path)
 
     def cases(self) -> list[Case]:
         return list(dict.fromkeys(sample.case for sample in self.samples))
 
     def failures(self) -> list[Sample]:
         return [sample for sample in self.samples if sample.error]
+
+    def has_failed(self, case: Case) -> bool:
+        return any(sample.case == case for sample in self.failures())
 
     def of(self, case: Case) -> list[Sample]:
         """The case's successful samples."""

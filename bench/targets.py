@@ -1,11 +1,10 @@
-"""The project's performance targets, judged by comparing medians from one set of results."""
+"""The targets of the `targets` preset, judged by comparing medians from one set of results."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from bench.columns import PLAIN, SOAKFS
 from bench.plan import DISTANT, FAST, RATIONED, TYPICAL
-from bench.results import Case, Results
+from bench.results import Case, Results, Verdict
 from bench.workloads import INSTALLS, PipInstall
 
 MAX_TIMES_FLOOR = 1.5
@@ -13,14 +12,6 @@ MAX_EXTRA_SECONDS = 4
 MIN_SPEEDUP = 5
 MAX_ROUND_TRIPS_PER_NAME = 6
 MAX_MEMORY_MIB = 300
-
-
-@dataclass(frozen=True)
-class Verdict:
-    workload: str
-    target: str
-    measured: str = ""
-    met: bool | None = None  # None when the results cannot tell
 
 
 def evaluate(results: Results, floor: str | None) -> Iterator[Verdict]:

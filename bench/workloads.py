@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench import checks, extension, inputs, process
-from bench.process import BenchError, Command
+from bench import checks, conda, extension, inputs, process
+from bench.process import BenchError, Command, Finished
 from bench.wheels import SETS, WheelSet
 from harness import tools
 
@@ -38,7 +38,11 @@ class Site:
     def python(self) -> Path:
         return self.venv / "bin" / "python"
 
-    def run(self, command: Command, limit: float = _UNTIMED_LIMIT) -> float:
+    def make_folders(self) -> None:
+        self.local.mkdir(parents=True, exist_ok=True)
+        self.project.mkdir(parents=True, exist_ok=True)
+
+    def run(self, command: Command, limit: float = _UNTIMED_LIMIT) -> Finished:
         environment = process.clean_environment(self.home) | {
             "TMPDIR": str(self.local),
             "UV_PYTHON": str(tools.python()),
@@ -110,12 +114,18 @@ class PipInstall(Install):
         return [site.venv / "bin" / "pip", "install", "-r", "requirements.txt"]
 
 
+def install_untimed(site: Site) -> None:
+    """The quickest real install: uv copies from a warm cache on local disk."""
+    site.make_folders()
+    UvSync().prepare(site)
+    site.run([*UvSync().command(site), "--cache-dir", inputs.warm_uv_cache(), "--link-mode=copy"])
+
+
 class AfterInstall(Install):
     """Starts from a published venv that uv installed on the same node."""
 
     def prepare(self, site: Site) -> None:
-        super().prepare(site)
-        site.run([*UvSyncLocalCache().command(site), "--link-mode=copy"])
+        install_untimed(site)
 
 
 class FirstImport(AfterInstall):
@@ -130,6 +140,16 @@ class FirstImport(AfterInstall):
         super().check(site)
         if not any(site.venv.rglob("*.pyc")):
             raise BenchError(f"the import left no .pyc file in {site.venv}")
+
+
+class WarmImport(FirstImport):
+    name = "warm-import"
+
+    def prepare(self, site: Site) -> None:
+        super().prepare(site)
+        # The first import writes the .pyc files, and the second reads them.
+        for _ in range(2):
+            site.run(self.command(site))
 
 
 class Remove(AfterInstall):
@@ -193,6 +213,25 @@ class Untar(FromSources):
         site.run(["tar", "--compare", "--file", inputs.sources(site.wheel_set) / "source.tar"])
 
 
+class CondaCreate(Workload):
+    """micromamba copies from a warm package cache on local disk."""
+
+    name = "conda-create"
+
+    def sets_needed(self, wheel_set: WheelSet) -> set[WheelSet]:
+        return set()
+
+    def prepare(self, site: Site) -> None:
+        conda.like(site.wheel_set).packages()
+
+    def command(self, site: Site) -> Command:
+        return conda.like(site.wheel_set).create(site.venv)
+
+    def check(self, site: Site) -> None:
+        conda.like(site.wheel_set).check(site.venv)
+        site.run([site.python, "-B", "-c", f"import {conda.like(site.wheel_set).modules}"])
+
+
 INSTALLS = [UvSync.name, UvSyncLocalCache.name, PipInstall.name]
 WORKLOADS: dict[str, Workload] = {
     workload.name: workload
@@ -201,9 +240,11 @@ WORKLOADS: dict[str, Workload] = {
         UvSyncLocalCache(),
         PipInstall(),
         FirstImport(),
+        WarmImport(),
         BuildExtension(),
         GitClone(),
         Untar(),
         Remove(),
+        CondaCreate(),
     )
 }

@@ -1,0 +1,10 @@
+"""The presets that are made of experiments."""
+
+from collections.abc import Callable
+
+from bench.experiment import Experiment, Lab
+from bench.presets import transfer
+
+EXPERIMENTS: dict[str, Callable[[Lab], list[Experiment]]] = {
+    "transfer": transfer.experiments,
+}
