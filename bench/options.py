@@ -17,6 +17,8 @@ _PRESETS: dict[str, dict[str, Any]] = {
     "targets": {"workloads": INSTALLS, "repeats": 1, "overlap_plain": True},
     "demo": {"wheel_set": "demo", "workloads": [UvSync.name], "profiles": [TYPICAL], "repeats": 1},
     "transfer": {},
+    "durability": {"repeats": 1, "plain_limit": 18},
+    "scale": {"repeats": 1},
 }
 _DESCRIPTION = """\
 Times real workloads on local disk, a simulated share, and soakfs over that share.
@@ -28,6 +30,8 @@ presets:
 presets that pick their own inputs and profiles, and judge targets:
   targets     installs against the floor and the plain share
   transfer    large files, a dataset, and fsync behind a long queue
+  durability  flush --durable, bytes written, and a stat while publishing
+  scale       a million queued files, and five million cached names
 
 
 def _words(text: str) -> list[str]:

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 
 from bench.experiment import Experiment, Lab
-from bench.presets import transfer
+from bench.presets import durability, scale, transfer
 
 EXPERIMENTS: dict[str, Callable[[Lab], list[Experiment]]] = {
     "transfer": transfer.experiments,
+    "durability": durability.experiments,
+    "scale": scale.experiments,
 }
