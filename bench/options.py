@@ -19,6 +19,7 @@ _PRESETS: dict[str, dict[str, Any]] = {
     "transfer": {},
     "durability": {"repeats": 1, "plain_limit": 18},
     "scale": {"repeats": 1},
+    "cold": {"plain_limit": 12},
 }
 _DESCRIPTION = """\
 Times real workloads on local disk, a simulated share, and soakfs over that share.
@@ -32,6 +33,7 @@ presets that pick their own inputs and profiles, and judge targets:
   transfer    large files, a dataset, and fsync behind a long queue
   durability  flush --durable, bytes written, and a stat while publishing
   scale       a million queued files, and five million cached names
+  cold        starts on a node with an empty cache; it drops this machine's page cache, as transfer and scale do
 
 
 def _words(text: str) -> list[str]:

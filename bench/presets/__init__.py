@@ -3,10 +3,11 @@
 from collections.abc import Callable
 
 from bench.experiment import Experiment, Lab
-from bench.presets import durability, scale, transfer
+from bench.presets import cold, durability, scale, transfer
 
 EXPERIMENTS: dict[str, Callable[[Lab], list[Experiment]]] = {
     "transfer": transfer.experiments,
     "durability": durability.experiments,
     "scale": scale.experiments,
+    "cold": cold.experiments,
 }
