@@ -20,6 +20,7 @@ _PRESETS: dict[str, dict[str, Any]] = {
     "durability": {"repeats": 1, "plain_limit": 18},
     "scale": {"repeats": 1},
     "cold": {"plain_limit": 12},
+    "peers": {"workloads": INSTALLS, "repeats": 5, "overlap_plain": True, "plain_limit": 12, "peer_limit": 3},
 }
 _DESCRIPTION = """\
 Times real workloads on local disk, a simulated share, and soakfs over that share.
@@ -34,6 +35,7 @@ presets that pick their own inputs and profiles, and judge targets:
   durability  flush --durable, bytes written, and a stat while publishing
   scale       a million queued files, and five million cached names
   cold        starts on a node with an empty cache; it drops this machine's page cache, as transfer and scale do
+  peers       rclone, fuse-overlayfs, rsync and tar; trees, concurrent installs and the idle daemon"""
 
 
 def _words(text: str) -> list[str]:

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 
 from bench.experiment import Experiment, Lab
-from bench.presets import cold, durability, scale, transfer
+from bench.presets import cold, durability, peers, scale, transfer
 
 EXPERIMENTS: dict[str, Callable[[Lab], list[Experiment]]] = {
     "transfer": transfer.experiments,
     "durability": durability.experiments,
     "scale": scale.experiments,
     "cold": cold.experiments,
+    "peers": peers.experiments,
 }
