@@ -1,0 +1,60 @@
+"""Writes docs/results.md and docs/results.svg from saved results."""
+
+import argparse
+import re
+from pathlib import Path
+
+from bench import chart, report
+from bench.results import Results
+from harness.paths import REPOSITORY
+
+_FOLDERS = re.compile(r"(?<![\w/])/(?:[\w.+-]+/)+")
+
+
+def _load(path: Path) -> Results:
+    results = Results(path)
+    results.load()
+    return results
+
+
+def _merge(earlier: Results, later: Results) -> None:
+    """A later file replaces the cases and the targets that it measured again."""
+    again = set(later.cases())
+    earlier.samples = [sample for sample in earlier.samples if sample.case not in again] + later.samples
+    earlier.commands += later.commands
+    verdicts = {verdict.key: verdict for verdict in earlier.verdicts}
+    for verdict in later.verdicts:
+        if verdict.met is not None or not verdict.judged or verdict.key not in verdicts:
+            verdicts[verdict.key] = verdict
+    earlier.verdicts = list(verdicts.values())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="bench/document", description=__doc__)
+    parser.add_argument("files", nargs="+", type=Path, metavar="FILE.json", help="of bench/run; later ones win")
+    parser.add_argument("--to", type=Path, default=REPOSITORY / "docs", metavar="FOLDER", help="instead of docs")
+    options = parser.parse_args()
+    presets: dict[str, Results] = {}
+    for path in options.files:
+        try:
+            results = _load(path)
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            parser.error(f"cannot read {path} as results of bench/run: {error}")
+        earlier = presets.setdefault(results.preset, results)
+        if (earlier.machine, earlier.scale) != (results.machine, results.scale):
+            parser.error(f"{path} and {earlier.path} differ in machine or scale, so they cannot share a table")
+        if earlier is not results:
+            _merge(earlier, results)
+
+    parts = ["# Results\n", "`bench/document` writes this page. [Performance](performance.md) gives the method.\n"]
+    if svg := chart.draw(presets):
+        (options.to / "results.svg").write_text(svg)
+        parts.append("![Seconds to install, to publish and to start cold](results.svg)\n")
+    for name, results in presets.items():
+        parts += [f"## {name.capitalize() or 'Workloads'}\n", _FOLDERS.sub("", report.markdown(results, "###"))]
+    (options.to / "results.md").write_text("\n".join(parts))
+    print(f"Wrote results.md{' and results.svg' if svg else ''} in {options.to}")
+
+
+if __name__ == "__main__":
+    main()
