@@ -4,16 +4,27 @@
 #include <string.h>
 #include <xxhash.h>
 
+#define LARGEST_PLAN (2 * GIB)
+
 static const struct label label = {"soakfs batch", 1};
 
-/* After the label, a file is a run of sections, each this header and then its bytes. */
+struct head {
+	struct label label;
+	uint64_t size;
+};
+
+_Static_assert(sizeof(struct head) == BATCH_HEAD_SIZE, "the head is part of the format");
+
+/* After the head, a plan is a run of sections, each this header and then its bytes. */
 struct section {
 	uint64_t size, checksum;
 };
 
 struct cursor {
-	int fd, error;
-	uint64_t offset, end, id;
+	const char *at;
+	size_t left;
+	uint64_t id;
+	int error;
 };
 
 typedef VEC(uint32_t) word_list;
@@ -61,26 +72,26 @@ uint32_t batch_group_end(const struct batch *batch, uint32_t step)
 	return step;
 }
 
-static void write_section(struct cursor *cursor, const void *bytes, size_t size)
+static void append(byte_list *plan, const void *bytes, size_t size)
 {
-	struct section section = {size, XXH3_64bits_withSeed(bytes, size, cursor->id)};
-
-	if (!cursor->error)
-		cursor->error = disk_write(cursor->fd, &section, sizeof(section), cursor->offset);
-	if (!cursor->error)
-		cursor->error = disk_write(cursor->fd, bytes, size, cursor->offset + sizeof(section));
-	cursor->offset += sizeof(section) + size;
+	VEC_RESERVE(*plan, size);
+	if (size)
+		memcpy(plan->items + plan->count, bytes, size);
+	plan->count += size;
 }
 
-#define WRITE_VEC(cursor, vec) write_section(cursor, (vec).items, (vec).count * sizeof(*(vec).items))
-
-int batch_save(const struct batch *batch, int folder)
+static void write_section(byte_list *plan, uint64_t id, const void *bytes, size_t size)
 {
+	append(plan, &(struct section){size, XXH3_64bits_withSeed(bytes, size, id)}, sizeof(struct section));
+	append(plan, bytes, size);
+}
+
+#define WRITE_VEC(vec) write_section(ret_plan, batch->id, (vec).items, (vec).count * sizeof(*(vec).items))
+
+void batch_encode(const struct batch *batch, byte_list *ret_plan)
+{
+	struct head head = {.label = label};
 	word_list owner = {0};
-	auto_close int fd = disk_create(folder, batch->id, &label);
-	if (fd < 0)
-		return fd;
-	struct cursor cursor = {.fd = fd, .offset = sizeof(label), .id = batch->id};
 
 	/* The uid stands once, so that no step can act as anyone but the batch's owner. */
 	VEC_PUSH(owner, batch->uid);
@@ -90,38 +101,56 @@ int batch_save(const struct batch *batch, int folder)
 		for (uint32_t i = 0; i < (*cred)->group_count; i++)
 			VEC_PUSH(owner, (*cred)->groups[i]);
 	}
-	WRITE_VEC(&cursor, owner);
-	WRITE_VEC(&cursor, batch->nodes);
-	WRITE_VEC(&cursor, batch->steps);
-	WRITE_VEC(&cursor, batch->extents);
-	WRITE_VEC(&cursor, batch->xattrs);
-	WRITE_VEC(&cursor, batch->text);
-	WRITE_VEC(&cursor, batch->seqs);
+	*ret_plan = (byte_list){0};
+	append(ret_plan, &head, sizeof(head));
+	WRITE_VEC(owner);
+	WRITE_VEC(batch->nodes);
+	WRITE_VEC(batch->steps);
+	WRITE_VEC(batch->extents);
+	WRITE_VEC(batch->xattrs);
+	WRITE_VEC(batch->text);
+	WRITE_VEC(batch->seqs);
+	head.size = ret_plan->count;
+	memcpy(ret_plan->items, &head, sizeof(head));
 	free(owner.items);
-	int r = cursor.error ? cursor.error : disk_sync(fd);
+}
 
+int batch_save(const struct batch *batch, int folder)
+{
+	auto_close int fd = disk_create(folder, batch->id, &label);
+	byte_list plan;
+
+	if (fd < 0)
+		return fd;
+	batch_encode(batch, &plan);
+	int r = disk_write(fd, plan.items, plan.count, 0);
+
+	free(plan.items);
+	if (r >= 0)
+		r = disk_sync(fd);
 	return r < 0 ? r : disk_sync(folder);
 }
 
 static void *read_section(struct cursor *cursor, size_t item_size, size_t *ret_count)
 {
-	struct section section = {0};
+	struct section section;
 
-	if (!cursor->error)
-		cursor->error = disk_read(cursor->fd, &section, sizeof(section), cursor->offset);
-	cursor->offset += sizeof(section);
-	if (!cursor->error && (section.size > cursor->end - cursor->offset || section.size % item_size))
+	if (cursor->error || cursor->left < sizeof(section)) {
 		cursor->error = -EBADMSG;
-	if (cursor->error)
 		return NULL;
-	void *bytes = xrealloc(NULL, section.size);
+	}
+	memcpy(&section, cursor->at, sizeof(section));
+	const char *bytes = cursor->at + sizeof(section);
 
-	cursor->error = disk_read(cursor->fd, bytes, section.size, cursor->offset);
-	if (!cursor->error && XXH3_64bits_withSeed(bytes, section.size, cursor->id) != section.checksum)
+	if (section.size > cursor->left - sizeof(section) || section.size % item_size ||
+	    XXH3_64bits_withSeed(bytes, section.size, cursor->id) != section.checksum) {
 		cursor->error = -EBADMSG;
-	cursor->offset += section.size;
+		return NULL;
+	}
+	cursor->at = bytes + section.size;
+	cursor->left -= sizeof(section) + section.size;
 	*ret_count = section.size / item_size;
-	return bytes;
+	return memcpy(xrealloc(NULL, section.size), bytes, section.size);
 }
 
 #define READ_VEC(cursor, vec) ((vec).items = read_section(cursor, sizeof(*(vec).items), &(vec).count))
@@ -179,7 +208,8 @@ static bool valid_step(const struct batch *batch, uint32_t number)
 
 static bool valid(const struct batch *batch)
 {
-	bool good = batch->nodes.count && (!batch->text.count || !batch->text.items[batch->text.count - 1]);
+	bool good = batch->nodes.count && batch->nodes.items[ROOT_NODE].folder == NONE &&
+	            (!batch->text.count || !batch->text.items[batch->text.count - 1]);
 
 	for (uint32_t i = 0; good && i < batch->nodes.count; i++)
 		good = valid_node(batch, i);
@@ -192,14 +222,26 @@ static bool valid(const struct batch *batch)
 	return good;
 }
 
-int batch_load(int folder, uint64_t id, struct batch **ret_batch)
+int64_t batch_plan_size(const void *bytes)
+{
+	struct head head;
+
+	memcpy(&head, bytes, sizeof(head));
+	if (memcmp(head.label.magic, label.magic, sizeof(label.magic)) != 0)
+		return -EBADMSG;
+	if (head.label.version > label.version)
+		return -EPROTONOSUPPORT;
+	return head.size < sizeof(head) || head.size > LARGEST_PLAN ? -EBADMSG : (int64_t)head.size;
+}
+
+int batch_decode(const void *plan, size_t room, uint64_t id, struct batch **ret_batch)
 {
 	word_list owner = {0};
-	auto_close int fd = disk_open(folder, id, &label);
-	int64_t size = fd < 0 ? fd : disk_size(fd);
-	if (size < 0)
-		return size;
-	struct cursor cursor = {.fd = fd, .offset = sizeof(label), .end = size, .id = id};
+	int64_t size = room < BATCH_HEAD_SIZE ? -EBADMSG : batch_plan_size(plan);
+
+	if (size < 0 || (size_t)size > room)
+		return size < 0 ? size : -EBADMSG;
+	struct cursor cursor = {.at = (const char *)plan + BATCH_HEAD_SIZE, .left = size - BATCH_HEAD_SIZE, .id = id};
 	struct batch *batch = xcalloc(1, sizeof(*batch));
 
 	batch->id = id;
@@ -219,4 +261,17 @@ int batch_load(int folder, uint64_t id, struct batch **ret_batch)
 	}
 	*ret_batch = batch;
 	return 0;
+}
+
+int batch_load(int folder, uint64_t id, struct batch **ret_batch)
+{
+	auto_close int fd = disk_open(folder, id, &label);
+	int64_t size = fd < 0 ? fd : disk_size(fd);
+
+	if (size < 0)
+		return size;
+	auto_free char *plan = xrealloc(NULL, size);
+	int r = disk_read(fd, plan, size, 0);
+
+	return r < 0 ? r : batch_decode(plan, size, id, ret_batch);
 }

@@ -16,6 +16,7 @@ enum node_flag {
 	NODE_SEALED = 1 << 2,  /* a new folder that is finished before it appears */
 	NODE_TIMES = 1 << 3,   /* an old folder whose times were set */
 	NODE_CHOWN = 1 << 4,   /* its owner was set */
+	NODE_LARGE = 1 << 5, /* a new file that may be shipped as a file of its own, and published by a link to that */
 };
 
 /* A file or folder that the steps touch, or an ancestor of one. Text is an offset into the batch's text. */
@@ -61,6 +62,13 @@ struct step {
 	uint32_t set, mode, uid, gid;
 };
 
+/* How far publishing has come. */
+struct progress {
+	uint32_t prepared;   /* every step from `done` on is */
+	uint32_t done;       /* steps */
+	uint32_t generation; /* of the hidden names. No two publishers ever prepare under the same ones. */
+};
+
 struct xattr {
 	uint32_t name, value, size;
 };
@@ -89,7 +97,16 @@ static inline const char *batch_text(const struct batch *batch, uint32_t offset)
 	return batch->text.items + offset;
 }
 
-/* Writes the batch durably, as the file named by its id. */
+/* A batch's file begins with a head of this size, which tells the size of the whole plan. */
+#define BATCH_HEAD_SIZE 24
+
+typedef VEC(char) byte_list;
+
+void batch_encode(const struct batch *batch, byte_list *ret_plan);
+/* These give -EBADMSG for damage, and -EPROTONOSUPPORT for a newer format. */
+int64_t batch_plan_size(const void *head);
+int batch_decode(const void *plan, size_t size, uint64_t id, struct batch **ret_batch);
+
+/* Writes the batch durably to the cache disk, as the file named by its id. */
 int batch_save(const struct batch *batch, int folder);
-/* -EBADMSG: it is damaged. */
 int batch_load(int folder, uint64_t id, struct batch **ret_batch);

@@ -77,7 +77,7 @@ void burst_credit(struct op *op)
 	int64_t now = cache_now(op->cache);
 
 	if (run && goes_on(op, run))
-		run->last = MIN(now, run->last + now - op->start);
+		run->last = MIN(now, run->last + now - op->start) + (op->will_reopen ? now - op->start : 0);
 }
 
 void bursts_free(struct cache *cache)

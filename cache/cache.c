@@ -1,7 +1,11 @@
 #include "cache/burst.h"
 #include "cache/engine.h"
+#include "cache/errand.h"
+#include "cache/fetch.h"
 #include "cache/file/lock.h"
+#include "cache/file/roster.h"
 #include "cache/folder.h"
+#include "cache/mounts.h"
 #include "cache/observe.h"
 #include "cache/tree/internal.h"
 #include "cache/upkeep.h"
@@ -9,6 +13,7 @@
 #include <linux/xattr.h>
 #include <string.h>
 #include <sys/statfs.h>
+#include <unistd.h>
 #include <xxhash.h>
 
 #define LARGEST_SEGMENT (64 * MIB)
@@ -17,6 +22,11 @@
 /* Tells the share from the empty folder that it is mounted on, and from another share. */
 struct share_identity {
 	uint64_t type, root;
+	uint64_t export; /* a hash of its path on the server, whose address may change */
+};
+
+struct traits {
+	uint8_t xattrs, user_xattrs, acls;
 };
 
 static uint64_t hash_of(const struct cred *cred)
@@ -73,13 +83,27 @@ static int load_creds(struct cache *cache)
 	return 0;
 }
 
-static int open_files(struct cache *cache)
+static int open_index(struct cache *cache, char **ret_damage)
+{
+	const char *path = cache->config->cache_dir;
+
+	if (!ret_damage)
+		return index_open(path, cache->folder, cache->store, &cache->index);
+	int r = index_open_to_read(path, cache->folder, cache->store, &cache->index);
+
+	if (r != -EBADMSG || !cache->index)
+		return r;
+	*ret_damage = xstrdup("the journal or the index is damaged, so the latest changes may be missing");
+	return 0;
+}
+
+/* With `ret_damage`, only to read. */
+static int open_files(struct cache *cache, char **ret_damage)
 {
 	struct statfs disk;
 	int r = store_open(cache->folder, &cache->store);
-
 	if (r >= 0)
-		r = index_open(cache->config->cache_dir, cache->folder, cache->store, &cache->index);
+		r = open_index(cache, ret_damage);
 	if (r >= 0)
 		r = cache->batch_folder = disk_folder(cache->folder, "batches");
 	if (r >= 0)
@@ -104,16 +128,38 @@ static char *explain(const struct cache *cache, int error)
 
 	if (error == -EPROTONOSUPPORT)
 		return xprintf("the cache %s is in a newer format; mount it with the soakfs that wrote it", path);
-	if (error == -EBADMSG)
-		return xprintf(
-		        "the cache %s is damaged; move it aside, since it may hold queued changes, and mount again",
-		        path);
+	if (error == -EBADMSG || error == -EUCLEAN)
+		return xprintf("the cache %s is damaged; save its queue with `soakfs check %s --export DIR`, move it "
+		               "aside and mount again",
+		               path, cache->path);
 	return xprintf("cannot open the cache %s: %s", path, strerror(-error));
 }
 
 static bool has_xattr_kind(const struct cache *cache, const char *name)
 {
 	return SHARE(GETXATTR, NULL, .fd = cache->share, .name = ".", .name2 = name) != -EOPNOTSUPP;
+}
+
+static uint64_t hash_of_export(const char *path)
+{
+	auto_free char *source = mount_source(path);
+	const char *export = source ? strstr(source, ":/") : NULL;
+
+	return export ? XXH3_64bits(export, strlen(export)) : 0;
+}
+
+/* A boot that has ended with files still open has ended in a power cut, as far as those are concerned. */
+static bool has_rebooted(struct cache *cache, bool notes_boot)
+{
+	auto_close int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
+	char boot[40] = "", last[sizeof(boot)];
+
+	index_get(cache->index, KEY(META, .name = "boot"), last, sizeof(last));
+	bool differs = read(fd, boot, sizeof(boot)) <= 0 || memcmp(boot, last, sizeof(boot)) != 0;
+
+	if (notes_boot)
+		index_put(cache->index, KEY(META, .name = "boot"), boot, sizeof(boot));
+	return differs;
 }
 
 static int attach(struct op *op, char **ret_message)
@@ -130,16 +176,20 @@ static int attach(struct op *op, char **ret_message)
 		*ret_message = xprintf("cannot reach the share at %s: %s", cache->path, strerror(-r));
 		return r;
 	}
-	struct share_identity found = {share.f_type, status.stx_ino};
+	struct share_identity found = {share.f_type, status.stx_ino, hash_of_export(cache->path)};
 
 	index_get(cache->index, KEY(META, .name = "share"), &known, sizeof(known));
-	if (!queue_is_empty(cache) && (known.type != found.type || known.root != found.root)) {
+	if (!queue_is_empty(cache) && memcmp(&known, &found, sizeof(known)) != 0) {
 		*ret_message = xprintf("the cache %s holds queued changes for another share than the one at %s; mount "
 		                       "that share there first, or set cache.dir to another folder",
 		                       cache->config->cache_dir, cache->path);
 		return -EXDEV;
 	}
 	index_put(cache->index, KEY(META, .name = "share"), &found, sizeof(found));
+	if (!index_get(cache->index, KEY(META, .name = "id"), &cache->id, sizeof(cache->id))) {
+		cache->id = random_id();
+		index_put(cache->index, KEY(META, .name = "id"), &cache->id, sizeof(cache->id));
+	}
 	cache->share_has_user_xattrs = has_xattr_kind(cache, XATTR_USER_PREFIX "soakfs");
 	cache->share_has_acls = has_xattr_kind(cache, XATTR_NAME_POSIX_ACL_ACCESS);
 	cache->share_has_xattrs = cache->share_has_user_xattrs || cache->share_has_acls ||
@@ -151,11 +201,31 @@ static int attach(struct op *op, char **ret_message)
 		root->mode = S_IFDIR;
 	}
 	observe_inode(cache, root, &status, cache_now(cache));
-	live_get(cache, ROOT_INO);
+	struct traits traits = {cache->share_has_xattrs, cache->share_has_user_xattrs, cache->share_has_acls};
+
+	index_put(cache->index, KEY(META, .name = "traits"), &traits, sizeof(traits));
+	/* So that the top folder can be served, and with it `status`, however soon the share hangs. */
+	op->errands = UINT_MAX;
+	while (fetch_acls(op, ROOT_INO) == -ERESTART)
+		continue;
 	return 0;
 }
 
-static int load(struct cache *cache, char **ret_message)
+/* The share is the one that the last daemon had, and may be hanging. */
+static int attach_again(struct cache *cache)
+{
+	struct traits traits;
+
+	index_get(cache->index, KEY(META, .name = "traits"), &traits, sizeof(traits));
+	cache->share_has_xattrs = traits.xattrs;
+	cache->share_has_user_xattrs = traits.user_xattrs;
+	cache->share_has_acls = traits.acls;
+	cache->inherited = cache->next_number;
+	handles_inherit(cache);
+	return index_get(cache->index, KEY(META, .name = "id"), &cache->id, sizeof(cache->id)) ? 0 : -EBADMSG;
+}
+
+static int load(struct cache *cache, int roster, char **ret_message)
 {
 	struct op op;
 	int r = engine_choose(cache->config->engine, &cache->engine);
@@ -166,18 +236,30 @@ static int load(struct cache *cache, char **ret_message)
 		return r;
 	}
 	cache->folder = cache_folder_claim(cache->config->cache_dir, cache->path, ret_message);
-	r = cache->folder < 0 ? cache->folder : open_files(cache);
+	r = cache->folder < 0 ? cache->folder : roster_open(roster, &cache->roster);
+	if (r >= 0)
+		r = open_files(cache, NULL);
 	if (r < 0)
 		return r;
 	op_begin(&op, cache, NULL);
+	live_get(cache, ROOT_INO);
 	r = queue_load(cache, ret_message);
-	return op_end(&op, r < 0 ? r : attach(&op, ret_message));
+	if (r >= 0)
+		r = cache->roster->is_inherited ? attach_again(cache) : attach(&op, ret_message);
+	if (r >= 0) {
+		locks_load(&op, cache->roster->is_inherited);
+		cache->has_rebooted = has_rebooted(cache, false);
+		r = queue_end_writes(&op);
+	}
+	if (r >= 0)
+		has_rebooted(cache, true);
+	r = op_end(&op, r);
+	return r < 0 && index_broken(cache->index) && !*ret_message ? -EBADMSG : r;
 }
 
-int cache_open(const struct config *config, const char *path, int share, struct cache **ret_cache, char **ret_message)
+static struct cache *cache_new(const struct config *config, const char *path, int share)
 {
 	struct cache *cache = xcalloc(1, sizeof(*cache));
-	char *message = NULL;
 	pthread_mutexattr_t adaptive;
 	pthread_condattr_t monotonic;
 
@@ -193,7 +275,39 @@ int cache_open(const struct config *config, const char *path, int share, struct 
 	pthread_cond_init(&cache->changed, &monotonic);
 	pthread_cond_init(&cache->upkeep_due, &monotonic);
 	pthread_cond_init(&cache->cut_due, &monotonic);
-	int r = load(cache, &message);
+	return cache;
+}
+
+int cache_open_to_read(const struct config *config, const char *path, struct cache **ret_cache, char **ret_message)
+{
+	struct cache *cache = cache_new(config, path, -1);
+	auto_free char *index = path_join(config->cache_dir, "index");
+	auto_free char *journal = path_join(config->cache_dir, "journal");
+	char *message = NULL;
+	int r = access(index, F_OK) < 0 && errno == ENOENT && access(journal, F_OK) < 0 ? -ENOENT : 0;
+
+	if (r >= 0)
+		r = cache->folder = cache_folder_claim(config->cache_dir, path, &message);
+	if (r >= 0)
+		r = open_files(cache, &message);
+	if (r >= 0)
+		queue_check_batches(cache, &message);
+	*ret_message = message || r >= 0 ? message
+	               : r == -EBADMSG   ? xprintf("the index in %s is too damaged to be read", config->cache_dir)
+	                                 : explain(cache, r);
+	if (r < 0)
+		cache_close(cache);
+	else
+		*ret_cache = cache;
+	return MIN(r, 0);
+}
+
+int cache_open(const struct config *config, const char *path, int share, int roster, struct cache **ret_cache,
+               char **ret_message)
+{
+	struct cache *cache = cache_new(config, path, share);
+	char *message = NULL;
+	int r = load(cache, roster, &message);
 
 	if (r < 0) {
 		*ret_message = message ? message : explain(cache, r);
@@ -207,6 +321,33 @@ int cache_open(const struct config *config, const char *path, int share, struct 
 bool cache_has_acls(const struct cache *cache)
 {
 	return cache->share_has_acls;
+}
+
+bool cache_adopt(struct cache *cache, uint64_t key, int fd)
+{
+	return key & 1 ? handle_adopt(cache, key, fd) : locks_adopt(cache, key, fd);
+}
+
+static int pin(struct op *op, const char *path)
+{
+	auto_free char *copy = xstrdup(path);
+	uint64_t ino = ROOT_INO;
+
+	for (char *rest = copy, *name; (name = strsep(&rest, "/"));) {
+		int r = op->cache->inherited ? 0 : fetch_name(op, ino, name);
+
+		ino = name_get(op->cache, ino, name).shown;
+		if (r < 0 || !ino)
+			return r < 0 ? r : -ENOENT;
+		map_set(&op->cache->pinned, ino, true);
+		live_get(op->cache, ino)->lookups++;
+	}
+	return 0;
+}
+
+int cache_pin(struct cache *cache, const char *path)
+{
+	return RUN(cache, NULL, pin(op, path));
 }
 
 int cache_start(struct cache *cache, const struct cache_hooks *hooks)
@@ -225,6 +366,7 @@ static void stop(struct cache *cache)
 	pthread_cond_signal(&cache->upkeep_due);
 	pthread_mutex_unlock(&cache->lock);
 	upkeep_stop(cache);
+	errands_await(cache);
 	queue_stop(cache);
 	if (cache->has_upkeep_thread)
 		index_checkpoint(cache->index);
@@ -236,6 +378,8 @@ void cache_close(struct cache *cache)
 		return;
 	stop(cache);
 	handles_free(cache);
+	roster_close(cache->roster);
+	map_clear(&cache->pinned);
 	listings_free(cache);
 	bursts_free(cache);
 	rows_free(cache);

@@ -23,16 +23,33 @@ struct cache_hooks {
 	void (*will_block)(void *context);
 	/* The attributes that the kernel remembers of an inode are out of date. This must not block. */
 	void (*invalidate)(void *context, uint64_t ino);
+	/* The same for a name. With `evict`, the kernel is to forget the inode too. */
+	void (*invalidate_name)(void *context, uint64_t folder, const char *name, bool evict);
+	/* Lets the kernel use a file on the share directly, with this thread's credentials. Returns an id. */
+	int (*open_backing)(void *context, int fd);
+	void (*close_backing)(void *context, int id);
+	/* Has a copy of `fd` outlive this daemon, for the next one's cache_adopt(). An `fd` of -1 closes the copy. */
+	void (*keep)(void *context, uint64_t key, int fd);
 	void *context;
 };
 
 /*
  * Opens the cache that `config` names, for the share whose root is open as `share` and is known to users as `path`.
  * `config` and `share` must outlive it. On failure `*ret_message` says what to do, and the caller frees it.
+ *
+ * `roster` is -1, an empty memory file, or one that an earlier daemon of this mount has used: then its open files and
+ * locks go on.
  */
-int cache_open(const struct config *config, const char *path, int share, struct cache **ret_cache, char **ret_message);
+int cache_open(const struct config *config, const char *path, int share, int roster, struct cache **ret_cache,
+               char **ret_message);
+/* Opens it without the share and writes nothing. `*ret_message` may be set on success too: a part is damaged. */
+int cache_open_to_read(const struct config *config, const char *path, struct cache **ret_cache, char **ret_message);
 /* Whether the share has POSIX ACLs. */
 bool cache_has_acls(const struct cache *cache);
+/* Takes over a descriptor that the earlier daemon had kept. Returns whether it is still needed. */
+bool cache_adopt(struct cache *cache, uint64_t key, int fd);
+/* Something is mounted on this folder, which the kernel would detach if a lookup on the way there ever failed. */
+int cache_pin(struct cache *cache, const char *path);
 /* Starts publishing and upkeep. */
 int cache_start(struct cache *cache, const struct cache_hooks *hooks);
 /* Stops publishing wherever it is. What is queued stays in the cache. No call may be in progress. */

@@ -230,27 +230,71 @@ static int set_engine(struct loader *loader, const struct key *key, const char *
 	return 0;
 }
 
+static bool has_dots(const char *path)
+{
+	auto_free char *padded = xprintf("/%s/", path);
+
+	return strstr(padded, "/../");
+}
+
+static int add_bypassed(struct loader *loader)
+{
+	if (loader->rank == RANK_DEFAULT)
+		return refuse(loader, "the whole mount cannot be bypassed; the closest mode is \"through\"");
+	auto_free char *tidy = tidy_path(loader->pattern);
+
+	if (!strchr(tidy, '/') || strpbrk(tidy, "*?[\\") || has_dots(tidy))
+		return refuse(loader, "bypass needs one literal folder, not " TYPED "; write it like [path /datasets]",
+		              loader->pattern);
+	VEC_PUSH(loader->config->bypassed, xstrdup(tidy + (*tidy == '/')));
+	return 0;
+}
+
 static int set_mode(struct loader *loader, const struct key *key, const char *value)
 {
-	if (is_word(value, "bypass"))
-		return refuse(loader, "this version does not support mode \"bypass\"; the closest is \"through\"");
-
 	int mode = choose(loader, key, value, mode_names);
 
-	if (mode < 0)
-		return mode;
+	if (mode < 0 || (mode == MODE_BYPASS && add_bypassed(loader) < 0))
+		return -EINVAL;
 	rules_set_mode(loader->config->rules, loader->rank, mode);
 	return 0;
 }
 
-static int set_cache_data(struct loader *loader, const struct key *key, const char *value)
+static int choose_yes(struct loader *loader, const struct key *key, const char *value)
 {
 	static const char *const pairs[] = {"yes", "no", "true", "false", "on", "off", "1", "0", NULL};
 	int index = choose(loader, key, value, pairs);
 
-	if (index < 0)
-		return index;
-	rules_set_cache_data(loader->config->rules, loader->rank, index % 2 == 0);
+	return index < 0 ? index : index % 2 == 0;
+}
+
+static int set_flag(struct loader *loader, const struct key *key, const char *value)
+{
+	int yes = choose_yes(loader, key, value);
+
+	*(bool *)field_of(loader, key) = yes > 0;
+	return MIN(yes, 0);
+}
+
+static int set_cache_data(struct loader *loader, const struct key *key, const char *value)
+{
+	int yes = choose_yes(loader, key, value);
+
+	rules_set_cache_data(loader->config->rules, loader->rank, yes > 0);
+	return MIN(yes, 0);
+}
+
+static int set_state_dir(struct loader *loader, const struct key *key, const char *value)
+{
+	auto_free char *relative = relative_pattern(loader->mount_path, value);
+	auto_free char *tidy = tidy_path(relative);
+	const char *path = tidy + (*tidy == '/');
+
+	if (!*path || has_dots(path))
+		return refuse(loader, "%s " TYPED " is not a folder inside the share; write it like .soakfs", key->name,
+		              value);
+	free(loader->config->state_dir);
+	loader->config->state_dir = xstrdup(path);
 	return 0;
 }
 
@@ -272,8 +316,9 @@ static const struct key keys[] = {
         {"flush", "engine", set_engine, .initial = "auto"},
         {PATH_SECTION, "mode", set_mode, .initial = "auto"},
         {PATH_SECTION, "cache_data", set_cache_data, .initial = "no"},
-        {"share", "state_dir", .set = NULL},
-        {"share", "pack_size", .set = NULL},
+        {"share", "state_dir", set_state_dir, .initial = ".soakfs"},
+        {"share", "pack_size", set_size, FIELD(pack_size), .initial = "20G"},
+        {"share", "passthrough", set_flag, FIELD(passthrough), .initial = "yes"},
         {"metrics", "listen", .set = NULL},
 };
 
@@ -492,6 +537,10 @@ void config_free(struct config *config)
 	if (!config)
 		return;
 	rules_free(config->rules);
+	VEC_FOREACH (path, config->bypassed)
+		free(*path);
+	free(config->bypassed.items);
+	free(config->state_dir);
 	free(config->cache_dir);
 	free(config);
 }

@@ -21,7 +21,11 @@ struct config {
 	uint64_t large_file;
 	uint64_t iops; /* 0: no cap */
 	enum engine_kind engine;
+	char *state_dir; /* relative to the mount */
+	uint64_t pack_size;
+	bool passthrough;
 	struct rules *rules;
+	VEC(char *) bypassed; /* folders, relative to the mount */
 };
 
 /*

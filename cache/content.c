@@ -38,9 +38,9 @@ void content_find(struct cache *cache, uint64_t ino, uint64_t start, uint64_t en
 		VEC_PUSH(*extents, cut(extent, start, end));
 }
 
-static uint64_t content_punch(struct cache *cache, uint64_t ino, uint64_t start, uint64_t end)
+void content_clear(struct cache *cache, struct inode *inode, uint64_t start, uint64_t end)
 {
-	uint64_t freed = 0;
+	uint64_t ino = inode->ino, freed = 0;
 	struct scan scan;
 	struct extent extent;
 
@@ -55,14 +55,15 @@ static uint64_t content_punch(struct cache *cache, uint64_t ino, uint64_t start,
 		freed += cut(extent, start, end).size;
 	}
 	cache->garbage += freed;
-	return freed;
+	inode->stored -= MIN(freed, inode->stored);
 }
 
-void content_add(struct cache *cache, uint64_t ino, const extent_list *extents)
+void content_add(struct cache *cache, struct inode *inode, const extent_list *extents)
 {
 	VEC_FOREACH (extent, *extents) {
 		index_require(cache->index, &extent->piece);
-		put(cache, ino, *extent);
+		put(cache, inode->ino, *extent);
+		inode->stored += extent->size;
 	}
 }
 
@@ -81,12 +82,14 @@ uint64_t content_seek(struct cache *cache, const struct inode *inode, uint64_t s
 	return for_hole ? MIN(start, inode->size) : inode->size;
 }
 
-int content_add_bytes(struct cache *cache, uint64_t ino, const void *data, size_t size, uint64_t start)
+int content_add_bytes(struct cache *cache, struct inode *inode, const void *data, size_t size, uint64_t start)
 {
 	extent_list extents = {0};
 	int r = store_append(cache->store, data, size, start, &extents);
 
-	content_add(cache, ino, &extents);
+	if (r >= 0 && inode->stored)
+		content_clear(cache, inode, start, start + size);
+	content_add(cache, inode, &extents);
 	store_unpin(cache->store, extents.items, extents.count);
 	free(extents.items);
 	return r;
@@ -94,7 +97,8 @@ int content_add_bytes(struct cache *cache, uint64_t ino, const void *data, size_
 
 void content_drop(struct cache *cache, struct inode *inode)
 {
-	content_punch(cache, inode->ino, 0, UINT64_MAX);
+	content_clear(cache, inode, 0, UINT64_MAX);
+	inode->stored = 0;
 	inode->flags &= ~INODE_CACHED;
 }
 
@@ -105,7 +109,12 @@ int content_read(struct op *op, uint64_t ino, void *buffer, size_t size, uint64_
 	size_t done = 0;
 	int r = 0;
 
+	const struct inode *inode = inode_get(op->cache, ino);
+
 	content_find(op->cache, ino, start, start + size, &extents);
+	/* A row that has been lost must not read as a hole. */
+	if (inode && inode->stored >= inode->size && extents_size(extents.items, extents.count) != size)
+		r = -EBADMSG;
 	store_pin(store, extents.items, extents.count);
 	op_step_out(op);
 	VEC_FOREACH (extent, extents) {
@@ -118,7 +127,7 @@ int content_read(struct op *op, uint64_t ino, void *buffer, size_t size, uint64_
 	store_unpin(store, extents.items, extents.count);
 	free(extents.items);
 	op_return(op);
-	return r;
+	return op->error ? op->error : r;
 }
 
 void content_changed(struct inode *inode, const struct cred *cred)
@@ -134,13 +143,6 @@ void content_resize(struct cache *cache, struct inode *inode, uint64_t size)
 	if (size < inode->size)
 		content_clear(cache, inode, size, UINT64_MAX);
 	inode->size = size;
-}
-
-void content_clear(struct cache *cache, struct inode *inode, uint64_t start, uint64_t end)
-{
-	uint64_t freed = content_punch(cache, inode->ino, start, end);
-
-	inode->allocated -= MIN(freed, inode->allocated);
 }
 
 void drop_privileges(struct inode *inode)

@@ -14,11 +14,11 @@ void content_find(struct cache *cache, uint64_t ino, uint64_t start, uint64_t en
 void content_clear(struct cache *cache, struct inode *inode, uint64_t start, uint64_t end);
 void content_resize(struct cache *cache, struct inode *inode, uint64_t size);
 /* Adds extents that store_append() has just made, over holes. */
-void content_add(struct cache *cache, uint64_t ino, const extent_list *extents);
+void content_add(struct cache *cache, struct inode *inode, const extent_list *extents);
 /* The start of the next hole, or of the next data; the file's size if there is none. */
 uint64_t content_seek(struct cache *cache, const struct inode *inode, uint64_t start, bool for_hole);
-/* Stores bytes over a hole without letting the lock go. */
-int content_add_bytes(struct cache *cache, uint64_t ino, const void *data, size_t size, uint64_t start);
+/* Stores bytes without letting the lock go. */
+int content_add_bytes(struct cache *cache, struct inode *inode, const void *data, size_t size, uint64_t start);
 void content_drop(struct cache *cache, struct inode *inode);
 /* Reads a range that lies within the file. It lets the lock go. */
 int content_read(struct op *op, uint64_t ino, void *buffer, size_t size, uint64_t start);

@@ -1,6 +1,10 @@
 #include "cache/cred.h"
 
+#include <grp.h>
+#include <limits.h>
+#include <linux/capability.h>
 #include <pthread.h>
+#include <pwd.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -59,13 +63,70 @@ static int become(const struct cred *cred)
 	return 0;
 }
 
-int cred_enter(const struct cred *cred)
+const struct cred *cred_own(void)
 {
 	pthread_once(&own_once, learn_own);
-	if (!cred || cred_equal(cred, own))
+	return own;
+}
+
+#define NO_GROUP 65534
+#define ENTRY_ROOM (64 * KIB)
+
+/* A user whom the database does not know has only a group of the same number, unless that is somebody's. */
+static struct cred *rights_of(uid_t uid)
+{
+	auto_free char *room = xrealloc(NULL, ENTRY_ROOM);
+	auto_free gid_t *groups = xcalloc(NGROUPS_MAX, sizeof(*groups));
+	struct passwd user, *found_user = NULL;
+	struct group group, *found_group = NULL;
+	int count = NGROUPS_MAX;
+
+	getpwuid_r(uid, &user, room, ENTRY_ROOM, &found_user);
+	if (found_user)
+		return cred_new(uid, user.pw_gid, groups,
+		                MAX(getgrouplist(user.pw_name, user.pw_gid, groups, &count), 0));
+	bool is_free = getgrgid_r(uid, &group, room, ENTRY_ROOM, &found_group) == 0 && !found_group;
+
+	return cred_new(uid, is_free ? uid : NO_GROUP, NULL, 0);
+}
+
+struct cred *cred_confirm(const struct cred *claimed)
+{
+	if (cred_own()->uid)
+		return cred_new(own->uid, own->gid, own->groups, own->group_count);
+	auto_free struct cred *rights = rights_of(claimed->uid);
+	struct cred *cred = cred_new(claimed->uid, claimed->gid, claimed->groups, claimed->group_count);
+
+	if (claimed->uid) {
+		cred->gid = cred_in_group(rights, claimed->gid) ? claimed->gid : rights->gid;
+		cred->group_count = 0;
+		for (uint32_t i = 0; i < claimed->group_count; i++)
+			if (cred_in_group(rights, claimed->groups[i]))
+				cred->groups[cred->group_count++] = claimed->groups[i];
+	}
+	return cred;
+}
+
+int cred_enter(const struct cred *cred)
+{
+	if (!cred || cred_equal(cred, cred_own()))
 		return 0;
 	entered = true;
 	return become(cred);
+}
+
+int cred_enter_as_admin(const struct cred *cred)
+{
+	struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3];
+	int r = cred_enter(cred);
+
+	if (r < 0 || !cred->uid)
+		return r;
+	if (syscall(SYS_capget, &header, sets) < 0)
+		return -errno;
+	sets[CAP_TO_INDEX(CAP_SYS_ADMIN)].effective |= CAP_TO_MASK(CAP_SYS_ADMIN);
+	return checked(syscall(SYS_capset, &header, sets));
 }
 
 void cred_leave(void)

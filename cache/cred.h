@@ -18,6 +18,16 @@ size_t cred_size(const struct cred *cred);
 bool cred_equal(const struct cred *a, const struct cred *b);
 bool cred_in_group(const struct cred *cred, gid_t gid);
 
+/*
+ * What is left of credentials that someone has claimed, once the user database is asked about each group. A process
+ * that is not root gets its own.
+ */
+struct cred *cred_confirm(const struct cred *claimed);
+
 /* Until cred_leave(), this thread has `cred`'s rights and no others. Call cred_leave() after a failure too. */
 int cred_enter(const struct cred *cred);
+/* The same for access to files, but the thread can still administer a mount. */
+int cred_enter_as_admin(const struct cred *cred);
 void cred_leave(void);
+/* This process's own. */
+const struct cred *cred_own(void);

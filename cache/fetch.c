@@ -2,6 +2,7 @@
 
 #include "cache/acl.h"
 #include "cache/burst.h"
+#include "cache/errand.h"
 #include "cache/file/handle.h"
 #include "cache/observe.h"
 #include "cache/policy.h"
@@ -18,6 +19,7 @@
 #define COARSEST_TICK SECOND
 #define LARGEST_SKEW 10
 #define LISTING_CHUNK 256
+#define PINNED_TTL (SECOND * 3600 * 24 * 3650)
 
 static int64_t time_left(const struct op *op, int64_t stamp, int64_t ttl)
 {
@@ -41,6 +43,8 @@ int64_t name_time_left(struct op *op, const struct inode *folder, const struct n
 {
 	int64_t ttl = op->cache->config->ttl;
 
+	if (map_get(&op->cache->pinned, name->shown))
+		return PINNED_TTL;
 	if (name->pending || name->flags & NAME_LOCAL || folder->flags & INODE_NEW)
 		return ttl;
 	if (name->flags & NAME_DOUBT)
@@ -146,6 +150,10 @@ int fetch_name(struct op *op, uint64_t ino, const char *text)
 
 	if (!folder->nlink || name_time_left(op, folder, &name) >= 0)
 		return 0;
+	if (errand_is_wise(op, inode_get(op->cache, name.shown)) ||
+	    (folder->busy && !(name.flags & NAME_DOUBT) && (name.checked || folder->flags & INODE_COMPLETE) &&
+	     errand_is_wise(op, folder)))
+		return errand_send(op, fetch_name, ino, text);
 	/* One look at the folder, which the share's client has mostly cached, confirms all of its names. */
 	if ((folder->flags & (INODE_COMPLETE | INODE_RACY)) == INODE_COMPLETE && !inode_is_fresh(op, folder)) {
 		int r = fetch_inode(op, ino);
@@ -212,6 +220,21 @@ static int64_t stat_action(struct op *op, const struct inode *inode, struct plac
 	return confirm_place(op->caller.cred, inode, place, status);
 }
 
+static int inode_question(struct op *op, uint64_t ino, const char *unused)
+{
+	return fetch_inode(op, ino);
+}
+
+static int acls_question(struct op *op, uint64_t ino, const char *unused)
+{
+	return fetch_acls(op, ino);
+}
+
+static int listing_question(struct op *op, uint64_t ino, const char *unused)
+{
+	return fetch_listing(op, ino);
+}
+
 int fetch_inode(struct op *op, uint64_t ino)
 {
 	struct inode *inode = inode_get(op->cache, ino);
@@ -221,6 +244,8 @@ int fetch_inode(struct op *op, uint64_t ino)
 		return -ESTALE;
 	if (inode_is_fresh(op, inode))
 		return 0;
+	if (errand_is_wise(op, inode) && !is_written(op->cache, inode))
+		return errand_send(op, inode_question, ino, "");
 	int64_t when = cache_now(op->cache);
 	struct handle *handle = handle_on_share(op->cache, ino);
 	int r;
@@ -286,6 +311,8 @@ int fetch_acls(struct op *op, uint64_t ino)
 
 	if (!inode || acls_are_fresh(op, inode))
 		return inode ? 0 : -ESTALE;
+	if (errand_is_wise(op, inode) && inode->acls_checked)
+		return errand_send(op, acls_question, ino, "");
 	auto_free struct acls *acls = xrealloc(NULL, sizeof(*acls));
 	int64_t when = cache_now(op->cache);
 	int r = on_share(op, ino, op->caller.cred, acls_action, acls);
@@ -407,7 +434,7 @@ static int ask_listing(struct op *op, uint64_t ino)
 	int r = place_of(op, ino, 0, &place);
 
 	lister->op = op;
-	lister->folder = ino;
+	lister->folder = op->listing = ino;
 	lister->when = cache_now(op->cache);
 	lister->count = 0;
 	if (r >= 0) {
@@ -450,6 +477,8 @@ int fetch_listing(struct op *op, uint64_t ino)
 		return -ESTALE;
 	if (!folder->nlink || listing_time_left(op, folder) >= 0)
 		return 0;
+	if (folder->busy && folder->flags & INODE_COMPLETE && errand_is_wise(op, folder))
+		return errand_send(op, listing_question, ino, "");
 	if ((folder->flags & (INODE_COMPLETE | INODE_RACY)) == INODE_COMPLETE && fetch_inode(op, ino) == -ERESTART)
 		return -ERESTART;
 	return ask_listing(op, ino);

@@ -1,9 +1,9 @@
 #include "cache/index.h"
 
-#include "cache/journal.h"
+#include "cache/tables.h"
 
 #include <endian.h>
-#include <lmdb.h>
+#include <fcntl.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -12,15 +12,9 @@
 /* Bounds the time that a replay takes. */
 #define JOURNAL_LIMIT (64 * MIB)
 
-static const struct {
-	const char *name;
-	unsigned numbers;
-} tables[TABLE_COUNT] = {
-        [TABLE_META] = {"meta", 0},   [TABLE_INODE] = {"inode", 1},   [TABLE_NAME] = {"name", 1},
-        [TABLE_HOME] = {"home", 2},   [TABLE_KNOWN] = {"known", 1},   [TABLE_EXTENT] = {"extent", 2},
-        [TABLE_XATTR] = {"xattr", 1}, [TABLE_ORPHAN] = {"orphan", 1}, [TABLE_QUEUE] = {"queue", 2},
-        [TABLE_BATCH] = {"batch", 1}, [TABLE_CRED] = {"cred", 1},     [TABLE_NOTICE] = {"notice", 1},
-};
+static const char *const table_names[TABLE_COUNT] = {"meta",   "inode",  "name",   "home",    "known",
+                                                     "extent", "xattr",  "orphan", "queue",   "batch",
+                                                     "cred",   "notice", "user",   "writing", "lock"};
 
 enum item_kind {
 	ITEM_PUT,
@@ -36,58 +30,51 @@ struct item {
 };
 
 struct index {
-	MDB_env *env;
-	MDB_txn *txn;
-	MDB_dbi dbis[TABLE_COUNT];
-	MDB_cursor *cursors[TABLE_COUNT];
+	struct tables *tables;
 	struct store *store;
 	int journal_folder;
 	struct journal journal;
 	VEC(char) record;
 	int error, broken;
 	uint64_t commit_count, changes; /* changes: since the last checkpoint */
-	bool check_pieces;
+	bool is_recovering, check_pieces, is_read_only;
 };
 
-static int errno_of(int code)
+/* The size of the numbers in a key. */
+static size_t prefix_of(enum table table)
 {
-	if (code >= 0)
-		return -code;
-	return code == MDB_MAP_FULL ? -ENOSPC : code == MDB_VERSION_MISMATCH ? -EPROTONOSUPPORT : -EIO;
+	bool two = table == TABLE_HOME || table == TABLE_EXTENT || table == TABLE_QUEUE;
+
+	return table == TABLE_META ? 0 : (two ? 2 : 1) * sizeof(uint64_t);
 }
 
-static MDB_val encode(const struct key *key, char buffer[static KEY_MAX])
+static struct bytes encode(const struct key *key, char buffer[static KEY_MAX])
 {
 	const uint64_t numbers[] = {htobe64(key->a), htobe64(key->b)};
-	char *end = mempcpy(buffer, numbers, tables[key->table].numbers * sizeof(uint64_t));
+	char *end = mempcpy(buffer, numbers, prefix_of(key->table));
 
 	if (key->name)
 		end = mempcpy(end, key->name, strnlen(key->name, NAME_MAX));
-	return (MDB_val){end - buffer, buffer};
+	return (struct bytes){buffer, end - buffer};
 }
 
 /* Requests and replay change rows through this one function. */
 static int apply_item(struct index *index, const struct item *item, const char *bytes)
 {
-	MDB_val key = {item->key_size, (void *)bytes}, value = {item->value_size, (void *)(bytes + item->key_size)};
-	MDB_cursor *cursor = index->cursors[item->table];
-	int code = 0;
+	struct bytes key = {bytes, item->key_size}, value = {bytes + item->key_size, item->value_size};
 
 	index->changes++;
-	if (item->kind == ITEM_PUT) {
-		code = mdb_cursor_put(cursor, &key, &value, 0);
-	} else if (item->kind == ITEM_DELETE) {
-		code = mdb_cursor_get(cursor, &key, &value, MDB_SET);
-		code = code == MDB_NOTFOUND ? 0 : code ? code : mdb_cursor_del(cursor, 0);
-	}
-	return errno_of(code);
+	return item->kind == ITEM_REQUIRE
+	               ? 0
+	               : tables_set(index->tables, item->table, key, item->kind == ITEM_PUT ? &value : NULL);
 }
 
 static int check_item(struct index *index, const struct item *item, const char *bytes)
 {
 	struct extent extent = {0};
 
-	if (item->table >= TABLE_COUNT || item->kind > ITEM_REQUIRE || item->key_size > KEY_MAX)
+	if (item->table >= TABLE_COUNT || item->kind > ITEM_REQUIRE || item->key_size > KEY_MAX ||
+	    (!item->key_size && item->kind != ITEM_REQUIRE))
 		return -EBADMSG;
 	if (item->kind != ITEM_REQUIRE || !index->check_pieces)
 		return 0;
@@ -116,38 +103,32 @@ static int each_item(struct index *index, const char *record, size_t size,
 	return 0;
 }
 
-static int replay_record(void *context, const void *record, size_t size)
+static int replay_record(void *context, const void *record, size_t size, bool synced)
 {
-	int r = each_item(context, record, size, check_item);
+	struct index *index = context;
 
-	return r < 0 ? r : each_item(context, record, size, apply_item);
+	index->check_pieces = index->is_recovering && !synced;
+	int r = each_item(index, record, size, check_item);
+
+	/* Damage in the tables must not pass for the end of the journal. */
+	if (r >= 0 && (r = each_item(index, record, size, apply_item)) == -EBADMSG)
+		r = -EUCLEAN;
+	return r;
 }
 
 static int begin(struct index *index)
 {
-	int code = mdb_txn_begin(index->env, NULL, 0, &index->txn);
-
-	for (int table = 0; table < TABLE_COUNT && !code; table++) {
-		code = mdb_dbi_open(index->txn, tables[table].name, MDB_CREATE, &index->dbis[table]);
-		if (!code)
-			code = mdb_cursor_open(index->txn, index->dbis[table], &index->cursors[table]);
-	}
 	index->changes = 0;
-	return errno_of(code);
-}
-
-static void abort_transaction(struct index *index)
-{
-	if (index->txn)
-		mdb_txn_abort(index->txn);
-	index->txn = NULL;
+	return tables_begin(index->tables);
 }
 
 static void break_down(struct index *index, int error)
 {
-	say("the cache disk has failed: %s. Queued changes are kept; check the disk, then mount again",
-	    strerror(-error));
-	abort_transaction(index);
+	if (error == -EBADMSG || error == -EUCLEAN)
+		say("the cache is damaged. Unmount with `umount -l`, then save its queue with `soakfs check --export`");
+	else
+		say("the cache disk has failed: %s. Queued changes are kept; check the disk, then mount again",
+		    strerror(-error));
 	index->broken = -EIO;
 }
 
@@ -155,8 +136,6 @@ static void break_down(struct index *index, int error)
 static void roll_back(struct index *index)
 {
 	uint64_t end = index->journal.end;
-
-	abort_transaction(index);
 	int r = begin(index);
 
 	if (r >= 0)
@@ -165,27 +144,24 @@ static void roll_back(struct index *index)
 		break_down(index, r < 0 ? r : -EBADMSG);
 }
 
-static void note_failure(struct index *index, int code)
+static bool get(struct index *index, enum table table, enum seek seek, struct bytes *key, struct bytes *ret_value)
 {
-	if (code && code != MDB_NOTFOUND && !index->error)
-		index->error = errno_of(code);
+	int r = index->broken || index->error ? -ENOENT : tables_get(index->tables, table, seek, key, ret_value);
+
+	if (r < 0 && r != -ENOENT)
+		index->error = r;
+	return r >= 0;
 }
 
 const void *index_find(struct index *index, const struct key *key, size_t *ret_size)
 {
 	char buffer[KEY_MAX];
-	MDB_val encoded = encode(key, buffer), value;
+	struct bytes encoded = encode(key, buffer), value;
 
-	if (!index->txn)
+	if (!get(index, key->table, SEEK_EXACT, &encoded, &value))
 		return NULL;
-	/* A cursor that is already on the right page skips the descent. */
-	int code = mdb_cursor_get(index->cursors[key->table], &encoded, &value, MDB_SET);
-
-	note_failure(index, code);
-	if (code)
-		return NULL;
-	*ret_size = value.mv_size;
-	return value.mv_data;
+	*ret_size = value.size;
+	return value.data;
 }
 
 static void copy_value(void *to, size_t room, const void *from, size_t size)
@@ -207,11 +183,11 @@ bool index_get(struct index *index, const struct key *key, void *value, size_t s
 
 static void change(struct index *index, enum item_kind kind, const struct key *key, const void *value, size_t size)
 {
-	if (!index->txn || index->error)
+	if (index->broken || index->error)
 		return;
 	VEC_RESERVE(index->record, sizeof(struct item) + KEY_MAX + size);
 	char *start = index->record.items + index->record.count, *bytes = start + sizeof(struct item);
-	struct item item = {kind, key->table, encode(key, bytes).mv_size, size};
+	struct item item = {kind, key->table, encode(key, bytes).size, size};
 
 	memcpy(start, &item, sizeof(item));
 	copy_value(bytes + item.key_size, size, value, size);
@@ -245,26 +221,19 @@ bool index_next(struct index *index, struct scan *scan)
 {
 	char buffer[KEY_MAX];
 	uint64_t numbers[2];
-	MDB_cursor *cursor = index->cursors[scan->key.table];
-	MDB_val last = encode(&scan->key, buffer), key = last, value;
+	struct bytes key = encode(&scan->key, buffer), value;
+	size_t prefix = prefix_of(scan->key.table);
 
-	if (!index->txn)
+	if (!get(index, scan->key.table, scan->started ? SEEK_AFTER : SEEK_FROM, &key, &value) || key.size < prefix ||
+	    key.size > prefix + NAME_MAX)
 		return false;
-	int code = mdb_cursor_get(cursor, &key, &value, MDB_SET_RANGE);
-
-	if (!code && scan->started && key.mv_size == last.mv_size && memcmp(key.mv_data, buffer, key.mv_size) == 0)
-		code = mdb_cursor_get(cursor, &key, &value, MDB_NEXT);
-	note_failure(index, code);
-	size_t prefix = tables[scan->key.table].numbers * sizeof(uint64_t);
-	if (code || key.mv_size < prefix || key.mv_size > prefix + NAME_MAX)
-		return false;
-	copy_value(numbers, sizeof(numbers), key.mv_data, prefix);
+	copy_value(numbers, sizeof(numbers), key.data, prefix);
 	if (!scan->whole_table && be64toh(numbers[0]) != scan->key.a)
 		return false;
-	*(char *)mempcpy(scan->name, (char *)key.mv_data + prefix, key.mv_size - prefix) = '\0';
+	*(char *)mempcpy(scan->name, (const char *)key.data + prefix, key.size - prefix) = '\0';
 	scan->key = (struct key){scan->key.table, be64toh(numbers[0]), be64toh(numbers[1]), scan->name};
-	scan->value = value.mv_data;
-	scan->size = value.mv_size;
+	scan->value = value.data;
+	scan->size = value.size;
 	scan->started = true;
 	return true;
 }
@@ -278,15 +247,19 @@ int index_commit(struct index *index)
 {
 	int r = index->broken ? index->broken : index->error;
 
-	if (!r && index->record.count > JOURNAL_HEADER_SIZE) {
+	if (!r && index->record.count > JOURNAL_HEADER_SIZE && !index->is_read_only) {
 		r = journal_append(&index->journal, index->record.items, index->record.count);
 		index->commit_count++;
 	}
 	index->record.count = JOURNAL_HEADER_SIZE;
 	index->error = 0;
+	if (r == -EBADMSG && index->is_read_only)
+		return r;
+	if (r == -EBADMSG)
+		break_down(index, r);
 	if (r < 0 && !index->broken)
 		roll_back(index);
-	return r;
+	return r == -EBADMSG ? -EIO : r;
 }
 
 int index_broken(const struct index *index)
@@ -294,9 +267,25 @@ int index_broken(const struct index *index)
 	return index->broken;
 }
 
-int index_journal(struct index *index)
+void index_is_damaged(struct index *index)
 {
-	return checked(dup(index->journal.fd));
+	index->error = index->error ? index->error : -EBADMSG;
+}
+
+int index_journal(struct index *index, struct journal *ret_journal)
+{
+	*ret_journal = index->journal;
+	return ret_journal->fd = checked(fcntl(index->journal.fd, F_DUPFD_CLOEXEC, 0));
+}
+
+uint64_t index_row_count(struct index *index, enum table table)
+{
+	return tables_row_count(index->tables, table);
+}
+
+uint64_t index_size(struct index *index)
+{
+	return tables_size(index->tables);
 }
 
 uint64_t index_commit_count(const struct index *index)
@@ -306,13 +295,8 @@ uint64_t index_commit_count(const struct index *index)
 
 bool index_wants_checkpoint(struct index *index, uint64_t memory)
 {
-	MDB_envinfo info;
-	uint64_t page = getpagesize();
-
-	if (!index->txn || mdb_env_info(index->env, &info))
-		return false;
-	/* The transaction holds the pages that it adds, and a copy of at most one old page for each change. */
-	uint64_t copies = MIN(index->changes, info.me_last_pgno) * page;
+	/* The transaction holds at most one new page for each change. */
+	uint64_t copies = MIN(index->changes * getpagesize(), index_size(index));
 
 	return index->journal.end > JOURNAL_LIMIT || copies + index->journal.end > memory / 4;
 }
@@ -341,13 +325,11 @@ int index_checkpoint(struct index *index)
 	index->record.count = JOURNAL_HEADER_SIZE;
 	r = index->error ? index->error : disk_gate();
 	index->error = 0;
-	if (r >= 0) {
-		r = errno_of(mdb_txn_commit(index->txn));
-		index->txn = NULL;
-	}
+	if (r >= 0)
+		r = tables_commit(index->tables);
 	if (r < 0) {
 		close(next.fd);
-		if (index->journal.fd >= 0)
+		if (!index->is_read_only)
 			roll_back(index);
 		return r;
 	}
@@ -360,24 +342,22 @@ int index_checkpoint(struct index *index)
 	return r;
 }
 
-static int open_environment(struct index *index, const char *path)
+/* Whether a cache with no tables has lost them, rather than never had any. */
+static bool has_records(struct index *index)
 {
-	auto_free char *file = xprintf("%s/index", path);
-	int code = ENOMEM;
+	number_list numbers = {0};
+	bool found = false;
 
-	/* The map cannot grow safely, so it is as large as the address space allows. It costs no memory. */
-	for (size_t size = 1024 * GIB; (code == ENOMEM || code == EINVAL) && size >= GIB; size /= 4) {
-		mdb_env_close(index->env);
-		index->env = NULL;
-		code = mdb_env_create(&index->env);
-		if (!code)
-			code = mdb_env_set_maxdbs(index->env, TABLE_COUNT);
-		if (!code)
-			code = mdb_env_set_mapsize(index->env, size);
-		if (!code)
-			code = mdb_env_open(index->env, file, MDB_NOSUBDIR | MDB_NOLOCK | MDB_NORDAHEAD, 0600);
+	disk_list(index->journal_folder, &numbers);
+	VEC_FOREACH (number, numbers) {
+		struct journal journal = {.fd = -1};
+
+		found |= *number > 1 ||
+		         (journal_open(index->journal_folder, *number, &journal) >= 0 && !journal_is_empty(&journal));
+		close_at_exit(&journal.fd);
 	}
-	return code == MDB_INVALID ? -EBADMSG : errno_of(code);
+	free(numbers.items);
+	return found;
 }
 
 static int recover(struct index *index)
@@ -387,44 +367,59 @@ static int recover(struct index *index)
 
 	if (!index_get(index, KEY(META, .name = "journal"), &number, sizeof(number))) {
 		index_put(index, KEY(META, .name = "format"), &format, sizeof(format));
-		return 0;
+		return has_records(index) ? -EBADMSG : index->error;
 	}
 	index_get(index, KEY(META, .name = "format"), &format, sizeof(format));
-	if (format > FORMAT_VERSION)
-		return -EPROTONOSUPPORT;
+	if (format > FORMAT_VERSION || index->error)
+		return index->error ? index->error : -EPROTONOSUPPORT;
 	int r = journal_open(index->journal_folder, number, &index->journal);
 
-	index->check_pieces = true;
+	index->is_recovering = true;
 	if (r >= 0)
 		r = journal_replay(&index->journal, replay_record, index);
-	index->check_pieces = false;
-	return r == -ENOENT ? -EBADMSG : r;
+	index->is_recovering = false;
+	return r == -ENOENT || r == -EUCLEAN ? -EBADMSG : r;
+}
+
+int index_open_to_read(const char *path, int cache_folder, struct store *store, struct index **ret_index)
+{
+	struct index *index = xcalloc(1, sizeof(*index));
+	auto_free char *file = path_join(path, "index");
+
+	index->store = store;
+	index->journal.fd = -1;
+	index->is_read_only = true;
+	VEC_RESERVE(index->record, JOURNAL_HEADER_SIZE);
+	index->record.count = JOURNAL_HEADER_SIZE;
+	int r = index->journal_folder = disk_folder(cache_folder, "journal");
+
+	if (r >= 0)
+		r = tables_open(file, table_names, TABLE_COUNT, &index->tables);
+	if (r >= 0)
+		r = begin(index);
+	if (r < 0) {
+		index_close(index);
+		return r;
+	}
+	*ret_index = index;
+	return recover(index);
 }
 
 int index_open(const char *path, int cache_folder, struct store *store, struct index **ret_index)
 {
-	struct index *index = xcalloc(1, sizeof(*index));
+	struct index *index = NULL;
+	int r = index_open_to_read(path, cache_folder, store, &index);
 
-	index->store = store;
-	index->journal.fd = -1;
-	VEC_RESERVE(index->record, JOURNAL_HEADER_SIZE);
-	index->record.count = JOURNAL_HEADER_SIZE;
-	index->journal_folder = disk_folder(cache_folder, "journal");
-	int r = index->journal_folder < 0 ? index->journal_folder : open_environment(index, path);
-
-	if (r >= 0)
-		r = begin(index);
-	if (r >= 0)
-		r = recover(index);
 	if (r >= 0)
 		r = disk_sync(cache_folder);
 	/* A fresh journal, so that nothing is ever appended after a torn record. */
 	if (r >= 0)
 		r = index_checkpoint(index);
-	if (r < 0) {
+	if (r < 0 || !index) {
 		index_close(index);
 		return r;
 	}
+	index->is_read_only = false;
 	*ret_index = index;
 	return 0;
 }
@@ -433,8 +428,7 @@ void index_close(struct index *index)
 {
 	if (!index)
 		return;
-	abort_transaction(index);
-	mdb_env_close(index->env);
+	tables_close(index->tables);
 	close_at_exit(&index->journal.fd);
 	close_at_exit(&index->journal_folder);
 	free(index->record.items);

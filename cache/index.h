@@ -1,28 +1,32 @@
 /*
- * Tables of rows, and LMDB's only user. One long LMDB write transaction is the current state. A change shows at
+ * Tables of rows. One long LMDB write transaction is the current state. A change shows at
  * once, index_commit() makes those since the last commit survive a crash together, and a checkpoint moves them
  * from the journal into LMDB's file. The caller's lock guards every call.
  */
 #pragma once
 
+#include "cache/journal.h"
 #include "cache/store.h"
 
 #include <limits.h>
 
 /* The numbers are part of the format. A key is up to two numbers, then a name. */
 enum table {
-	TABLE_META,   /* name */
-	TABLE_INODE,  /* ino */
-	TABLE_NAME,   /* folder, name */
-	TABLE_HOME,   /* ino, folder, name */
-	TABLE_KNOWN,  /* the share's file id */
-	TABLE_EXTENT, /* ino, end of the extent in the file */
-	TABLE_XATTR,  /* ino, name */
-	TABLE_ORPHAN, /* ino */
-	TABLE_QUEUE,  /* uid, seq */
-	TABLE_BATCH,  /* id */
-	TABLE_CRED,   /* id */
-	TABLE_NOTICE, /* seq */
+	TABLE_META,    /* name */
+	TABLE_INODE,   /* ino */
+	TABLE_NAME,    /* folder, name */
+	TABLE_HOME,    /* ino, folder, name */
+	TABLE_KNOWN,   /* the share's file id */
+	TABLE_EXTENT,  /* ino, end of the extent in the file */
+	TABLE_XATTR,   /* ino, name */
+	TABLE_ORPHAN,  /* ino */
+	TABLE_QUEUE,   /* uid, seq */
+	TABLE_BATCH,   /* id */
+	TABLE_CRED,    /* id */
+	TABLE_NOTICE,  /* seq */
+	TABLE_USER,    /* uid */
+	TABLE_WRITING, /* ino */
+	TABLE_LOCK,    /* ino */
 	TABLE_COUNT,
 };
 
@@ -47,6 +51,8 @@ struct index;
 
 /* Replays the journal. -EPROTONOSUPPORT: a newer format. -EBADMSG: damage. */
 int index_open(const char *path, int cache_folder, struct store *store, struct index **ret_index);
+/* The same, but nothing is ever written. With -EBADMSG it may still give an index, as far as the journal was whole. */
+int index_open_to_read(const char *path, int cache_folder, struct store *store, struct index **ret_index);
 /* Writes nothing: what was committed is in the journal. */
 void index_close(struct index *index);
 
@@ -72,8 +78,12 @@ int index_commit(struct index *index);
 /* Non-zero once a failure could not be undone. The state on disk is still whole. */
 int index_broken(const struct index *index);
 
-/* A descriptor to sync, with no lock held, after store_sync(): all that is committed then survives a power cut. */
-int index_journal(struct index *index);
+/* The rows contradict each other. The next commit fails, and breaks the index. */
+void index_is_damaged(struct index *index);
+/* A copy for journal_sync(), with no lock held, after store_sync(): all that is committed then survives a power cut. */
+int index_journal(struct index *index, struct journal *ret_journal);
+uint64_t index_row_count(struct index *index, enum table table);
+uint64_t index_size(struct index *index);
 /* Grows with every commit that changed something. */
 uint64_t index_commit_count(const struct index *index);
 /* Whether the journal, or the memory that the transaction may hold, has grown too large. */

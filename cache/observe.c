@@ -132,7 +132,7 @@ bool is_written(struct cache *cache, const struct inode *inode)
 {
 	const struct live *live = live_find(cache, inode->ino);
 
-	return live && live->written && live->written >= inode->checked;
+	return live && ((live->written && live->written >= inode->checked) || (live->backing && live->writers));
 }
 
 static struct inode *find_by_id(struct cache *cache, const struct statx *status)
@@ -180,6 +180,8 @@ void observe_name(struct cache *cache, uint64_t folder, const char *text, const 
 		observe_inode(cache, inode, status, when);
 	if (!above || name.pending || name.flags & NAME_LOCAL || name.checked >= when || above->listed > when)
 		return;
+	if (!same && inode && !must_stay(inode) && live_find(cache, inode->ino))
+		cache_invalidate_name(cache, folder, text);
 	if (!same && inode && must_stay(inode)) {
 		/* Publishing will merge into a folder that has taken its place, or make it again. */
 		if (is_folder(inode) && status && S_ISDIR(status->stx_mode))

@@ -64,7 +64,7 @@ int place_in(struct op *op, uint64_t folder, const char *name, struct place *pla
 			return -ENOENT;
 		auto_free char *below = place->path;
 
-		place->path = xprintf("%s%s%s", step, *below ? "/" : "", below);
+		place->path = path_join(step, below);
 	}
 	return 0;
 }

@@ -2,18 +2,6 @@
 
 #include <string.h>
 
-static char *join(const char *folder, const char *name)
-{
-	size_t length = strlen(folder), name_size = strlen(name) + 1;
-	char *path = xrealloc(NULL, length + 1 + name_size);
-	char *end = mempcpy(path, folder, length);
-
-	if (length)
-		*end++ = '/';
-	memcpy(end, name, name_size);
-	return path;
-}
-
 /* Also gives the subject's path, which the caller frees. A folder that is live remembers both. */
 static struct verdict judge(struct cache *cache, uint64_t folder, const char *name, struct subject subject,
                             char **ret_path)
@@ -44,8 +32,14 @@ static struct verdict judge(struct cache *cache, uint64_t folder, const char *na
 			live->verdict_epoch = cache->verdict_epoch;
 		}
 	}
-	subject.path = *ret_path = join(live ? live->path : path, name);
-	return rules_step(cache->config->rules, above, &subject);
+	subject.path = *ret_path = path_join(live ? live->path : path, name);
+	struct verdict verdict = rules_step(cache->config->rules, above, &subject);
+
+	/* Calls arrive for a bypassed folder only if it could not be mounted. */
+	if (verdict.mode == MODE_BYPASS || (folder == ROOT_INO && strcmp(name, cache->config->state_dir) == 0))
+		verdict =
+		        (struct verdict){.mode = MODE_THROUGH, .mode_rank = UINT32_MAX, .cache_data_rank = UINT32_MAX};
+	return verdict;
 }
 
 struct verdict verdict_for(struct cache *cache, uint64_t folder, const char *name, bool for_folder,

@@ -52,11 +52,21 @@ struct inode *inode_new(struct cache *cache, uint64_t ino)
 	return take_slot(&cache->loaded, ino ? ino : cache_next_number(cache));
 }
 
+static void track_writing(struct cache *cache, const struct inode *inode, uint32_t old_flags)
+{
+	if (inode->flags & ~old_flags & INODE_WRITING)
+		index_put(cache->index, KEY(WRITING, .a = inode->ino), NULL, 0);
+	else if (old_flags & ~inode->flags & INODE_WRITING)
+		index_delete(cache->index, KEY(WRITING, .a = inode->ino));
+}
+
 void inode_delete(struct cache *cache, struct inode *inode)
 {
 	inode_set_seen(cache, inode, &(struct version){0});
 	index_delete(cache->index, KEY(INODE, .a = inode->ino));
 	index_delete(cache->index, KEY(ORPHAN, .a = inode->ino));
+	inode->flags = 0;
+	track_writing(cache, inode, ((struct loaded_inode *)inode)->before.flags);
 	((struct loaded_inode *)inode)->deleted = true;
 }
 
@@ -84,6 +94,7 @@ void rows_write_back(struct cache *cache)
 		if (slot->deleted || memcmp(&slot->now, &slot->before, stored_size(&slot->now) + 1) == 0)
 			continue;
 		track_orphan(cache, &slot->now);
+		track_writing(cache, &slot->now, slot->before.flags);
 		index_put(cache->index, KEY(INODE, .a = slot->now.ino), &slot->now, stored_size(&slot->now));
 	}
 	loaded->used = 0;
@@ -107,7 +118,7 @@ char *inode_path(struct cache *cache, uint64_t ino, const char *name)
 	     inode = inode_get(cache, inode->parent)) {
 		auto_free char *below = path;
 
-		path = xprintf("%s%s%s", inode->name, *below ? "/" : "", below);
+		path = path_join(inode->name, below);
 	}
 	return path;
 }
@@ -239,6 +250,13 @@ void name_hold(struct cache *cache, uint64_t folder, const char *text, uint64_t 
 	name.checked = cache_now(cache);
 	name.flags &= ~NAME_DOUBT;
 	name_put(cache, folder, text, &name);
+}
+
+void name_revert(struct cache *cache, uint64_t folder, const char *text, struct name *name)
+{
+	if (name->shown != name->held)
+		cache_invalidate_name(cache, folder, text);
+	name->shown = name->held;
 }
 
 void name_doubt(struct cache *cache, uint64_t folder, const char *text)

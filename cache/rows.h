@@ -24,13 +24,16 @@ enum inode_flag {
 	INODE_ORPHAN = 1 << 12,      /* it has an orphan row */
 	INODE_NEW_RIGHTS = 1 << 13,  /* a folder with a queued change of mode or owner */
 	INODE_ACLS_DOUBT = 1 << 14,  /* it may have changed on the share since its ACLs were read */
+	INODE_SYNCED = 1 << 15,      /* by a writer that has not closed it yet */
+	INODE_MADE_HERE = 1 << 16,   /* its row is evicted last (I1) */
 };
 
 struct inode {
 	uint64_t ino;
 	uint32_t flags, mode, uid, gid, nlink;
 	uint32_t markers; /* enum marker */
-	uint64_t device, size, allocated;
+	uint64_t device, size;
+	uint64_t allocated, stored; /* bytes on the share, and in extent rows */
 	struct timespec atime, mtime, ctime;
 
 	struct version seen;
@@ -93,6 +96,8 @@ struct name name_get(struct cache *cache, uint64_t folder, const char *text);
 void name_put(struct cache *cache, uint64_t folder, const char *text, const struct name *name);
 /* Records what the share has under a name as of now, which the mount shows too unless the name is pending. */
 void name_hold(struct cache *cache, uint64_t folder, const char *text, uint64_t ino);
+/* Makes a name that is about to be put show what the share holds, and tells the kernel if that is news. */
+void name_revert(struct cache *cache, uint64_t folder, const char *text, struct name *name);
 void name_doubt(struct cache *cache, uint64_t folder, const char *text);
 bool folder_shows_nothing(struct cache *cache, uint64_t folder);
 

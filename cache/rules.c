@@ -24,13 +24,8 @@ struct rules {
 };
 
 const char *const mode_names[] = {
-        [MODE_AUTO] = "auto",
-        [MODE_BACK] = "back",
-        [MODE_PACKAGE] = "package",
-        [MODE_CACHE] = "cache",
-        [MODE_THROUGH] = "through",
-        [MODE_LOCAL] = "local",
-        NULL,
+        [MODE_AUTO] = "auto",       [MODE_BACK] = "back",   [MODE_PACKAGE] = "package", [MODE_CACHE] = "cache",
+        [MODE_THROUGH] = "through", [MODE_LOCAL] = "local", [MODE_BYPASS] = "bypass",   NULL,
 };
 
 const char *mode_name(enum mode mode)

@@ -14,6 +14,7 @@ enum mode {
 	MODE_CACHE,
 	MODE_THROUGH,
 	MODE_LOCAL,
+	MODE_BYPASS,
 };
 
 struct verdict {

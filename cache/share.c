@@ -72,7 +72,12 @@ static int64_t system_call(const struct share_call *c)
 	case SHARE_OPEN: {
 		struct open_how how = share_open_how(c);
 
-		return syscall(SYS_openat2, c->fd, name, &how, sizeof(how));
+		char path[32];
+
+		if (c->name)
+			return syscall(SYS_openat2, c->fd, name, &how, sizeof(how));
+		snprintf(path, sizeof(path), "/proc/self/fd/%d", c->fd);
+		return open(path, (int)how.flags, 0);
 	}
 	case SHARE_CLOSE:
 		return close(c->fd);
@@ -199,6 +204,32 @@ int share_open_own(int folder, const struct cred *cred, const char *name, int fl
 		return r;
 	}
 	return fd;
+}
+
+int share_read(int fd, const struct cred *cred, void *buffer, size_t size, uint64_t offset)
+{
+	for (size_t done = 0; done < size;) {
+		int64_t r = SHARE(READ, cred, .fd = fd, .buffer = (char *)buffer + done, .size = size - done,
+		                  .offset = offset + done);
+
+		if (r <= 0)
+			return r ? r : -EBADMSG;
+		done += r;
+	}
+	return 0;
+}
+
+int share_write(int fd, const struct cred *cred, const void *buffer, size_t size, uint64_t offset)
+{
+	for (size_t done = 0; done < size;) {
+		int64_t r = SHARE(WRITE, cred, .fd = fd, .buffer = (char *)buffer + done, .size = size - done,
+		                  .offset = offset + done);
+
+		if (r <= 0)
+			return r ? r : -EIO;
+		done += r;
+	}
+	return 0;
 }
 
 int share_list(int fd, const struct cred *cred, int (*visit)(void *context, const struct dirent64 *entry),

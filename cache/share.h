@@ -84,6 +84,9 @@ struct open_how share_open_how(const struct share_call *call);
 int share_open_folder(int root, const struct cred *cred, const char *path);
 /* Opens a file that the caller made, and so may use whatever its mode has become since. */
 int share_open_own(int folder, const struct cred *cred, const char *name, int flags);
+/* These transfer all of `size` or fail. Reading past the end gives -EBADMSG. */
+int share_read(int fd, const struct cred *cred, void *buffer, size_t size, uint64_t offset);
+int share_write(int fd, const struct cred *cred, const void *buffer, size_t size, uint64_t offset);
 /* Calls `visit` for each name in the open folder `fd` but . and .., until it fails. */
 struct dirent64;
 int share_list(int fd, const struct cred *cred, int (*visit)(void *context, const struct dirent64 *entry),

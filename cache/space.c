@@ -150,7 +150,7 @@ static int vacate_extent(struct op *op, struct inode *inode, const struct extent
 	if (r == -EBADMSG)
 		map_remove(&census->doomed, extent->piece.segment);
 	else if (r >= 0)
-		r = content_add_bytes(op->cache, inode->ino, bytes, extent->size, extent->start);
+		r = content_add_bytes(op->cache, inode, bytes, extent->size, extent->start);
 	return r < 0 && r != -EBADMSG ? r : 1;
 }
 

@@ -26,6 +26,18 @@ void cache_invalidate(struct cache *cache, uint64_t ino)
 		cache->hooks.invalidate(cache->hooks.context, ino);
 }
 
+void cache_invalidate_name(struct cache *cache, uint64_t folder, const char *name)
+{
+	if (cache->hooks.invalidate_name && (live_find(cache, folder) || folder <= cache->inherited))
+		cache->hooks.invalidate_name(cache->hooks.context, folder, name, false);
+}
+
+void cache_keep(struct cache *cache, uint64_t key, int fd)
+{
+	if (cache->hooks.keep)
+		cache->hooks.keep(cache->hooks.context, key, fd);
+}
+
 void cache_wake(struct cache *cache)
 {
 	pthread_cond_broadcast(&cache->changed);
@@ -48,6 +60,7 @@ int op_commit(struct op *op)
 	struct cache *cache = op->cache;
 
 	rows_write_back(cache);
+	queue_write_back(cache);
 	int r = index_commit(cache->index);
 
 	if (r < 0) {
@@ -89,7 +102,6 @@ void op_go_to_share(struct op *op)
 {
 	op_step_out(op);
 	will_block(op);
-	op->cache->last_foreground = cache_now(op->cache);
 }
 
 void op_return(struct op *op)
@@ -139,15 +151,17 @@ int op_wait(struct op *op, int64_t longest)
 
 int op_sync(struct op *op)
 {
+	struct journal journal;
 	int r = op_commit(op);
-	auto_close int journal = r < 0 ? r : index_journal(op->cache->index);
-	if (journal < 0)
-		return journal;
+	auto_close int fd = r < 0 ? r : index_journal(op->cache->index, &journal);
+
+	if (fd < 0)
+		return fd;
 	op_step_out(op);
 	will_block(op);
 	r = store_sync(op->cache->store);
 	if (r >= 0)
-		r = disk_sync(journal);
+		r = journal_sync(&journal);
 	op_return(op);
 	return r;
 }
@@ -164,6 +178,7 @@ struct live *live_get(struct cache *cache, uint64_t ino)
 	if (!live) {
 		live = xcalloc(1, sizeof(*live));
 		live->ino = ino;
+		live->stale_pages = true;
 		map_set(&cache->lives, ino, (uintptr_t)live);
 	}
 	return live;

@@ -23,9 +23,13 @@ struct op {
 	int64_t start;
 	int error; /* of a commit */
 	bool blocked, counted, in_burst;
+	bool will_reopen; /* the kernel, which then waits for the share about as long again */
 	uint64_t burst;
 	bool cannot_copy, cannot_connect; /* the open file that it is removing */
 	bool cannot_list;                 /* the folder that it is removing */
+	bool is_lane;                     /* so it must not wait for the queue */
+	bool takes_stale;                 /* the share hangs */
+	unsigned errands;                 /* that it has sent */
 	uint64_t made_room;               /* one more than the cache's `lanes_ended` when it last tried */
 
 	LIST_ENTRY(op) link;
@@ -33,17 +37,22 @@ struct op {
 	struct map moving;    /* the inodes whose paths on the share it is changing */
 	uint64_t renaming[2]; /* the folders in which it is renaming on the share */
 	uint64_t keeping;     /* an open file that it is taking off the share */
+	uint64_t listing;     /* a folder whose names it is reading from the share */
 };
 
 /* What is known of an inode only while the kernel or a handle refers to it. */
 struct live {
 	uint64_t ino, lookups;
 	LIST_HEAD(, handle) handles;
-	uint32_t writers, closing;
+	uint32_t writers;
+	uint32_t closing, releasing; /* descriptors on the share, and handles */
 	struct lockset *locks;
 	int64_t written;     /* when a write last went through */
 	bool stale_pages;    /* in the kernel */
 	bool foreign_rights; /* another node has changed its mode or owner while it was open */
+
+	int backing; /* the kernel uses the share's file directly, as this user: */
+	const struct cred *backing_cred;
 
 	/* For folders. */
 	uint32_t misses;
@@ -73,9 +82,12 @@ struct cache {
 	int64_t born, clock_offset;
 	struct store *store;
 
-	_Atomic int64_t last_foreground; /* when a caller last waited for the share */
+	uint64_t id;        /* tells this cache's batches from other nodes' */
+	uint64_t inherited; /* the kernel may know inodes up to this one from an earlier daemon */
+	bool has_rebooted;
+	struct roster *roster;
 	_Atomic int64_t next_paced_call;
-	_Atomic uint64_t last_handle;
+
 	atomic_bool stopping;
 
 	pthread_mutex_t lock;   /* guards the rest; taken before the store's */
@@ -86,12 +98,15 @@ struct cache {
 	int64_t clock_limit;
 	struct loaded_inodes loaded;
 	LIST_HEAD(, op) ops;
-	struct map lives, handles, listings, bursts, users;
+	struct map lives, handles, listings, bursts, users, pinned;
+	unsigned errands, overdue_errands;
+	struct survey *survey;
 	uint64_t verdict_epoch;
 	VEC(struct cred *) creds;
 	struct map creds_by_hash;
 	LIST_HEAD(, lane) lanes;
-	uint64_t lanes_ended; /* attempts, whatever their result */
+	uint64_t lanes_ended; /* attempts, whatever their result, and shipments */
+	VEC(struct user *) unsaved_users;
 	LIST_HEAD(, lockset) lagging_locks;
 	bool warned_of_locks;
 	struct counters counters;
@@ -100,6 +115,7 @@ struct cache {
 	bool has_upkeep_thread, has_cut_thread;
 	bool reclaiming;
 	uint64_t used_after_reclaim;
+	int64_t next_trim;
 	uint64_t garbage; /* bytes of the store that rows have let go of since space was last reclaimed */
 };
 
@@ -113,6 +129,9 @@ static inline int64_t cache_now(const struct cache *cache)
 uint64_t cache_next_number(struct cache *cache);
 const struct cred *cred_by_id(const struct cache *cache, uint32_t id);
 void cache_invalidate(struct cache *cache, uint64_t ino);
+void cache_invalidate_name(struct cache *cache, uint64_t folder, const char *name);
+/* See the hook. No lock may be held. */
+void cache_keep(struct cache *cache, uint64_t key, int fd);
 void cache_wake(struct cache *cache);
 
 void op_begin(struct op *op, struct cache *cache, const struct caller *caller);

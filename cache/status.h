@@ -15,7 +15,9 @@ typedef VEC(struct problem) problem_list;
 struct status {
 	uint64_t pending_files, pending_bytes;
 	int64_t age; /* of the oldest queued change */
-	problem_list errors, conflicts;
+	problem_list errors, conflicts, warnings;
+	uint64_t shipped_batches;                    /* this node's, that are not yet published */
+	uint64_t foreign_batches, abandoned_batches; /* other nodes', and those of them that wait for `recover` */
 
 	/* These are of the whole mount. */
 	const char *engine;
@@ -24,6 +26,8 @@ struct status {
 };
 
 void status_clear(struct status *status);
+/* Looks at the state folder for the next status, unless that was done just now. It waits a second at most. */
+void cache_survey(struct cache *cache);
 /* Describes the queue of `uid`, or of ALL_USERS. */
 void cache_status(struct cache *cache, uint32_t uid, struct status *ret_status);
 
@@ -31,6 +35,7 @@ struct flush {
 	uint64_t folder;
 	uint32_t uid;
 	uint64_t ticket; /* 0 at first; the call sets it, so that the next goes on with the same wait */
+	bool durable;    /* being shipped is enough */
 };
 
 /*
@@ -38,3 +43,15 @@ struct flush {
  * some of it. `ret_status` has the refusals and, unless it timed out, the conflicts that no flush has reported yet.
  */
 int cache_flush(struct cache *cache, struct flush *flush, int64_t timeout, struct status *ret_status);
+
+/* These write a line to `report` for what they have done, and for each problem. */
+
+/* Saves the queue into the empty local folder `to`, with the caller's rights, and then drops it. */
+int cache_discard(struct cache *cache, const struct caller *caller, uint32_t uid, int to, FILE *report);
+int cache_export(struct cache *cache, int to, FILE *report);
+/* Reads every row and all queued content. -EBADMSG: something is damaged. */
+int cache_check(struct cache *cache, FILE *report);
+
+struct recovery;
+/* Fills in where and as which node to recover. */
+void cache_prepare_recovery(const struct cache *cache, struct recovery *recovery);

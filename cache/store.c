@@ -32,6 +32,15 @@ struct store {
 	bool folder_unsynced;
 };
 
+uint64_t extents_size(const struct extent *extents, size_t count)
+{
+	uint64_t size = 0;
+
+	for (size_t i = 0; i < count; i++)
+		size += extents[i].size;
+	return size;
+}
+
 static struct segment *find(struct store *store, uint32_t number)
 {
 	return (struct segment *)map_get(&store->segments, number);

@@ -10,7 +10,8 @@
 #define PIECE_MAX (128 * KIB)
 
 struct piece {
-	uint32_t segment, offset, size, unused;
+	uint32_t segment, offset, size;
+	uint32_t offset_high; /* only in a parcel */
 	uint64_t checksum;
 };
 
@@ -22,6 +23,8 @@ struct extent {
 };
 
 typedef VEC(struct extent) extent_list;
+
+uint64_t extents_size(const struct extent *extents, size_t count);
 
 struct segment_use {
 	uint32_t number;

@@ -2,6 +2,7 @@
 
 #include "cache/file/lock.h"
 #include "cache/space.h"
+#include "cache/trim.h"
 
 #include <string.h>
 
@@ -18,6 +19,9 @@ static int keep_up(struct op *op, struct upkeep *upkeep)
 {
 	struct cache *cache = op->cache;
 	int r = space_reap(op);
+
+	if (r >= 0)
+		r = trim(op);
 	uint64_t commits = index_commit_count(cache->index);
 
 	upkeep->idle = commits == upkeep->synced ? upkeep->idle + 1 : 0;

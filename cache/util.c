@@ -1,8 +1,10 @@
 #include "cache/util.h"
 
+#include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/random.h>
 #include <syslog.h>
 #include <unistd.h>
 
@@ -63,6 +65,34 @@ char *xprintf(const char *format, ...)
 	return must_have(text);
 }
 
+char *path_join(const char *folder, const char *name)
+{
+	size_t length = strlen(folder), name_size = strlen(name) + 1;
+	char *path = xrealloc(NULL, length + 1 + name_size);
+	char *end = mempcpy(path, folder, length);
+
+	if (length && *name)
+		*end++ = '/';
+	memcpy(end, name, name_size);
+	return path;
+}
+
+bool path_is_under(const char *path, const char *folder)
+{
+	size_t length = strlen(folder);
+
+	return !length || (strncmp(path, folder, length) == 0 && (path[length] == '/' || !path[length]));
+}
+
+uint64_t random_id(void)
+{
+	uint64_t id = 0;
+
+	while (getrandom(&id, sizeof(id), 0) != sizeof(id) || !id)
+		continue;
+	return id;
+}
+
 int64_t monotonic_now(void)
 {
 	struct timespec now;
@@ -99,6 +129,21 @@ void vec_reserve(void *items, size_t *room, size_t wanted, size_t item_size)
 	memcpy(items, &memory, sizeof(memory));
 }
 
+FILE *open_text(char **ret_text, size_t *ret_size)
+{
+	return must_have(open_memstream(ret_text, ret_size));
+}
+
+void write_printable(FILE *out, const char *text)
+{
+	for (; *text; text++) {
+		if ((unsigned char)*text < ' ' || *text == '\x7f')
+			fprintf(out, "\\x%02x", *text);
+		else
+			fputc(*text, out);
+	}
+}
+
 void say(const char *format, ...)
 {
 	char line[8192];
@@ -114,4 +159,10 @@ void log_to_syslog(void)
 {
 	openlog("soakfs", LOG_PID, LOG_DAEMON);
 	use_syslog = true;
+	int null = open("/dev/null", O_RDWR);
+
+	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+		dup2(null, fd);
+	if (null > STDERR_FILENO)
+		close(null);
 }

@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/param.h>
 #include <time.h>
@@ -43,6 +44,14 @@ void *xrealloc(void *memory, size_t size) __attribute__((returns_nonnull));
 char *xstrdup(const char *text) __attribute__((returns_nonnull));
 char *xprintf(const char *format, ...) __attribute__((format(printf, 1, 2), returns_nonnull));
 
+/* Joins two paths, either of which may be empty. */
+char *path_join(const char *folder, const char *name) __attribute__((returns_nonnull));
+/* Whether `path` is `folder` or lies beneath it. Every path is beneath "". */
+bool path_is_under(const char *path, const char *folder);
+
+/* Never zero. */
+uint64_t random_id(void);
+
 int64_t monotonic_now(void);
 struct timespec wall_now(void);
 void sleep_for(int64_t duration);
@@ -59,6 +68,10 @@ void sleep_for(int64_t duration);
 	for (__typeof__(*(vec).items) *(item) = (vec).items; (item) && (item) < (vec).items + (vec).count; (item)++)
 void vec_reserve(void *items, size_t *room, size_t wanted, size_t item_size);
 
-/* Writes one line to standard error, or to syslog after log_to_syslog(). */
+/* As open_memstream(), but it cannot fail. */
+FILE *open_text(char **ret_text, size_t *ret_size) __attribute__((returns_nonnull));
+/* Escapes control characters: users choose names, and root reads them on a terminal. */
+void write_printable(FILE *out, const char *text);
+/* Writes one line to standard error, or to syslog after log_to_syslog(), which closes the standard streams. */
 void say(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void log_to_syslog(void);

@@ -1,24 +1,72 @@
 #include "fs/compat.h"
 
+#include <fcntl.h>
 #include <linux/fuse.h>
-#include <stdatomic.h>
+#include <string.h>
+#include <sys/ioctl.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
 /* Lookups in one folder run in parallel, and a write is not preceded by a request for security.capability. */
 #define WANTED (FUSE_PARALLEL_DIROPS | FUSE_HANDLE_KILLPRIV_V2)
 
-/* Until INIT is answered the kernel sends nothing else, so the first reply is that one. */
-static atomic_bool is_initialised;
+/* The kernel's headers on Debian 12 lack these. */
+#define INIT_EXTENDED (1U << 30)
+#define INIT2_PASSTHROUGH (1U << (37 - 32))
+#define OPEN_PASSTHROUGH (1U << 7)
+#define EXPIRE_ONLY 1U
+#define EXPIRY_MINOR 38
+#define BACKING_OPEN _IOW(229, 1, struct backing_map)
+#define BACKING_CLOSE _IOW(229, 2, uint32_t)
+
+struct backing_map {
+	int32_t fd;
+	uint32_t flags;
+	uint64_t padding;
+};
+
+struct init_request {
+	struct fuse_in_header header;
+	uint32_t major, minor, max_readahead, flags, flags2;
+};
+
+struct init_reply {
+	uint32_t major, minor, max_readahead, flags, limits[4], flags2, max_stack_depth;
+};
+
+struct open_reply {
+	uint64_t handle;
+	uint32_t flags;
+	int32_t backing;
+};
+
+static atomic_bool has_passthrough, has_expiry;
+static _Thread_local bool amends_init;
+static _Thread_local int next_backing;
+
+static void amend_init(struct init_reply *reply)
+{
+	reply->flags |= WANTED;
+	if (has_passthrough) {
+		reply->flags |= INIT_EXTENDED;
+		reply->flags2 |= INIT2_PASSTHROUGH;
+		/* With 2, a share could itself be stacked, but overlayfs could not be on top. */
+		reply->max_stack_depth = 1;
+	}
+}
 
 static ssize_t write_reply(int device, struct iovec *parts, int count, void *unused)
 {
-	bool is_reply = ((const struct fuse_out_header *)parts[0].iov_base)->unique;
+	if (amends_init && count == 2 && parts[1].iov_len >= sizeof(struct init_reply))
+		amend_init(parts[1].iov_base);
+	if (next_backing && count == 2) {
+		struct open_reply *reply = (struct open_reply *)((char *)parts[1].iov_base + parts[1].iov_len) - 1;
 
-	if (!is_initialised && is_reply && count == 2 && parts[1].iov_len >= FUSE_COMPAT_22_INIT_OUT_SIZE) {
-		((struct fuse_init_out *)parts[1].iov_base)->flags |= WANTED;
-		is_initialised = true;
+		reply->flags |= OPEN_PASSTHROUGH;
+		reply->backing = next_backing;
 	}
+	amends_init = false;
+	next_backing = 0;
 	return writev(device, parts, count);
 }
 
@@ -27,8 +75,72 @@ static ssize_t read_request(int device, void *buffer, size_t size, void *unused)
 	return read(device, buffer, size);
 }
 
+int compat_clone(int device)
+{
+	auto_close int clone = checked(open("/dev/fuse", O_RDWR | O_CLOEXEC));
+
+	if (clone >= 0 && ioctl(clone, FUSE_DEV_IOC_CLONE, &device) < 0)
+		return -errno;
+	return take_fd(&clone);
+}
+
 int compat_attach(struct fuse_session *session, int device)
 {
-	return fuse_session_custom_io(session, &(struct fuse_custom_io){.writev = write_reply, .read = read_request},
-	                              device);
+	static const struct fuse_custom_io io = {.writev = write_reply, .read = read_request};
+
+	return fuse_session_custom_io(session, &io, device);
+}
+
+void compat_amend_init(const void *request, size_t size)
+{
+	struct init_request init = {0};
+
+	memcpy(&init, request, MIN(size, sizeof(init)));
+	has_passthrough = init.flags & INIT_EXTENDED && init.flags2 & INIT2_PASSTHROUGH;
+	has_expiry = init.minor >= EXPIRY_MINOR;
+	amends_init = true;
+}
+
+void compat_amend_open(int backing)
+{
+	next_backing = backing;
+}
+
+int compat_open_backing(int device, int fd)
+{
+	return has_passthrough ? checked(ioctl(device, BACKING_OPEN, &(struct backing_map){.fd = fd})) : -EOPNOTSUPP;
+}
+
+void compat_close_backing(int device, int id)
+{
+	ioctl(device, BACKING_CLOSE, &id);
+}
+
+/* It fails if the kernel has already forgotten the subject. */
+static int notify(int device, int code, const void *body, size_t size, const char *name)
+{
+	size_t name_size = name ? strlen(name) + 1 : 0;
+	struct fuse_out_header header = {.len = sizeof(header) + size + name_size, .error = code};
+
+	return checked(writev(
+	        device, (struct iovec[]){{&header, sizeof(header)}, {(void *)body, size}, {(void *)name, name_size}},
+	        3));
+}
+
+void compat_invalidate(int device, uint64_t ino)
+{
+	struct fuse_notify_inval_inode_out body = {.ino = ino, .off = -1};
+
+	notify(device, FUSE_NOTIFY_INVAL_INODE, &body, sizeof(body), NULL);
+}
+
+void compat_invalidate_name(int device, uint64_t folder, const char *name, bool evict)
+{
+	struct {
+		uint64_t folder;
+		uint32_t length, flags;
+	} body = {folder, strlen(name), evict ? 0 : EXPIRE_ONLY};
+
+	if (evict || has_expiry)
+		notify(device, FUSE_NOTIFY_INVAL_ENTRY, &body, sizeof(body), name);
 }

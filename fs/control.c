@@ -1,10 +1,16 @@
 #include "fs/control.h"
 
 #include "cache/map.h"
+#include "cache/ship/recover.h"
+#include "fs/caller.h"
+#include "fs/loop.h"
 #include "fs/text.h"
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 /* A command asks again until its own time is up, so that it can be interrupted and can show progress. */
@@ -61,24 +67,101 @@ static void send_text(struct answers *answers, uint64_t handle, char *text, stru
 	pthread_mutex_unlock(&answers->lock);
 }
 
-static char *run(struct cache *cache, uint64_t folder, struct control *control)
+static char *look(struct cache *cache, uint64_t folder, struct control *control)
 {
-	struct flush flush = {folder, control->uid, control->ticket};
+	struct flush flush = {folder, control->uid, control->ticket, control->command == CONTROL_FLUSH_DURABLE};
 	struct status status;
 	char *text;
 
-	if (control->command == CONTROL_FLUSH) {
+	if (control->command >= CONTROL_FLUSH) {
 		control->result = cache_flush(cache, &flush, MIN(MAX(control->timeout, 0), LONGEST_WAIT), &status);
 		control->ticket = flush.ticket;
 		text = text_of_problems(&status);
 	} else {
+		cache_survey(cache);
 		cache_status(cache, control->uid, &status);
 		text = control->command == CONTROL_STATUS ? text_of_status(&status) : json_of_status(&status);
 	}
 	control->conflicts = status.conflicts.count;
+	control->foreign_batches = status.foreign_batches;
 	control->pending_files = status.pending_files;
 	control->pending_bytes = status.pending_bytes;
 	status_clear(&status);
+	return text;
+}
+
+static int open_of_caller(const struct caller *caller, const char *entry, int flags)
+{
+	auto_free char *path = xprintf("/proc/%d/%s", caller->pid, entry);
+
+	return checked(open(path, flags | O_PATH | O_CLOEXEC));
+}
+
+static int discard(struct server *server, const struct caller *caller, struct control *control, FILE *report)
+{
+	auto_free char *entry = xprintf("fd/%llu", (unsigned long long)control->offset);
+	auto_close int to = open_of_caller(caller, entry, O_DIRECTORY);
+	struct statx status;
+
+	control->offset = 0;
+	if (to < 0 || statx(to, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, 0, &status) < 0)
+		return to < 0 ? to : -errno;
+	if (makedev(status.stx_dev_major, status.stx_dev_minor) == server->handover->mount_id)
+		return -EXDEV;
+	return cache_discard(server->cache, caller, control->uid, to, report);
+}
+
+static int recover_here(struct server *server, const struct caller *caller, const struct control *control, FILE *report)
+{
+	struct recovery recovery = {.uid = control->uid,
+	                            .older_than = control->timeout,
+	                            .interrupted = caller->interrupted,
+	                            .context = caller->request,
+	                            .report = report};
+
+	cache_prepare_recovery(server->cache, &recovery);
+	return recover(&recovery);
+}
+
+/* Root in a container that has the mount must not choose what runs outside it. */
+static bool shares_namespace(const struct caller *caller, const char *entry)
+{
+	auto_close int theirs = open_of_caller(caller, entry, 0);
+	auto_close int ours = open_of_caller(&(struct caller){.pid = getpid()}, entry, 0);
+	struct stat a, b;
+
+	return fstat(theirs, &a) >= 0 && fstat(ours, &b) >= 0 && a.st_ino == b.st_ino;
+}
+
+static int restart(struct server *server, const struct caller *caller, FILE *report)
+{
+	if (caller->cred->uid || !shares_namespace(caller, "ns/mnt") || !shares_namespace(caller, "ns/user"))
+		return -EACCES;
+	auto_close int program = open_of_caller(caller, "exe", 0);
+	int r = program < 0 ? program
+	                    : channel_ask(server->channel, (struct message){.kind = MESSAGE_RESTART}, program);
+
+	if (r == -ENOEXEC)
+		fputs(server->handover->complaint, report);
+	if (r >= 0)
+		kill(getpid(), HAND_ON_SIGNAL);
+	return r;
+}
+
+static char *act(struct server *server, const struct caller *caller, struct control *control)
+{
+	char *text;
+	size_t size;
+	FILE *report = open_text(&text, &size);
+
+	loop_hand_on(server->loop);
+	if (control->command == CONTROL_DISCARD)
+		control->result = discard(server, caller, control, report);
+	else if (control->command == CONTROL_RECOVER)
+		control->result = recover_here(server, caller, control, report);
+	else
+		control->result = restart(server, caller, report);
+	fclose(report);
 	return text;
 }
 
@@ -87,16 +170,20 @@ void control_serve(fuse_req_t req, uint64_t folder, uint64_t handle, const void 
 	struct server *server = server_of(req);
 	uid_t uid = fuse_req_ctx(req)->uid;
 	struct control control;
+	struct caller caller;
 
+	if (!caller_of(req, &caller))
+		return;
 	memcpy(&control, input, sizeof(control));
 	if (uid && control.uid == ALL_USERS)
 		control.uid = uid;
-	if (control.command > CONTROL_FLUSH || (uid && control.uid != uid)) {
-		fuse_reply_err(req, control.command > CONTROL_FLUSH ? EOPNOTSUPP : EPERM);
+	if (control.command >= CONTROL_COUNT || (uid && control.uid != uid)) {
+		fuse_reply_err(req, control.command >= CONTROL_COUNT ? EOPNOTSUPP : EPERM);
 		return;
 	}
-	char *text = control.command == CONTROL_MORE ? take_text(server->answers, handle)
-	                                             : run(server->cache, folder, &control);
+	char *text = control.command == CONTROL_MORE     ? take_text(server->answers, handle)
+	             : control.command < CONTROL_DISCARD ? look(server->cache, folder, &control)
+	                                                 : act(server, &caller, &control);
 
 	control.pid = getpid();
 	send_text(server->answers, handle, text ? text : xstrdup(""), &control);

@@ -14,6 +14,11 @@ enum control_command {
 	CONTROL_STATUS,
 	CONTROL_STATUS_JSON,
 	CONTROL_FLUSH,
+	CONTROL_FLUSH_DURABLE,
+	CONTROL_DISCARD, /* into the caller's descriptor `offset` */
+	CONTROL_RECOVER, /* what has been silent for `timeout` */
+	CONTROL_RESTART, /* as the caller's program */
+	CONTROL_COUNT,
 };
 
 struct control {
@@ -23,8 +28,9 @@ struct control {
 	uint64_t ticket; /* see struct flush */
 	uint64_t offset;
 
-	int32_t result; /* as from cache_flush() */
-	uint32_t pid, conflicts, unused;
+	int32_t result; /* 0 or a negative errno */
+	uint32_t pid, conflicts;
+	uint32_t foreign_batches;
 	uint64_t pending_files, pending_bytes;
 	uint64_t size; /* of the whole text */
 	char text[8192];

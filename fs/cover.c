@@ -1,10 +1,10 @@
 #include "fs/cover.h"
 
-#include "fs/server.h"
+#include "cache/mounts.h"
+#include "cache/share.h"
 
 #include <fcntl.h>
 #include <limits.h>
-#include <mntent.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mount.h>
@@ -29,19 +29,18 @@ int cover_resolve(const char *path, char **ret_path)
 	return 0;
 }
 
+static const struct mount_entry *cover_at(const mount_list *mounts, const char *path)
+{
+	const struct mount_entry *mount = mount_of(mounts, path, false);
+
+	return mount && strcmp(mount->path, path) == 0 && strcmp(mount->type, FS_TYPE) == 0 ? mount : NULL;
+}
+
 bool is_covered(const char *path)
 {
-	FILE *mounts = setmntent("/proc/self/mounts", "re");
-	char line[10 * PATH_MAX];
-	struct mntent mount;
-	bool covered = false;
+	auto_mounts mount_list mounts = mounts_read();
 
-	while (mounts && getmntent_r(mounts, &mount, line, sizeof(line)))
-		if (strcmp(mount.mnt_dir, path) == 0)
-			covered = strcmp(mount.mnt_type, FS_TYPE) == 0;
-	if (mounts)
-		endmntent(mounts);
-	return covered;
+	return cover_at(&mounts, path);
 }
 
 int cover_clear_dead(const char *path)
@@ -57,9 +56,20 @@ int cover_clear_dead(const char *path)
 	return 0;
 }
 
+/* What is unmounted in the copy must stay mounted in the original. */
+static int copy_mount(int folder, const char *path, unsigned flags, uint64_t propagation)
+{
+	int fd = checked(open_tree(folder, path, OPEN_TREE_CLONE | AT_NO_AUTOMOUNT | flags));
+
+	if (fd >= 0)
+		mount_setattr(fd, "", AT_EMPTY_PATH | AT_RECURSIVE, &(struct mount_attr){.propagation = propagation},
+		              sizeof(struct mount_attr));
+	return fd;
+}
+
 int cover_open_share(const char *path)
 {
-	return checked(open_tree(AT_FDCWD, path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC));
+	return copy_mount(AT_FDCWD, path, 0, MS_PRIVATE);
 }
 
 static int id_of(const char *path, dev_t *ret_id)
@@ -92,4 +102,93 @@ void cover_detach(const char *path, dev_t id)
 
 	if (id_of(path, &found) >= 0 && found == id)
 		umount2(path, MNT_DETACH);
+}
+
+static void add_graft(graft_list *grafts, const char *path, int fd)
+{
+	if (fd < 0)
+		say("cannot show %s inside the mount as it is: %s", path, strerror(-fd));
+	else
+		VEC_PUSH(*grafts, (struct graft){xstrdup(path), fd});
+}
+
+static int copy_tree(const char *path)
+{
+	return copy_mount(AT_FDCWD, path, AT_RECURSIVE | AT_SYMLINK_NOFOLLOW | OPEN_TREE_CLOEXEC, MS_SLAVE);
+}
+
+static bool is_grafted(const graft_list *grafts, const char *path)
+{
+	VEC_FOREACH (graft, *grafts)
+		if (path_is_under(path, graft->path))
+			return true;
+	return false;
+}
+
+graft_list grafts_gather(const char *path, int share, const struct config *config)
+{
+	auto_mounts mount_list mounts = mounts_read();
+	const struct mount_entry *covered = mount_of(&mounts, path, false);
+	graft_list grafts = {0};
+
+	VEC_FOREACH (relative, config->bypassed) {
+		auto_free char *full = path_join(path, *relative);
+		/* A symlink on the way could lead anywhere. */
+		auto_close int folder = share_open_folder(share, NULL, *relative);
+
+		if (!is_grafted(&grafts, full))
+			add_graft(&grafts, full, folder < 0 ? folder : copy_tree(full));
+	}
+	VEC_FOREACH (mount, mounts)
+		if (covered && mount->parent == covered->id && path_is_under(mount->path, path) &&
+		    !is_grafted(&grafts, mount->path))
+			add_graft(&grafts, mount->path, copy_tree(mount->path));
+	return grafts;
+}
+
+void grafts_attach(const graft_list *grafts)
+{
+	VEC_FOREACH (graft, *grafts)
+		if (move_mount(graft->fd, "", AT_FDCWD, graft->path, MOVE_MOUNT_F_EMPTY_PATH) < 0)
+			say("cannot show %s inside the mount as it is: %s", graft->path, strerror(errno));
+}
+
+void grafts_clear(graft_list *grafts)
+{
+	VEC_FOREACH (graft, *grafts) {
+		close(graft->fd);
+		free(graft->path);
+	}
+	free(grafts->items);
+	*grafts = (graft_list){0};
+}
+
+static bool is_graft(const mount_list *mounts, const struct mount_entry *mount)
+{
+	const struct mount_entry *original = mount_of(mounts, mount->path, true);
+
+	return original && original->device == mount->device;
+}
+
+int cover_unmount(const char *path)
+{
+	auto_mounts mount_list mounts = mounts_read();
+	const struct mount_entry *cover = cover_at(&mounts, path);
+	graft_list grafts = {0};
+
+	VEC_FOREACH (mount, mounts) {
+		int copy =
+		        cover && mount->parent == cover->id && is_graft(&mounts, mount) ? copy_tree(mount->path) : -1;
+
+		if (copy >= 0 && umount2(mount->path, MNT_DETACH | UMOUNT_NOFOLLOW) >= 0)
+			add_graft(&grafts, mount->path, copy);
+		else
+			close_at_exit(&copy);
+	}
+	int r = checked(umount2(path, 0));
+
+	if (r < 0)
+		grafts_attach(&grafts);
+	grafts_clear(&grafts);
+	return r;
 }

@@ -1,6 +1,7 @@
 /* Putting a mount over the share's path, and taking it away. None of these asks the daemon. */
 #pragma once
 
+#include "cache/config.h"
 #include "cache/util.h"
 
 #include <sys/types.h>
@@ -16,3 +17,18 @@ int cover_open_share(const char *path);
 int cover_mount(const char *path, int device, dev_t *ret_id);
 /* Detaches the mount that cover_mount() made, if it is still there. Open files keep it alive. */
 void cover_detach(const char *path, dev_t id);
+/* Fails with -EBUSY while it is in use. What was mounted beneath it before it was covered does not count. */
+int cover_unmount(const char *path);
+
+/* A mount that is to be seen inside the cover: one that was beneath the share, or a bypassed folder of the share. */
+struct graft {
+	char *path;
+	int fd;
+};
+
+typedef VEC(struct graft) graft_list;
+
+/* These warn of what fails. Gather before the share is covered, and attach once the cover serves. */
+graft_list grafts_gather(const char *path, int share, const struct config *config);
+void grafts_attach(const graft_list *grafts);
+void grafts_clear(graft_list *grafts);

@@ -1,39 +1,59 @@
 #include "fs/daemon.h"
 
+#include <fcntl.h>
+#include <inttypes.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cache/mounts.h"
 #include "cache/units.h"
 #include "fs/caller.h"
 #include "fs/compat.h"
 #include "fs/control.h"
 #include "fs/cover.h"
 #include "fs/loop.h"
+#include "fs/notify.h"
 #include "fs/text.h"
 
-#include <fcntl.h>
-#include <inttypes.h>
-#include <signal.h>
-#include <string.h>
-#include <sys/resource.h>
-#include <unistd.h>
-
 #define UNMOUNTED SIGUSR1
-#define NEEDS_ROOT "mounting needs root: use sudo, or give the container CAP_SYS_ADMIN"
 
 struct daemon {
 	const char *path;
+	const struct config *config;
 	struct server server;
-	int share;
-	bool is_mounted;
-	dev_t id;
+	struct notifier *notifier;
+	int device; /* this daemon's own: closing it fails the requests that were read from it */
+	bool has_parked;
 };
 
-static void on_will_block(void *server)
+static void on_will_block(void *daemon)
 {
-	loop_hand_on(((struct server *)server)->loop);
+	loop_hand_on(((struct daemon *)daemon)->server.loop);
 }
 
-static void on_invalidate(void *server, uint64_t ino)
+static void on_invalidate(void *daemon, uint64_t ino)
 {
-	fuse_lowlevel_notify_inval_inode(((struct server *)server)->session, ino, -1, 0);
+	compat_invalidate(((struct daemon *)daemon)->device, ino);
+}
+
+static void on_invalidate_name(void *daemon, uint64_t folder, const char *name, bool evict)
+{
+	notifier_add(((struct daemon *)daemon)->notifier, folder, name, evict);
+}
+
+static int on_open_backing(void *daemon, int fd)
+{
+	return compat_open_backing(((struct daemon *)daemon)->device, fd);
+}
+
+static void on_close_backing(void *daemon, int id)
+{
+	compat_close_backing(((struct daemon *)daemon)->device, id);
+}
+
+static void on_keep(void *daemon, uint64_t key, int fd)
+{
+	channel_ask(((struct daemon *)daemon)->server.channel, (struct message){MESSAGE_KEEP, key}, fd);
 }
 
 static void on_unmounted(void *unused)
@@ -41,7 +61,7 @@ static void on_unmounted(void *unused)
 	kill(getpid(), UNMOUNTED);
 }
 
-static sigset_t ending_signals(void)
+sigset_t ending_signals(void)
 {
 	sigset_t signals;
 
@@ -51,72 +71,86 @@ static sigset_t ending_signals(void)
 	return signals;
 }
 
-static void prepare_process(void)
+static sigset_t awaited_signals(void)
 {
 	sigset_t signals = ending_signals();
-	struct rlimit files;
 
 	sigaddset(&signals, UNMOUNTED);
-	sigprocmask(SIG_BLOCK, &signals, NULL);
-	signal(SIGPIPE, SIG_IGN);
-	signal(SIGHUP, SIG_IGN);
-	signal(SIGXFSZ, SIG_IGN);
-	umask(0);
-	/* Every file that is open through the mount may need a descriptor on the share. */
-	if (getrlimit(RLIMIT_NOFILE, &files) >= 0)
-		setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+	sigaddset(&signals, HAND_ON_SIGNAL);
+	return signals;
 }
 
-static int open_device(void)
+/* From the last, since dropping one moves the last into its place. */
+static void adopt_kept(struct daemon *daemon)
 {
-	int device = checked(open("/dev/fuse", O_RDWR | O_CLOEXEC));
+	const struct handover *handover = daemon->server.handover;
 
-	if (device == -EACCES && geteuid())
-		say("cannot open /dev/fuse: %s; " NEEDS_ROOT, strerror(-device));
-	else if (device < 0)
-		say("cannot open /dev/fuse: %s. On a host, run `modprobe fuse`. Start a container with `--device "
-		    "/dev/fuse`, "
-		    "or mount soakfs on its host and pass the folder in",
-		    strerror(-device));
-	return device;
+	for (size_t i = handover->kept_count; i--;) {
+		struct kept kept = handover->kept[i];
+
+		if (kept.key != DEVICE_KEY && cache_adopt(daemon->server.cache, kept.key, kept.fd))
+			continue;
+		on_keep(daemon, kept.key, -1);
+		if (kept.key == DEVICE_KEY)
+			daemon->device = kept.fd;
+		else
+			close(kept.fd);
+	}
+	daemon->has_parked = daemon->device >= 0;
 }
 
-static int open_cache(struct daemon *daemon, const struct config *config)
+static void pin_mount_points(const struct daemon *daemon)
 {
-	auto_free char *message = NULL;
-	int r = cover_clear_dead(daemon->path);
+	auto_mounts mount_list mounts = mounts_read();
+	size_t length = strlen(daemon->path);
 
-	if (r >= 0)
-		r = daemon->share = cover_open_share(daemon->path);
-	if (r == -EBUSY)
-		say("%s is already mounted, and its cache is in use; see `soakfs status %s`", daemon->path,
-		    daemon->path);
-	else if (r < 0)
-		say("cannot cover %s: %s%s", daemon->path, strerror(-r), r == -EPERM ? "; " NEEDS_ROOT : "");
-	else if ((r = cache_open(config, daemon->path, daemon->share, &daemon->server.cache, &message)) < 0)
-		say("%s", message);
+	VEC_FOREACH (mount, mounts)
+		if (path_is_under(mount->path, daemon->path) && mount->path[length])
+			cache_pin(daemon->server.cache, mount->path + length + 1);
+	VEC_FOREACH (path, daemon->config->bypassed)
+		cache_pin(daemon->server.cache, *path);
+}
+
+static int cover(struct daemon *daemon)
+{
+	struct handover *handover = daemon->server.handover;
+	dev_t id = handover->mount_id;
+	int r = id ? 0 : cover_mount(daemon->path, handover->device, &id);
+
+	handover->mount_id = id;
+	if (r >= 0 && daemon->device < 0)
+		r = daemon->device = compat_clone(handover->device);
 	return r;
 }
 
-static int start_serving(struct daemon *daemon, int *device)
+static int start_serving(struct daemon *daemon)
 {
 	struct server *server = &daemon->server;
+	struct handover *handover = server->handover;
 	struct fuse_args arguments = FUSE_ARGS_INIT(1, (char *[]){"soakfs"});
-	int fd = *device;
+	struct cache_hooks hooks = {on_will_block, on_invalidate, on_invalidate_name, on_open_backing, on_close_backing,
+	                            on_keep,       daemon};
 
+	adopt_kept(daemon);
+	pin_mount_points(daemon);
 	server->session = fuse_session_new(&arguments, &server_ops, sizeof(server_ops), server);
 	fuse_opt_free_args(&arguments);
-	int r = server->session ? compat_attach(server->session, fd) : -ENOMEM;
+	int r = server->session ? cover(daemon) : -ENOMEM;
+
+	if (r >= 0)
+		r = compat_attach(server->session, daemon->device);
+	if (r >= 0)
+		r = notifier_new(daemon->device, &daemon->notifier);
 	if (r < 0)
 		return r;
-	take_fd(device);
 	server->callers = callers_new();
 	server->answers = answers_new();
 	server->loop = loop_new(server->session, on_unmounted, NULL);
-	r = cover_mount(daemon->path, fd, &daemon->id);
-	daemon->is_mounted = r >= 0;
-	if (r >= 0)
-		r = cache_start(server->cache, &(struct cache_hooks){on_will_block, on_invalidate, server});
+	/* The kernel ignores a second answer to its first request, which libfuse needs to see. */
+	loop_replay(server->loop, handover->init, handover->init_size);
+	loop_replay(server->loop, handover->parked, daemon->has_parked ? handover->parked_size : 0);
+	handover->parked_size = 0;
+	r = cache_start(server->cache, &hooks);
 	return r < 0 ? r : loop_start(server->loop);
 }
 
@@ -126,34 +160,23 @@ static int publish_all(struct daemon *daemon)
 	struct flush flush = {.folder = ROOT_INO, .uid = ALL_USERS};
 	sigset_t signals = ending_signals();
 	struct status status = {0};
+	int64_t start = monotonic_now();
 	char size[32];
 	int r;
 
+	/* One signal comes twice if it is sent to the supervisor too. */
 	do {
 		status_clear(&status);
 		r = cache_flush(daemon->server.cache, &flush, SECOND / 4, &status);
-	} while (r == -ETIMEDOUT && sigtimedwait(&signals, NULL, &(struct timespec){0}) < 0);
+	} while (r == -ETIMEDOUT &&
+	         (sigtimedwait(&signals, NULL, &(struct timespec){0}) < 0 || monotonic_now() - start < SECOND / 2));
+	while (sigtimedwait(&signals, NULL, &(struct timespec){0}) > 0)
+		continue;
 	if (r < 0)
 		say("%" PRIu64
 		    " files (%s) under %s are not published. They stay in the cache until it is mounted again",
 		    status.pending_files, format_size(status.pending_bytes, size), daemon->path);
 	status_clear(&status);
-	return r;
-}
-
-static int serve_until_ended(struct daemon *daemon)
-{
-	sigset_t signals = ending_signals();
-	int signal;
-
-	sigaddset(&signals, UNMOUNTED);
-	sigwait(&signals, &signal);
-	/* While the mount is there, nobody sees the share without what is queued. */
-	int r = signal == UNMOUNTED ? 0 : publish_all(daemon);
-
-	if (signal != UNMOUNTED)
-		cover_detach(daemon->path, daemon->id);
-	daemon->is_mounted = false;
 	return r;
 }
 
@@ -165,34 +188,62 @@ static void become_killable(void)
 	pthread_sigmask(SIG_UNBLOCK, &signals, NULL);
 }
 
-int daemon_run(const struct config *config, const char *path, void (*ready)(void *context), void *context)
+static int hand_on(struct daemon *daemon)
 {
-	struct daemon daemon = {.path = path, .share = -1};
-	struct server *server = &daemon.server;
+	daemon->server.is_handing_on = true;
+	notifier_stop(daemon->notifier);
+	loop_stop(daemon->server.loop);
+	on_keep(daemon, DEVICE_KEY, daemon->device);
+	return EXIT_HANDED_ON;
+}
 
-	prepare_process();
-	auto_close int device = open_device();
-	int r = device < 0 ? device : open_cache(&daemon, config);
+static int serve_until_ended(struct daemon *daemon)
+{
+	struct handover *handover = daemon->server.handover;
+	sigset_t signals = awaited_signals();
+	int signal;
 
-	if (r >= 0 && (r = start_serving(&daemon, &device)) < 0)
-		say("cannot mount %s: %s", path, strerror(-r));
-	if (r >= 0) {
-		ready(context);
-		r = serve_until_ended(&daemon);
-	}
+	if (handover->is_background)
+		log_to_syslog();
+	channel_ask(daemon->server.channel, (struct message){.kind = MESSAGE_SERVING}, -1);
+	sigwait(&signals, &signal);
+	if (signal == HAND_ON_SIGNAL)
+		return hand_on(daemon);
+	/* While the mount is there, nobody sees the share without what is queued. */
+	int r = signal == UNMOUNTED ? 0 : publish_all(daemon);
+
+	if (signal != UNMOUNTED)
+		cover_detach(daemon->path, handover->mount_id);
+	handover->is_ending = true;
 	become_killable();
-	if (daemon.is_mounted)
-		cover_detach(path, daemon.id);
-	if (server->loop)
-		loop_stop(server->loop);
-	if (r >= 0)
-		r = publish_all(&daemon);
+	notifier_stop(daemon->notifier);
+	loop_stop(daemon->server.loop);
+	return r < 0 || publish_all(daemon) < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+int daemon_run(const struct config *config, const char *path, struct handover *handover, int channel)
+{
+	struct daemon daemon = {
+	        .path = path, .config = config, .server = {.handover = handover, .channel = channel}, .device = -1};
+	struct server *server = &daemon.server;
+	auto_free char *message = NULL;
+	sigset_t signals = awaited_signals();
+
+	sigprocmask(SIG_BLOCK, &signals, NULL);
+	int r = cache_open(config, path, handover->share, handover->roster, &server->cache, &message);
+
+	if (r < 0)
+		say("%s", message);
+	else if ((r = start_serving(&daemon)) < 0)
+		say("cannot mount %s: %s", path, strerror(-r));
+	int code = r < 0 ? EXIT_FAILURE : serve_until_ended(&daemon);
+
 	cache_close(server->cache);
+	notifier_free(daemon.notifier);
 	loop_free(server->loop);
 	if (server->session)
 		fuse_session_destroy(server->session);
 	answers_free(server->answers);
 	callers_free(server->callers);
-	close_at_exit(&daemon.share);
-	return r;
+	return code;
 }

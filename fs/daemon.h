@@ -1,10 +1,12 @@
-/* One daemon's life: cover the share, serve, publish what is left, and leave. */
+/* One daemon's life: cover the share or take the mount over, serve, then publish what is left or hand on. */
 #pragma once
 
-#include "cache/config.h"
+#include <signal.h>
 
-/*
- * Serves the canonical `path` until it is unmounted or a signal ends it, and says what goes wrong. `ready` runs
- * once the mount answers. Call it before any thread is started.
- */
-int daemon_run(const struct config *config, const char *path, void (*ready)(void *context), void *context);
+#include "cache/config.h"
+#include "fs/handover.h"
+
+sigset_t ending_signals(void);
+
+/* Serves the canonical `path`, says what goes wrong, and returns an exit code. `channel` leads to the supervisor. */
+int daemon_run(const struct config *config, const char *path, struct handover *handover, int channel);

@@ -1,10 +1,12 @@
 #include "fs/loop.h"
 
 #include <fcntl.h>
+#include <linux/fuse.h>
 #include <poll.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
+#include <string.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
@@ -20,6 +22,8 @@ struct loop {
 	void (*ended)(void *context);
 	void *context;
 	atomic_bool stopping;
+	VEC(char) replay; /* the reader's, as is: */
+	size_t replayed;
 
 	pthread_mutex_t lock; /* guards the rest */
 	pthread_cond_t vacancy, all_gone;
@@ -29,6 +33,7 @@ struct loop {
 };
 
 static _Thread_local bool is_reader;
+static _Thread_local const struct fuse_buf *current;
 
 struct loop *loop_new(struct fuse_session *session, void (*ended)(void *context), void *context)
 {
@@ -46,9 +51,34 @@ struct loop *loop_new(struct fuse_session *session, void (*ended)(void *context)
 	return loop;
 }
 
+void loop_replay(struct loop *loop, const void *requests, size_t size)
+{
+	VEC_RESERVE(loop->replay, size + 1);
+	memcpy(loop->replay.items + loop->replay.count, requests, size);
+	loop->replay.count += size;
+}
+
+const void *loop_request(size_t *ret_size)
+{
+	*ret_size = current->size;
+	return current->mem;
+}
+
+static size_t receive_again(struct loop *loop, void *buffer)
+{
+	struct fuse_in_header header;
+
+	memcpy(&header, loop->replay.items + loop->replayed, sizeof(header));
+	memcpy(buffer, loop->replay.items + loop->replayed, header.len);
+	loop->replayed += header.len;
+	return header.len;
+}
+
 /* Returns the request's size, or 0 if there will be no more. */
 static size_t receive(struct loop *loop, void *buffer)
 {
+	if (loop->replayed < loop->replay.count)
+		return receive_again(loop, buffer);
 	for (int64_t until = 0; !loop->stopping;) {
 		int64_t size = checked(read(loop->device, buffer, LARGEST_REQUEST + HEADER_ROOM));
 
@@ -94,8 +124,10 @@ static void *serve(void *argument)
 	struct loop *loop = argument;
 	struct fuse_buf request = {.mem = xrealloc(NULL, LARGEST_REQUEST + HEADER_ROOM)};
 
+	current = &request;
 	while ((is_reader || await_turn(loop)) && (request.size = receive(loop, request.mem)))
 		fuse_session_process_buf(loop->session, &request);
+	current = NULL;
 	free(request.mem);
 	pthread_mutex_lock(&loop->lock);
 	join_finished(loop);
@@ -167,5 +199,6 @@ void loop_free(struct loop *loop)
 		return;
 	close_at_exit(&loop->stop_event);
 	free(loop->finished.items);
+	free(loop->replay.items);
 	free(loop);
 }

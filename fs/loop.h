@@ -8,6 +8,10 @@
 
 /* `ended` runs once, on one of the loop's threads, if the kernel closes the connection. */
 struct loop *loop_new(struct fuse_session *session, void (*ended)(void *context), void *context);
+/* Has these requests served first. Call it before loop_start(). */
+void loop_replay(struct loop *loop, const void *requests, size_t size);
+/* The request that this thread is serving, as the kernel sent it. */
+const void *loop_request(size_t *ret_size);
 int loop_start(struct loop *loop);
 /* If this thread is the one that reads, another takes over. */
 void loop_hand_on(struct loop *loop);

@@ -2,9 +2,12 @@
 #include "cache/file/file.h"
 #include "cache/tree/tree.h"
 #include "fs/caller.h"
+#include "fs/compat.h"
 #include "fs/control.h"
 #include "fs/loop.h"
 
+#include <pthread.h>
+#include <string.h>
 #include <sys/file.h>
 #include <sys/statfs.h>
 
@@ -74,6 +77,15 @@ static void on_init(void *server, struct fuse_conn_info *connection)
 {
 	unsigned acls = cache_has_acls(((struct server *)server)->cache) ? FUSE_CAP_POSIX_ACL : 0;
 
+	struct handover *handover = ((struct server *)server)->handover;
+	size_t size;
+	const void *request = loop_request(&size);
+
+	compat_amend_init(request, size);
+	if (size <= sizeof(handover->init)) {
+		memcpy(handover->init, request, size);
+		handover->init_size = size;
+	}
 	connection->want |= connection->capable & (FUSE_CAP_CACHE_SYMLINKS | FUSE_CAP_DONT_MASK | acls);
 	connection->want &= ~(FUSE_CAP_SPLICE_READ | FUSE_CAP_HANDLE_KILLPRIV);
 	connection->max_write = LARGEST_REQUEST;
@@ -196,6 +208,8 @@ static void describe_opened(const struct opened *opened, struct fuse_file_info *
 	info->fh = opened->handle;
 	info->keep_cache = opened->keep_pages;
 	info->noflush = opened->skip_flush;
+	info->direct_io = opened->is_direct;
+	compat_amend_open(opened->backing);
 }
 
 static void on_create(fuse_req_t req, fuse_ino_t folder, const char *name, mode_t mode, struct fuse_file_info *info)
@@ -263,7 +277,7 @@ static void on_write(fuse_req_t req, fuse_ino_t ino, const char *data, size_t si
 
 static void on_flush(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 {
-	reply_status(req, file_flush(file_of(req, ino, info), info->lock_owner));
+	reply_status(req, file_flush(file_of(req, ino, info), fuse_req_ctx(req)->pid, info->lock_owner));
 }
 
 static void on_release(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
@@ -428,12 +442,41 @@ static void on_getlk(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info
 		                                     .l_pid = lock.pid});
 }
 
+/* A wait for a lock could hold a restart up for ever, so the next daemon goes on with it. */
+static bool park(fuse_req_t req)
+{
+	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+	struct handover *handover = server_of(req)->handover;
+	size_t size;
+	const void *request = loop_request(&size);
+
+	if (!server_of(req)->is_handing_on || fuse_req_interrupted(req))
+		return false;
+	pthread_mutex_lock(&lock);
+	bool fits = size <= sizeof(handover->parked) - handover->parked_size;
+
+	if (fits) {
+		memcpy(handover->parked + handover->parked_size, request, size);
+		handover->parked_size += size;
+	}
+	pthread_mutex_unlock(&lock);
+	return fits;
+}
+
+static void reply_locked(fuse_req_t req, int result)
+{
+	if (result == -EINTR && park(req))
+		fuse_reply_none(req);
+	else
+		reply_status(req, result);
+}
+
 static void on_setlk(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info, struct flock *range, int wait)
 {
 	struct lock lock = lock_of(info, range);
 
 	CALLER(req);
-	reply_status(req, file_lock(file_of(req, ino, info), &caller, &lock, wait));
+	reply_locked(req, file_lock(file_of(req, ino, info), &caller, &lock, wait));
 }
 
 static void on_flock(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info, int how)
@@ -443,7 +486,7 @@ static void on_flock(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info
 
 	lock.is_flock = true;
 	CALLER(req);
-	reply_status(req, file_lock(file_of(req, ino, info), &caller, &lock, !(how & LOCK_NB)));
+	reply_locked(req, file_lock(file_of(req, ino, info), &caller, &lock, !(how & LOCK_NB)));
 }
 
 static void on_ioctl(fuse_req_t req, fuse_ino_t ino, unsigned command, void *argument, struct fuse_file_info *info,

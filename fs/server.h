@@ -2,10 +2,14 @@
 #pragma once
 
 #include "cache/cache.h"
+#include "cache/mounts.h"
+#include "fs/handover.h"
 
 #include <fuse_lowlevel.h>
+#include <signal.h>
+#include <stdatomic.h>
 
-#define FS_TYPE "fuse.soakfs"
+#define HAND_ON_SIGNAL SIGUSR2
 #define LARGEST_REQUEST MIB
 
 struct server {
@@ -14,6 +18,9 @@ struct server {
 	struct loop *loop;
 	struct callers *callers;
 	struct answers *answers;
+	struct handover *handover;
+	int channel;
+	atomic_bool is_handing_on;
 };
 
 static inline struct server *server_of(fuse_req_t req)

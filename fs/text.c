@@ -11,33 +11,19 @@ static char *written_by(void (*write)(FILE *, const struct status *), const stru
 {
 	char *text;
 	size_t size;
-	FILE *out = open_memstream(&text, &size);
-
-	if (!out)
-		abort();
+	FILE *out = open_text(&text, &size);
 	write(out, status);
 	fclose(out);
 	return text;
-}
-
-/* Users choose names, and root reads them on a terminal. */
-static void write_path(FILE *out, const char *path)
-{
-	for (; *path; path++) {
-		if ((unsigned char)*path < ' ' || *path == '\x7f')
-			fprintf(out, "\\x%02x", *path);
-		else
-			fputc(*path, out);
-	}
 }
 
 static void write_lines(FILE *out, const char *lead, const problem_list *problems)
 {
 	VEC_FOREACH (problem, *problems) {
 		fputs(lead, out);
-		write_path(out, problem->path);
+		write_printable(out, problem->path);
 		fprintf(out, " (uid %" PRIu32 "): ", problem->uid);
-		write_path(out, problem->cause);
+		write_printable(out, problem->cause);
 		fputc('\n', out);
 	}
 }
@@ -63,7 +49,16 @@ static void write_text(FILE *out, const struct status *status)
 	fprintf(out, "cache:     %s of %s\n", format_size(status->cache_used, used),
 	        format_size(status->cache_size, size));
 	fprintf(out, "daemon:    pid %d, engine %s\n", getpid(), status->engine);
+	if (status->shipped_batches)
+		fprintf(out, "shipped:   %" PRIu64 " batches are safe on the share, and being published\n",
+		        status->shipped_batches);
+	if (status->foreign_batches)
+		fprintf(out,
+		        "others:    %" PRIu64 " batches of other nodes are unpublished; %" PRIu64
+		        " wait for `soakfs recover`\n",
+		        status->foreign_batches, status->abandoned_batches);
 	write_problems(out, status);
+	write_lines(out, "warning: ", &status->warnings);
 }
 
 /* A byte that is not UTF-8 becomes a lone surrogate, as in Python's os.fsdecode(). */
@@ -107,6 +102,9 @@ static void write_json(FILE *out, const struct status *status)
 	        {"pending_files", status->pending_files},
 	        {"pending_bytes", status->pending_bytes},
 	        {"oldest_pending_ms", status->age / MILLISECOND},
+	        {"shipped_batches", status->shipped_batches},
+	        {"foreign_batches", status->foreign_batches},
+	        {"abandoned_batches", status->abandoned_batches},
 	        {"absorbed", status->absorbed},
 	        {"through", status->through},
 	        {"published", status->published},
@@ -123,6 +121,7 @@ static void write_json(FILE *out, const struct status *status)
 		fprintf(out, "  \"%s\": %" PRIu64 ",\n", numbers[i].name, numbers[i].value);
 	write_list(out, "errors", &status->errors);
 	write_list(out, "conflicts", &status->conflicts);
+	write_list(out, "warnings", &status->warnings);
 	fprintf(out, "  \"engine\": \"%s\"\n}\n", status->engine);
 }
 

@@ -56,6 +56,13 @@ int client_ask(int folder, const char *path, struct control *control, char **ret
 	return 0;
 }
 
+int client_run(const char *path, struct control *control, char **ret_text)
+{
+	auto_close int folder = client_open(path);
+
+	return folder < 0 ? folder : client_ask(folder, path, control, ret_text);
+}
+
 static void say_lines(char *text)
 {
 	for (char *line; (line = strsep(&text, "\n")) && *line;)
@@ -64,7 +71,9 @@ static void say_lines(char *text)
 
 int client_flush(int folder, const struct arguments *arguments, pid_t *ret_daemon)
 {
-	struct control control = {.command = CONTROL_FLUSH, .uid = arguments->uid, .result = -ETIMEDOUT};
+	struct control control = {.command = arguments->durable ? CONTROL_FLUSH_DURABLE : CONTROL_FLUSH,
+	                          .uid = arguments->uid,
+	                          .result = -ETIMEDOUT};
 	int64_t start = monotonic_now();
 	auto_free char *problems = NULL;
 	bool shows_progress = false;

@@ -8,5 +8,7 @@
 int client_open(const char *path);
 /* Sends `control` and receives the answer in its place. The caller frees the text. */
 int client_ask(int folder, const char *path, struct control *control, char **ret_text);
+/* Opens `path` and asks once. */
+int client_run(const char *path, struct control *control, char **ret_text);
 /* Waits for the queue, with progress on a terminal. Returns the number of new conflicts. */
 int client_flush(int folder, const struct arguments *arguments, pid_t *ret_daemon);

@@ -1,6 +1,8 @@
 /* What the subcommands share: their arguments, and their exit codes. */
 #pragma once
 
+#include "cache/config.h"
+#include "cache/status.h"
 #include "cache/util.h"
 
 enum exit_code {
@@ -12,14 +14,25 @@ enum exit_code {
 #define NO_TIMEOUT INT64_MAX
 
 struct arguments {
-	const char *path, *config_file;
+	const char *path, *second, *config_file, *export;
 	VEC(char *) options; /* KEY=VALUE */
-	bool foreground, json;
-	int64_t timeout;
+	bool foreground, json, durable;
+	int64_t timeout, older_than;
 	uint32_t uid; /* or ALL_USERS */
 };
+
+/* Finds the share that the path names and reads its settings, or says what is wrong. */
+enum exit_code load_settings(const struct arguments *arguments, char **ret_path, struct config **ret_config);
+/* Makes or opens the empty folder that --export names, or says what is wrong. */
+int open_export(const struct arguments *arguments);
 
 enum exit_code run_mount(const struct arguments *arguments);
 enum exit_code run_unmount(const struct arguments *arguments);
 enum exit_code run_flush(const struct arguments *arguments);
 enum exit_code run_status(const struct arguments *arguments);
+enum exit_code run_discard(const struct arguments *arguments);
+enum exit_code run_recover(const struct arguments *arguments);
+enum exit_code run_restart(const struct arguments *arguments);
+enum exit_code run_check(const struct arguments *arguments);
+/* What `restart` turns the supervisor into. */
+enum exit_code run_take_over(const struct arguments *arguments);

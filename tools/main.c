@@ -1,4 +1,5 @@
 /* Reads the command line and runs a subcommand. */
+#include "cache/ship/parcel.h"
 #include "cache/spelling.h"
 #include "cache/status.h"
 #include "cache/units.h"
@@ -10,25 +11,34 @@
 #include <string.h>
 
 static const struct command {
-	const char *name, *synopsis, *summary;
-	const char *flags; /* the letters of its options */
+	const char *name, *synopsis, *summary; /* no summary: not for users */
+	const char *flags;                     /* the letters of its options */
 	enum exit_code (*run)(const struct arguments *arguments);
+	bool takes_two;
 } commands[] = {
-        {"mount", "PATH [--config FILE] [--foreground] [-o KEY=VALUE]", "Cover the share at PATH.", "cfo", run_mount},
-        {"unmount", "PATH [--timeout T]", "Publish everything, then uncover the share.", "t", run_unmount},
-        {"flush", "PATH [--timeout T] [--user U]", "Wait until what is queued under PATH is on the share.", "tu",
-         run_flush},
-        {"status", "PATH [--json] [--user U]", "Show the queue, errors and conflicts.", "ju", run_status},
+        {"mount", "PATH [--config FILE] [--foreground] [-o KEY=VALUE]", "Cover the share at PATH.", "cfo", run_mount,
+         false},
+        {"unmount", "PATH [--timeout T]", "Publish everything, then uncover the share.", "t", run_unmount, false},
+        {"flush", "PATH [--durable] [--timeout T] [--user U]",
+         "Wait until what is queued under PATH is on the share, or with --durable would outlive this node.", "dtu",
+         run_flush, false},
+        {"status", "PATH [--json] [--user U]", "Show the queue, errors and conflicts.", "ju", run_status, false},
+        {"discard", "PATH --export DIR [--user U]", "Save a queue that cannot be published, then drop it.", "eu",
+         run_discard, false},
+        {"recover", "PATH [--older-than T] [--user U] [--config FILE] [-o KEY=VALUE]",
+         "Publish what nodes had shipped that have been silent for T (2m).", "Ouco", run_recover, false},
+        {"restart", "PATH", "Hand the live mount to this program.", "", run_restart, false},
+        {"check", "PATH [--config FILE] [-o KEY=VALUE] [--export DIR]",
+         "Verify the cache of a PATH that is not mounted, and save its queue.", "coe", run_check, false},
+        {"take-over", "PATH FD", NULL, "co", run_take_over, true},
 };
 
 static const struct option long_options[] = {
-        {"config", required_argument, NULL, 'c'},
-        {"foreground", no_argument, NULL, 'f'},
-        {"timeout", required_argument, NULL, 't'},
-        {"user", required_argument, NULL, 'u'},
-        {"json", no_argument, NULL, 'j'},
-        {"help", no_argument, NULL, 'h'},
-        {0},
+        {"config", required_argument, NULL, 'c'},  {"foreground", no_argument, NULL, 'f'},
+        {"timeout", required_argument, NULL, 't'}, {"user", required_argument, NULL, 'u'},
+        {"json", no_argument, NULL, 'j'},          {"durable", no_argument, NULL, 'd'},
+        {"export", required_argument, NULL, 'e'},  {"older-than", required_argument, NULL, 'O'},
+        {"help", no_argument, NULL, 'h'},          {0},
 };
 
 static void print_usage(FILE *out, const struct command *only)
@@ -36,7 +46,7 @@ static void print_usage(FILE *out, const struct command *only)
 	if (!only)
 		fputs("soakfs makes small-file work on a network share run at local speed.\n\n", out);
 	for (const struct command *command = commands; command < commands + ARRAY_SIZE(commands); command++)
-		if (!only || command == only)
+		if (command->summary && (!only || command == only))
 			fprintf(out, "soakfs %s %s\n    %s\n", command->name, command->synopsis, command->summary);
 	if (!only)
 		fputs("\nT is a duration, such as 30s or 5m. U is a user's name or number; only root may name "
@@ -58,8 +68,10 @@ static bool parse_user(const char *text, uint32_t *ret_uid)
 
 static bool take_option(int letter, char *value, struct arguments *arguments)
 {
-	if (letter == 't' && parse_duration(value, &arguments->timeout) < 0) {
-		say("--timeout: '%s' is not a duration; write it like 30s or 5m", value);
+	if ((letter == 't' || letter == 'O') &&
+	    parse_duration(value, letter == 't' ? &arguments->timeout : &arguments->older_than) < 0) {
+		say("--%s: '%s' is not a duration; write it like 30s or 5m", letter == 't' ? "timeout" : "older-than",
+		    value);
 		return false;
 	}
 	if (letter == 'u' && !parse_user(value, &arguments->uid)) {
@@ -68,6 +80,9 @@ static bool take_option(int letter, char *value, struct arguments *arguments)
 	}
 	if (letter == 'c')
 		arguments->config_file = value;
+	if (letter == 'e')
+		arguments->export = value;
+	arguments->durable |= letter == 'd';
 	arguments->foreground |= letter == 'f';
 	arguments->json |= letter == 'j';
 	for (char *option; letter == 'o' && (option = strsep(&value, ","));)
@@ -86,6 +101,8 @@ static enum exit_code run(const struct command *command, int count, char **words
 		}
 		if (letter == 1 && !arguments->path) {
 			arguments->path = optarg;
+		} else if (letter == 1 && command->takes_two && !arguments->second) {
+			arguments->second = optarg;
 		} else if (!strchr(command->flags, letter)) {
 			say("%s '%s'. Usage: soakfs %s %s", letter == ':' ? "a value must follow" : "unexpected",
 			    words[at], command->name, command->synopsis);
@@ -96,8 +113,11 @@ static enum exit_code run(const struct command *command, int count, char **words
 	}
 	if (!arguments->path && optind < count)
 		arguments->path = words[optind++];
-	if (!arguments->path || optind < count) {
-		say("give one PATH. Usage: soakfs %s %s", command->name, command->synopsis);
+	if (command->takes_two && !arguments->second && optind < count)
+		arguments->second = words[optind++];
+	if (!arguments->path || optind < count || (command->takes_two && !arguments->second)) {
+		say("give %s. Usage: soakfs %s %s", command->takes_two ? "two paths" : "one PATH", command->name,
+		    command->synopsis);
 		return EXIT_MISUSED;
 	}
 	VEC_PUSH(arguments->options, NULL);
@@ -120,7 +140,7 @@ static enum exit_code dispatch(int count, char **words, struct arguments *argume
 	for (size_t i = 0; i < ARRAY_SIZE(commands); i++) {
 		if (strcmp(words[1], commands[i].name) == 0)
 			return run(&commands[i], count - 1, words + 1, arguments);
-		names[i] = commands[i].name;
+		names[i] = commands[i].summary ? commands[i].name : NULL;
 	}
 	say("there is no command '%s'; the nearest is '%s'. See `soakfs --help`", words[1],
 	    nearest_word(words[1], names));
@@ -129,7 +149,7 @@ static enum exit_code dispatch(int count, char **words, struct arguments *argume
 
 int main(int count, char **words)
 {
-	struct arguments arguments = {.timeout = NO_TIMEOUT, .uid = ALL_USERS};
+	struct arguments arguments = {.timeout = NO_TIMEOUT, .older_than = USUAL_SILENCE, .uid = ALL_USERS};
 	enum exit_code code = dispatch(count, words, &arguments);
 
 	free(arguments.options.items);

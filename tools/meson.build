@@ -1,1 +1,3 @@
-command_sources = files('client.c', 'flush.c', 'main.c', 'mount.c', 'status.c', 'unmount.c')
+command_sources = files(
+  'check.c', 'client.c', 'command.c', 'discard.c', 'flush.c', 'main.c', 'mount.c', 'recover.c', 'restart.c',
+  'status.c', 'unmount.c')

@@ -1,38 +1,63 @@
-#include "fs/cover.h"
-#include "fs/daemon.h"
-#include "tools/command.h"
-
 #include <fcntl.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* `parent` is the pipe to the command that waits, or -1 in the foreground. */
-static void on_ready(void *parent)
-{
-	if (*(int *)parent < 0)
-		return;
-	auto_close int pipe = take_fd(parent);
-	int null = open("/dev/null", O_RDWR);
+#include "fs/supervisor.h"
+#include "tools/client.h"
 
-	log_to_syslog();
-	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
-		dup2(null, fd);
-	if (null > STDERR_FILENO)
-		close(null);
-	if (write(pipe, "", 1) < 0)
-		say("the mount command did not wait for the mount");
+typedef VEC(char *) word_list;
+
+static word_list command_for_restart(const struct arguments *arguments, const char *path)
+{
+	auto_free char *here = get_current_dir_name();
+	const char *file = arguments->config_file;
+	word_list words = {0};
+
+	VEC_PUSH(words, xstrdup("soakfs"));
+	VEC_PUSH(words, xstrdup("take-over"));
+	if (file)
+		VEC_PUSH(words,
+		         xprintf("--config=%s%s%s", *file == '/' || !here ? "" : here, *file == '/' ? "" : "/", file));
+	for (char **option = arguments->options.items; *option; option++)
+		VEC_PUSH(words, xprintf("-o%s", *option));
+	VEC_PUSH(words, xstrdup(path));
+	VEC_PUSH(words, NULL);
+	return words;
 }
 
-static enum exit_code serve(const struct config *config, const char *path, int parent)
+/* `ready` is the pipe to the command that waits, or -1. */
+static enum exit_code serve(const struct arguments *arguments, struct config *config, const char *path, int ready)
 {
+	word_list again = command_for_restart(arguments, path);
+	struct supervision supervision = {path, config, again.items, ready >= 0, ready};
+	int handover = arguments->second ? (int)strtol(arguments->second, NULL, 10) : -1;
+
 	/* A working folder would keep some mount busy. */
 	if (chdir("/") < 0)
 		say("cannot leave the working folder: %s", strerror(errno));
-	return daemon_run(config, path, on_ready, &parent) < 0 ? EXIT_FAILED : EXIT_DONE;
+	int r = handover < 0             ? supervise(&supervision)
+	        : getenv(CHECK_VARIABLE) ? supervise_check(&supervision, handover)
+	                                 : supervise_again(&supervision, handover);
+
+	VEC_FOREACH (word, again)
+		free(*word);
+	free(again.items);
+	return r < 0 ? EXIT_FAILED : EXIT_DONE;
 }
 
-static enum exit_code serve_in_background(const struct config *config, const char *path)
+static void mention_batches(const char *path)
+{
+	struct control control = {.command = CONTROL_STATUS, .uid = ALL_USERS};
+	auto_free char *text = NULL;
+
+	if (client_run(path, &control, &text) >= 0 && control.foreign_batches)
+		say("other nodes have %u unpublished batches on the share. If those nodes are lost, run: soakfs "
+		    "recover %s",
+		    control.foreign_batches, path);
+}
+
+static enum exit_code serve_in_background(const struct arguments *arguments, struct config *config, const char *path)
 {
 	int ends[2], status;
 	char byte;
@@ -48,10 +73,12 @@ static enum exit_code serve_in_background(const struct config *config, const cha
 		/* An inherited descriptor, such as an init script's lock, must not live as long as the mount. */
 		close_range(STDERR_FILENO + 1, ends[1] - 1, 0);
 		close_range(ends[1] + 1, ~0U, 0);
-		return serve(config, path, ends[1]);
+		return serve(arguments, config, path, ends[1]);
 	}
-	if (read(ends[0], &byte, 1) == 1)
+	if (read(ends[0], &byte, 1) == 1) {
+		mention_batches(path);
 		return EXIT_DONE;
+	}
 	if (waitpid(child, &status, 0) == child && WIFSIGNALED(status))
 		say("the daemon died while it was starting: %s", strsignal(WTERMSIG(status)));
 	return EXIT_FAILED;
@@ -59,22 +86,28 @@ static enum exit_code serve_in_background(const struct config *config, const cha
 
 enum exit_code run_mount(const struct arguments *arguments)
 {
-	auto_free char *message = NULL;
 	auto_free char *path = NULL;
-	struct config *config;
-	int r = cover_resolve(arguments->path, &path);
+	struct config *config = NULL;
+	enum exit_code code = load_settings(arguments, &path, &config);
 
-	if (r < 0) {
-		say("cannot mount over %s: %s; give the folder at which the share is mounted", arguments->path,
-		    strerror(-r));
-		return EXIT_FAILED;
-	}
-	if (config_load(path, arguments->config_file, arguments->options.items, &config, &message) < 0) {
+	if (code == EXIT_DONE)
+		code = arguments->foreground ? serve(arguments, config, path, -1)
+		                             : serve_in_background(arguments, config, path);
+	config_free(config);
+	return code;
+}
+
+enum exit_code run_take_over(const struct arguments *arguments)
+{
+	auto_free char *message = NULL;
+	struct config *config = NULL;
+	enum exit_code code = EXIT_MISUSED;
+
+	/* The path is canonical already, and there may be no daemon to ask about it. */
+	if (config_load(arguments->path, arguments->config_file, arguments->options.items, &config, &message) < 0)
 		say("%s", message);
-		return EXIT_MISUSED;
-	}
-	enum exit_code code = arguments->foreground ? serve(config, path, -1) : serve_in_background(config, path);
-
+	else
+		code = serve(arguments, config, arguments->path, -1);
 	config_free(config);
 	return code;
 }

@@ -6,10 +6,10 @@ enum exit_code run_status(const struct arguments *arguments)
 {
 	struct control control = {.command = arguments->json ? CONTROL_STATUS_JSON : CONTROL_STATUS,
 	                          .uid = arguments->uid};
-	auto_close int folder = client_open(arguments->path);
+
 	auto_free char *text = NULL;
 
-	if (folder < 0 || client_ask(folder, arguments->path, &control, &text) < 0)
+	if (client_run(arguments->path, &control, &text) < 0)
 		return EXIT_FAILED;
 	fputs(text, stdout);
 	return EXIT_DONE;

@@ -3,7 +3,6 @@
 
 #include <poll.h>
 #include <string.h>
-#include <sys/mount.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -19,7 +18,7 @@ static int publish(const struct arguments *arguments, pid_t *ret_daemon)
 static enum exit_code uncover(const struct arguments *arguments, const char *path, pid_t pid, int64_t start)
 {
 	auto_close int daemon = syscall(SYS_pidfd_open, pid, 0);
-	int r = checked(umount2(path, 0));
+	int r = cover_unmount(path);
 
 	if (r == -EBUSY)
 		say("%s is published but busy; end the processes that `fuser -m %s` lists, and try again", path, path);

@@ -7,6 +7,8 @@
 
 struct opened {
 	uint64_t handle; /* with the inode's number, all that is needed to open it again */
+	int backing;     /* see the hook; 0 for none */
+	bool is_direct;  /* writes come here all the same, to be made as this user */
 	bool keep_pages; /* those that the kernel has are still right */
 	bool skip_flush; /* closing has nothing to wait for */
 };
@@ -19,7 +21,7 @@ struct file {
 
 int file_open(struct cache *cache, const struct caller *caller, uint64_t ino, int flags, struct opened *ret_opened);
 /* One of its descriptors is closed. `owner` is that of the process's fcntl locks. */
-int file_flush(struct file file, uint64_t owner);
+int file_flush(struct file file, pid_t pid, uint64_t owner);
 void file_release(struct file file);
 
 int64_t file_read(struct file file, void *buffer, size_t size, uint64_t offset);

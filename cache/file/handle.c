@@ -2,14 +2,20 @@
 
 #include "cache/content.h"
 #include "cache/fetch.h"
+#include "cache/file/roster.h"
 #include "cache/observe.h"
 #include "cache/policy.h"
 
 #include <unistd.h>
 
-/* A handle's id is a serial number, then its credentials' id, then its access mode. */
+/* A handle's id is a serial number, its place in the roster, its credentials' id, then its access mode. */
 #define ACCESS_BITS 2
 #define CRED_BITS 22
+
+static uint32_t place_in_roster(uint64_t id)
+{
+	return id >> (CRED_BITS + ACCESS_BITS) & ((1 << ROSTER_BITS) - 1);
+}
 
 struct handle *handle_get(struct cache *cache, uint64_t ino, uint64_t id)
 {
@@ -30,19 +36,104 @@ struct handle *handle_get(struct cache *cache, uint64_t ino, uint64_t id)
 	return handle;
 }
 
+/*
+ * Passthrough is for bulk: a large file, or an empty one that is opened only to be written. Such a file cannot be
+ * copied aside when it loses its name, and no file can be passed through while it is open otherwise.
+ */
+static bool should_pass_through(struct cache *cache, const struct inode *inode, int flags, struct verdict verdict)
+{
+	bool is_output = (flags & (O_ACCMODE | O_APPEND)) == O_WRONLY && !inode->size;
+
+	return cache->hooks.open_backing && cache->config->passthrough && !is_open(cache, inode->ino) &&
+	       !has_content(inode) && !inode->pending && !keeps_content(verdict) &&
+	       (is_output || inode->size > cache->config->large_file);
+}
+
+static void pass_through(struct op *op, struct live *live, int fd)
+{
+	const struct cache_hooks *hooks = &op->cache->hooks;
+	int id = cred_enter_as_admin(op->caller.cred) < 0 ? 0 : hooks->open_backing(hooks->context, fd);
+
+	cred_leave();
+	op->will_reopen = id > 0;
+	live->backing = MAX(id, 0);
+	live->backing_cred = op->caller.cred;
+}
+
 void handle_new(struct op *op, uint64_t ino, int flags, int fd, struct verdict verdict, struct opened *ret_opened)
 {
-	uint64_t id =
-	        (++op->cache->last_handle << CRED_BITS | op->caller.cred->id) << ACCESS_BITS | (flags & O_ACCMODE);
+	struct cache *cache = op->cache;
+	const struct inode *inode = inode_get(cache, ino);
+	struct live *live = live_get(cache, ino);
+	uint32_t place = roster_take(cache->roster);
+	struct roster_entry *entry = &cache->roster->memory->entries[place];
+	uint64_t serial = ++cache->roster->memory->serial << ROSTER_BITS | place;
+	uint64_t id = (serial << CRED_BITS | op->caller.cred->id) << ACCESS_BITS | (flags & O_ACCMODE);
+	bool writes_through = opens_to_write(flags) && !(inode->flags & INODE_OWN);
 
-	handle_get(op->cache, ino, id)->fd = fd;
-	struct live *live = live_find(op->cache, ino);
-	bool writes_through = opens_to_write(flags) && !(inode_get(op->cache, ino)->flags & INODE_OWN);
+	if (fd >= 0 && should_pass_through(cache, inode, flags, verdict))
+		pass_through(op, live, fd);
+	handle_get(cache, ino, id)->fd = fd;
+	entry->ino = ino;
+	entry->backing = live->backing;
+	entry->backing_cred = live->backing ? live->backing_cred->id : 0;
+	entry->id = id;
+	*ret_opened =
+	        (struct opened){.handle = id,
+	                        .backing = live->backing,
+	                        .is_direct = live->backing && writes_through && live->backing_cred != op->caller.cred,
+	                        .keep_pages = !live->stale_pages && !live->backing,
+	                        .skip_flush = is_tool_mode(verdict.mode) && !writes_through && !live->locks};
+	live->stale_pages = live->backing;
+}
 
-	*ret_opened = (struct opened){.handle = id,
-	                              .keep_pages = !live->stale_pages,
-	                              .skip_flush = is_tool_mode(verdict.mode) && !writes_through && !live->locks};
-	live->stale_pages = false;
+void handle_strike_off(struct cache *cache, uint64_t id)
+{
+	cache->roster->memory->entries[place_in_roster(id)].id = 0;
+}
+
+void handles_inherit(struct cache *cache)
+{
+	const struct roster_memory *memory = cache->roster->memory;
+
+	for (const struct roster_entry *entry = memory->entries + 1; entry < memory->entries + memory->count; entry++) {
+		if (!entry->id)
+			continue;
+		handle_get(cache, entry->ino, entry->id)->unflushed = opens_to_write(entry->id & O_ACCMODE);
+		live_get(cache, entry->ino)->backing = entry->backing;
+		live_get(cache, entry->ino)->backing_cred = cred_by_id(cache, entry->backing_cred);
+	}
+}
+
+uint64_t handle_key(const struct handle *handle)
+{
+	return (uint64_t)place_in_roster(handle->id) << 1 | 1;
+}
+
+bool handle_adopt(struct cache *cache, uint64_t key, int fd)
+{
+	uint64_t id = key >> 1 < cache->roster->memory->count ? cache->roster->memory->entries[key >> 1].id : 0;
+	struct handle *handle = (struct handle *)map_get(&cache->handles, id);
+
+	if (handle) {
+		handle->fd = fd;
+		handle->is_kept = true;
+	}
+	return handle;
+}
+
+void handle_end_passthrough(struct op *op, struct handle *handle)
+{
+	struct live *live = live_find(op->cache, handle->ino);
+	int id = live->backing;
+
+	/* An open that comes now starts afresh: the kernel is done with this handle, and there is no other. */
+	if (!id || LIST_FIRST(&live->handles) != handle || LIST_NEXT(handle, link))
+		return;
+	live->backing = 0;
+	op_go_to_share(op);
+	op->cache->hooks.close_backing(op->cache->hooks.context, id);
+	op_return(op);
 }
 
 void handle_free(struct cache *cache, struct handle *handle)
@@ -52,6 +143,7 @@ void handle_free(struct cache *cache, struct handle *handle)
 	live->writers -= opens_to_write(handle->access);
 	LIST_REMOVE(handle, link);
 	map_remove(&cache->handles, handle->id);
+	roster_give_back(cache->roster, place_in_roster(handle->id));
 	free(handle);
 	live->foreign_rights &= !LIST_EMPTY(&live->handles);
 	live_check(cache, live);
@@ -110,19 +202,34 @@ static int borrow_rights(struct op *op, uint64_t ino, struct share_open *request
 	return fd;
 }
 
+static int open_nameless(struct op *op, struct handle *handle, struct share_open *request)
+{
+	auto_close int fd = SHARE(OPEN, request->cred, .fd = handle_begin_call(op, handle), .flags = request->flags);
+	int r = fd < 0 ? fd : SHARE(STAT, request->cred, .fd = fd, .buffer = &request->status);
+
+	handle_end_call(op, handle);
+	return r < 0 ? r : take_fd(&fd);
+}
+
 int open_on_share(struct op *op, uint64_t ino, struct share_open *request)
 {
+	const struct inode *inode = inode_get(op->cache, ino);
+
+	if (inode && !inode->homes && !inode->nlink && handle_on_share(op->cache, ino))
+		return open_nameless(op, handle_on_share(op->cache, ino), request);
 	int fd = on_share(op, ino, request->cred, open_action, request);
 
 	return fd == -EACCES && request->again ? borrow_rights(op, ino, request) : fd;
 }
 
-int close_on_share(struct op *op, uint64_t ino, const struct cred *cred, int fd)
+int close_on_share(struct op *op, uint64_t ino, const struct cred *cred, int fd, uint64_t key)
 {
 	struct live *live = live_get(op->cache, ino);
 
 	live->closing++;
 	op_go_to_share(op);
+	if (key)
+		cache_keep(op->cache, key, -1);
 	int r = SHARE(CLOSE, cred, .fd = fd);
 
 	op_return(op);
@@ -148,7 +255,7 @@ int handle_connect(struct op *op, struct handle *handle)
 	if (handle && handle->fd < 0)
 		handle->fd = fd;
 	else
-		close_on_share(op, copy.ino, copy.cred, fd);
+		close_on_share(op, copy.ino, copy.cred, fd, 0);
 	return -ERESTART;
 }
 
@@ -160,8 +267,8 @@ int handle_disconnect(struct op *op, struct handle *handle)
 		return op_wait(op, FOREVER);
 	struct handle copy = *handle;
 
-	handle->unflushed = false;
-	int r = close_on_share(op, copy.ino, copy.cred, take_fd(&handle->fd));
+	handle->unflushed = handle->is_kept = false;
+	int r = close_on_share(op, copy.ino, copy.cred, take_fd(&handle->fd), copy.is_kept ? handle_key(&copy) : 0);
 
 	handle = (struct handle *)map_get(&op->cache->handles, copy.id);
 	if (handle && r < 0 && copy.unflushed)

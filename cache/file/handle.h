@@ -12,7 +12,8 @@ struct handle {
 	int fd;
 	unsigned calls; /* in progress on `fd` */
 	bool unflushed;
-	int error; /* from closing `fd` in its user's absence */
+	bool is_kept; /* a copy of `fd` outlives the daemon, since no name leads to the file */
+	int error;    /* from closing `fd` in its user's absence */
 };
 
 static inline bool opens_to_write(int flags)
@@ -24,6 +25,15 @@ static inline bool opens_to_write(int flags)
 void handle_new(struct op *op, uint64_t ino, int flags, int fd, struct verdict verdict, struct opened *ret_opened);
 /* Builds the handle again if this daemon has not seen it. */
 struct handle *handle_get(struct cache *cache, uint64_t ino, uint64_t id);
+/* Takes it out of the roster. This needs no lock, so that a daemon that dies waiting for it leaves nothing open. */
+void handle_strike_off(struct cache *cache, uint64_t id);
+/* Builds the handles that are in the roster. */
+void handles_inherit(struct cache *cache);
+/* For cache_keep(). Handles have odd keys. */
+uint64_t handle_key(const struct handle *handle);
+bool handle_adopt(struct cache *cache, uint64_t key, int fd);
+/* Ends passthrough if this is the file's last handle. It may let the lock go. */
+void handle_end_passthrough(struct op *op, struct handle *handle);
 /* The handle must have no descriptor. */
 void handle_free(struct cache *cache, struct handle *handle);
 void handles_free(struct cache *cache);
@@ -52,8 +62,8 @@ struct share_open {
 };
 
 int open_on_share(struct op *op, uint64_t ino, struct share_open *request);
-/* Closes a descriptor of the inode on the share. It lets the lock go. */
-int close_on_share(struct op *op, uint64_t ino, const struct cred *cred, int fd);
+/* Closes a descriptor of the inode on the share, and its copy if it was kept under `key`. It lets the lock go. */
+int close_on_share(struct op *op, uint64_t ino, const struct cred *cred, int fd, uint64_t key);
 
 /* keep.c */
 /* Copies the file into the cache from `fd`, which was opened for reading. It lets the lock go. */

@@ -93,8 +93,7 @@ static int64_t write_file(struct op *op, struct file file, struct share_call *ca
 
 	if (call->offset < inode->size)
 		content_clear(cache, inode, call->offset, call->offset + call->size);
-	content_add(cache, file.ino, extents);
-	inode->allocated += call->size;
+	content_add(cache, inode, extents);
 	inode->size = MAX(inode->size, call->offset + call->size);
 	note_change(op, handle, inode);
 	return call->size;

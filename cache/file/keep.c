@@ -51,10 +51,10 @@ int fetch_content(struct op *op, uint64_t ino, const struct cred *cred, int fd)
 	struct version found = r < 0 ? wanted : version_of(&status);
 
 	if (r >= 0 && (!inode || !version_matches(&wanted, &found) || !version_matches(&inode->seen, &found) ||
-	               (live && live->written >= when)))
+	               (live && (live->written >= when || live->backing))))
 		r = -EAGAIN;
 	if (r >= 0 && !has_content(inode)) {
-		content_add(cache, ino, &extents);
+		content_add(cache, inode, &extents);
 		inode->flags |= inode->nlink ? INODE_CACHED : INODE_OWN;
 	} else {
 		cache->garbage += wanted.size;
@@ -109,7 +109,7 @@ static int copy_file(struct op *op, uint64_t ino, const struct cred *cred)
 		observe_inode(op->cache, inode, &request.status, when);
 	if (inode && inode->size <= op->cache->config->large_file)
 		r = fetch_content(op, ino, cred, fd);
-	close_on_share(op, ino, cred, fd);
+	close_on_share(op, ino, cred, fd, 0);
 	return r;
 }
 
@@ -120,6 +120,11 @@ int keep_open_file(struct op *op, uint64_t ino, uint64_t folder)
 	const struct live *live = live_find(cache, ino);
 	struct handle *handle;
 
+	/* The kernel does not wait for a close, so the caller may have closed the file just before. */
+	if (live && live->releasing) {
+		op_stand_back(op);
+		return op_wait(op, FOREVER);
+	}
 	if (!S_ISREG(inode->mode) || inode->flags & INODE_OWN || !live ||
 	    (!is_open(cache, ino) && !has_raced(op, folder)))
 		return 0;
@@ -132,22 +137,30 @@ int keep_open_file(struct op *op, uint64_t ino, uint64_t folder)
 	LIST_FOREACH (handle, &live->handles, link)
 		if (handle->calls && handle->unflushed)
 			return op_wait(op, FOREVER);
-	/* Writes must still reach the links that this node has not seen. */
-	bool writes_elsewhere = inode->nlink > 1 && live->writers;
+	/* Writes must still reach the links that this node has not seen, and passthrough cannot be taken back. */
+	bool stays_on_share = (inode->nlink > 1 && live->writers) || live->backing;
 
-	if (!has_content(inode) && !writes_elsewhere && !op->cannot_copy && inode->size <= cache->config->large_file) {
+	if (!has_content(inode) && !stays_on_share && !op->cannot_copy && inode->size <= cache->config->large_file) {
 		handle = LIST_FIRST(&live->handles);
 		r = copy_file(op, ino, handle ? handle->cred : op->caller.cred);
 		op->cannot_copy = r < 0 && r != -ERESTART;
 		return -ERESTART;
 	}
-	if (has_content(inode) && !writes_elsewhere)
+	if (has_content(inode) && !stays_on_share)
 		return 0;
 	if (has_content(inode))
 		content_drop(cache, inode);
 	LIST_FOREACH (handle, &live->handles, link) {
 		if (handle->fd < 0 && !op->cannot_connect) {
 			op->cannot_connect = handle_connect(op, handle) != -ERESTART;
+			return -ERESTART;
+		}
+		if (handle->fd >= 0 && !handle->is_kept) {
+			uint64_t key = handle_key(handle);
+
+			handle->is_kept = true;
+			cache_keep(cache, key, handle_begin_call(op, handle));
+			handle_end_call(op, handle);
 			return -ERESTART;
 		}
 	}

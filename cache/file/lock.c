@@ -64,12 +64,31 @@ static void disconnect(struct op *op, struct lockset *set)
 {
 	set->there.count = 0;
 	if (set->fd >= 0)
-		close_on_share(op, set->ino, set->cred, take_fd(&set->fd));
+		close_on_share(op, set->ino, set->cred, take_fd(&set->fd), set->ino << 1);
+}
+
+/* With the lock let go. A lock on the share dies with the last descriptor that holds it. */
+static int keep_descriptor(struct cache *cache, const struct lockset *set, int fd)
+{
+	if (fd >= 0)
+		cache_keep(cache, set->ino << 1, fd);
+	return MAX(fd, -1);
+}
+
+static void save(struct cache *cache, struct lockset *set)
+{
+	if (set->here.count)
+		index_put(cache->index, KEY(LOCK, .a = set->ino), set->here.items,
+		          set->here.count * sizeof(*set->here.items));
+	else
+		index_delete(cache->index, KEY(LOCK, .a = set->ino));
 }
 
 static void give_back(struct op *op, struct lockset *set)
 {
 	struct live *live = live_find(op->cache, set->ino);
+
+	save(op->cache, set);
 
 	if (!set->here.count) {
 		disconnect(op, set);
@@ -124,7 +143,11 @@ static int connect_set(struct op *op, struct lockset *set)
 		while ((fd = open_on_share(op, set->ino, &(struct share_open){.cred = set->cred, .flags = modes[i]})) ==
 		       -ERESTART)
 			continue;
-	set->fd = MAX(fd, -1);
+	op_step_out(op);
+	int kept = keep_descriptor(op->cache, set, fd);
+
+	op_return(op);
+	set->fd = kept;
 	return fd >= 0 ? 1 : fd == -ESTALE ? 0 : fd;
 }
 
@@ -234,6 +257,48 @@ void locks_drop(struct op *op, const struct handle *handle, uint64_t owner)
 	finish(op, set);
 }
 
+static void inherit(struct op *op, const struct scan *scan)
+{
+	struct lockset *set = take(op, scan->key.a, true);
+
+	VEC_RESERVE(set->here, scan->size / sizeof(*set->here.items));
+	set->here.count = scan->size / sizeof(*set->here.items);
+	scan_copy(scan, set->here.items, set->here.count * sizeof(*set->here.items));
+	VEC_FOREACH (held, set->here) {
+		set->cred = cred_by_id(op->cache, held->cred);
+		/* Its file was being closed when the daemon died. */
+		if (held->handle && !map_get(&op->cache->handles, held->handle)) {
+			held->handle = 0;
+			held->seq = queue_last_seq(op->cache, held->uid);
+		}
+	}
+	set_lagging(op->cache, set, true);
+	set->busy = false;
+}
+
+void locks_load(struct op *op, bool inherits)
+{
+	struct scan scan;
+
+	SCAN_FOREACH (scan, op->cache->index, KEY(LOCK), true) {
+		if (inherits)
+			inherit(op, &scan);
+		else
+			index_delete(op->cache->index, &scan.key);
+	}
+}
+
+bool locks_adopt(struct cache *cache, uint64_t key, int fd)
+{
+	struct lockset *set = has_locks(cache, key >> 1) ? live_find(cache, key >> 1)->locks : NULL;
+
+	if (set) {
+		set->fd = fd;
+		locks_copy(&set->here, &set->there);
+	}
+	return set;
+}
+
 void locks_published(struct cache *cache, uint64_t ino)
 {
 	struct live *live = live_find(cache, ino);
@@ -271,10 +336,10 @@ void locks_take_early(struct op *op, uint64_t ino, int folder, const char *name)
 
 	if (set && set->fd < 0) {
 		op_step_out(op);
-		int fd = share_open_own(folder, set->cred, name, O_RDWR);
+		int fd = keep_descriptor(op->cache, set, share_open_own(folder, set->cred, name, O_RDWR));
 
 		op_return(op);
-		set->fd = MAX(fd, -1);
+		set->fd = fd;
 	}
 	if (set)
 		finish(op, set);
@@ -295,7 +360,8 @@ void locks_let_go(struct op *op, uint64_t ino)
 
 static int acquire(struct op *op, struct lockset *set, const struct handle *handle, const struct lock *lock)
 {
-	struct held_lock held = {*lock, handle->id, handle->cred->uid, queue_last_seq(op->cache, handle->cred->uid)};
+	struct held_lock held = {*lock, handle->id, handle->cred->uid, handle->cred->id,
+	                         queue_last_seq(op->cache, handle->cred->uid)};
 	lock_table wanted;
 
 	if (locks_conflict(&set->here, lock))

@@ -16,5 +16,9 @@ void locks_take_early(struct op *op, uint64_t ino, int folder, const char *name)
 /* Closes the descriptor of a file that has lost its last name, or is not going to be revealed as it was prepared. */
 void locks_let_go(struct op *op, uint64_t ino);
 
+/* Takes up the locks of the mount's last daemon, after its handles, or forgets those of an earlier mount. */
+void locks_load(struct op *op, bool inherits);
+/* Locks have even keys. */
+bool locks_adopt(struct cache *cache, uint64_t key, int fd);
 void locks_published(struct cache *cache, uint64_t ino);
 void locks_free(struct lockset *set);

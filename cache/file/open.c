@@ -69,7 +69,7 @@ static int open_through(struct op *op, struct inode *inode, int flags, struct ve
 			r = has_content(inode) || fetch_content(op, before.ino, request.cred, fd) >= 0;
 	}
 	if (r)
-		close_on_share(op, before.ino, request.cred, fd);
+		close_on_share(op, before.ino, request.cred, fd, 0);
 	else
 		*ret_fd = fd;
 	return MIN(r, 0);
@@ -119,8 +119,16 @@ static bool syncs_to_share(struct cache *cache, const struct inode *inode)
 static int flush_file(struct op *op, struct file file, uint64_t owner)
 {
 	struct handle *handle = handle_get(op->cache, file.ino, file.handle);
-	const struct inode *inode = inode_get(op->cache, file.ino);
 	int r = 0;
+
+	/* So that the wait counts as no pause in its burst. */
+	op->caller.cred = handle->cred;
+	if (opens_to_write(handle->access) && live_find(op->cache, file.ino)->backing) {
+		if (handle_connect(op, handle) == -ERESTART)
+			return -ERESTART;
+		handle->unflushed = true;
+	}
+	const struct inode *inode = inode_get(op->cache, file.ino);
 
 	if (inode && opens_to_write(handle->access) && inode->flags & INODE_OWN &&
 	    inode->size > op->cache->config->large_file && syncs_to_share(op->cache, inode))
@@ -137,9 +145,9 @@ static int flush_file(struct op *op, struct file file, uint64_t owner)
 	return r < 0 ? r : take_error(handle);
 }
 
-int file_flush(struct file file, uint64_t owner)
+int file_flush(struct file file, pid_t pid, uint64_t owner)
 {
-	return RUN(file.cache, NULL, flush_file(op, file, owner));
+	return RUN(file.cache, &(struct caller){.pid = pid}, flush_file(op, file, owner));
 }
 
 /* Asks while there is a descriptor, so that the rows know the version that this node's writes have left. */
@@ -175,11 +183,15 @@ void file_release(struct file file)
 {
 	struct op op;
 
+	handle_strike_off(file.cache, file.handle);
 	op_begin(&op, file.cache, NULL);
 	struct handle *handle = handle_get(file.cache, file.ino, file.handle);
+	struct live *live = live_find(file.cache, file.ino);
 	bool wrote = opens_to_write(handle->access);
 
+	live->releasing++;
 	observe_writes(&op, handle);
+	handle_end_passthrough(&op, handle);
 	locks_drop(&op, handle, 0);
 	while (handle_disconnect(&op, handle) == -ERESTART)
 		continue;
@@ -189,6 +201,11 @@ void file_release(struct file file)
 		say("the share has not taken the last writes to %s/%s: %s", file.cache->path, path,
 		    strerror(-handle->error));
 	}
+	/* Another handle may have been closing at the same time. */
+	handle_end_passthrough(&op, handle);
+	live->releasing--;
+	if (op.blocked)
+		cache_wake(file.cache);
 	handle_free(file.cache, handle);
 	struct inode *inode = inode_get(file.cache, file.ino);
 
@@ -212,6 +229,9 @@ static int sync_file(struct op *op, struct file file)
 		return queue_settle(op, &(struct scope){.inos = {file.ino}});
 	}
 	bool is_queued = inode->pending || inode->flags & INODE_OWN;
+
+	if (inode->flags & INODE_WRITING)
+		inode_get(op->cache, file.ino)->flags |= INODE_SYNCED;
 	/* The publisher has synced what is both here and there. */
 	int r = has_content(inode) ? 0 : handle_connect(op, handle);
 

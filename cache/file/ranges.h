@@ -3,10 +3,11 @@
 
 #include "cache/file/file.h"
 
+/* This is stored, for the next daemon of the same mount. */
 struct held_lock {
 	struct lock lock;
 	uint64_t handle; /* it was taken through this one; 0 if it has been released here but not yet on the share */
-	uint32_t uid;
+	uint32_t uid, cred;
 	uint64_t seq; /* the end of the user's queue when it was taken, or when it was released */
 };
 

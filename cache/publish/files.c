@@ -157,7 +157,7 @@ int write_content(struct publisher *p, struct job *job)
 			return RESULT;
 	}
 	JOB_END
-	return THEN(write_xattrs);
+	return THEN(job->after_content ? job->after_content : write_xattrs);
 }
 
 int create_node(struct publisher *p, struct job *job)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cache/engine.h"
+#include "cache/publish/pace.h"
 #include "cache/publish/publish.h"
 
 #include <limits.h>
@@ -43,14 +44,17 @@ struct publisher {
 	struct publication *publication;
 	const struct batch *batch;
 	const struct publish_hooks *hooks;
+	struct publish_hooks all_hooks;
 	void *context;
 	struct engine *engine;
+	struct pace pace;
+	void *shipping;
 	struct spot *spots;       /* one for each node */
 	struct outcome *outcomes; /* one for each step */
 	VEC(uint32_t) open_folders, heap;
 	struct map locked; /* inodes */
 	bool resuming;     /* the next step may have been made already */
-	bool no_rename_flags, warned;
+	bool no_rename_flags, warned, is_probing;
 };
 
 /*
@@ -69,11 +73,13 @@ struct job {
 	const char *name;
 	int folder_fd, fd, source_fd;
 	struct version *version; /* receives the final state */
+	job_function *after_content;
+	int64_t submitted, pause;
 	struct statx status;
 	char *buffer;
 	uint32_t index;
 	uint64_t offset, size, written;
-	char hidden[HIDDEN_NAME_SIZE];
+	char hidden[HIDDEN_NAME_SIZE], shipped[PARCEL_NAME_SIZE];
 };
 
 #define JOB_WAITS 1
@@ -117,6 +123,9 @@ static inline bool is_gone(int64_t result)
 
 /* publish.c */
 void outcome_clear(struct outcome *outcome);
+/* Sets a publisher up, runs `work` and takes it down. */
+int with_publisher(struct publication *publication, int (*work)(struct publisher *p, void *argument), void *argument);
+void name_hidden(const struct publisher *p, uint32_t step, char name[static HIDDEN_NAME_SIZE]);
 
 /* jobs.c */
 int64_t call_now(struct publisher *p, struct share_call *call);

@@ -5,10 +5,13 @@
 
 /* One call holds the folder's lock on the share, and the next are there when it lets go. */
 #define TURNS 3
+#define IDLE_PROBES 3
 
 int64_t call_now(struct publisher *p, struct share_call *call)
 {
-	return p->hooks->pace(p->context) ? share_run(call) : -ECANCELED;
+	int r = p->hooks->go_on(p->context);
+
+	return r < 0 ? r : share_run(call);
 }
 
 static uint32_t weight_at(const struct publisher *p, size_t at)
@@ -172,23 +175,99 @@ static struct job *start_next(struct publisher *p)
 	return job;
 }
 
+static struct share_call probe_call(const struct publisher *p, struct statx *status)
+{
+	return (struct share_call){.op = SHARE_STAT,
+	                           .cred = p->batch->creds.items[0],
+	                           .fd = p->publication->root,
+	                           .flags = AT_STATX_FORCE_SYNC,
+	                           .buffer = status};
+}
+
+static void time_idle(struct publisher *p)
+{
+	int64_t shortest = INT64_MAX;
+	struct statx status;
+
+	for (unsigned i = 0; i < IDLE_PROBES; i++) {
+		struct share_call call = probe_call(p, &status);
+		int64_t start = monotonic_now();
+
+		share_run(&call);
+		int64_t latency = monotonic_now() - start;
+
+		shortest = MIN(shortest, latency);
+		/* A share that rations its calls needs a rest to show its own speed. */
+		if (i + 1 < IDLE_PROBES)
+			sleep_for(MIN(latency, 10 * MILLISECOND));
+	}
+	pace_take_idle(&p->pace, monotonic_now(), shortest);
+}
+
+static int probe(struct publisher *p, struct job *job)
+{
+	if (!job->submitted) {
+		job->call = probe_call(p, &job->status);
+		return JOB_WAITS;
+	}
+	pace_take_probe(&p->pace, monotonic_now(), monotonic_now() - job->submitted);
+	p->is_probing = false;
+	return 0;
+}
+
+/* The job to start now, if any. */
+static struct job *choose(struct publisher *p, unsigned in_flight)
+{
+	int64_t now = monotonic_now();
+
+	if (!p->heap.count || in_flight >= pace_depth(&p->pace) || (in_flight && pace_wants_idle(&p->pace, now)))
+		return NULL;
+	if (pace_wants_idle(&p->pace, now))
+		time_idle(p);
+	return start_next(p);
+}
+
+static struct job *choose_probe(struct publisher *p, unsigned in_flight)
+{
+	if (p->is_probing || in_flight >= pace_depth(&p->pace) || !pace_wants_probe(&p->pace, monotonic_now()))
+		return NULL;
+	p->is_probing = true;
+	return job_new(probe, 0);
+}
+
+static struct job *await_job(struct publisher *p)
+{
+	struct job *job = (struct job *)engine_wait(p->engine);
+	int64_t latency = monotonic_now() - job->submitted;
+
+	job->pause = pace_count(&p->pace, latency);
+	return job;
+}
+
 int jobs_run(struct publisher *p)
 {
-	unsigned in_flight = 0, depth = 1;
+	unsigned in_flight = 0;
 	int error = 0;
 
 	while (in_flight || (p->heap.count && !error)) {
-		bool starts = p->heap.count && !error && in_flight < depth;
-		struct job *job = starts ? start_next(p) : (struct job *)engine_wait(p->engine);
+		struct job *job = error ? NULL : choose_probe(p, in_flight);
 
-		in_flight -= !starts;
+		if (!job && !error)
+			job = choose(p, in_flight);
+		if (!job) {
+			job = await_job(p);
+			in_flight--;
+		}
+		int64_t pause = in_flight ? 0 : job->pause;
 		int r = advance(p, job);
 
+		if (pause)
+			sleep_for(pause);
 		if (r == JOB_WAITS) {
-			depth = p->hooks->pace(p->context);
+			r = p->hooks->go_on(p->context);
+			job->submitted = monotonic_now();
 			engine_submit(p->engine, &job->call);
 			in_flight++;
-			r = depth ? 0 : -ECANCELED;
 		}
 		if (r < 0 && !error)
 			error = r;
@@ -204,7 +283,7 @@ int job_run_alone(struct publisher *p, job_function *function, uint32_t subject)
 	int r;
 
 	while ((r = advance(p, job)) == JOB_WAITS) {
-		p->hooks->pace(p->context);
+		p->hooks->go_on(p->context);
 		share_run(&job->call);
 	}
 	return r;

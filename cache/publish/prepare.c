@@ -7,7 +7,7 @@ static int start_put(struct publisher *p, struct job *job)
 {
 	const struct step *step = step_at(p, job->subject);
 
-	hidden_name(p->batch->id, job->subject, job->hidden);
+	name_hidden(p, job->subject, job->hidden);
 	job->name = step->flags & STEP_INNER ? batch_text(p->batch, step->name) : job->hidden;
 	job->cred = cred_of(p, step);
 	job->node = node_at(p, step->node);
@@ -77,9 +77,20 @@ static int put_link(struct publisher *p, struct job *job)
 
 static int put_file(struct publisher *p, struct job *job)
 {
-	int r = start_put(p, job);
+	struct parcel file = {.kind = PARCEL_FILE, .id = p->batch->id, .node = step_at(p, job->subject)->node};
+	int r;
 
-	return r < 0 ? r : THEN(create_node);
+	JOB_BEGIN
+	r = start_put(p, job);
+	if (r < 0 || !(job->node->flags & NODE_LARGE) || p->publication->depot < 0)
+		return r < 0 ? r : THEN(create_node);
+	CALL(LINK, .fd = p->publication->depot, .name = parcel_name(&file, job->shipped), .fd2 = job->folder_fd,
+	     .name2 = job->name);
+	JOB_END
+	if (RESULT < 0)
+		return refuses_link(RESULT) || is_gone(RESULT) ? THEN(create_node) : RESULT;
+	job_pass_turn(p, job);
+	return THEN(write_xattrs);
 }
 
 /* Its folder exists by now; the file that it links to may not. */
@@ -140,7 +151,7 @@ int remove_prepared(struct publisher *p)
 
 		if (step->kind != STEP_PUT || step->flags & STEP_INNER || p->spots[step->folder].hidden)
 			continue;
-		hidden_name(p->batch->id, i, name);
+		name_hidden(p, i, name);
 		int r = folder_open(p, step->folder, cred_of(p, step), false);
 
 		if (r >= 0) {
@@ -193,7 +204,7 @@ static int leave_folder(struct publisher *p, struct job *job)
 		job->status.stx_mode = node->mode;
 	}
 	JOB_END
-	if (RESULT >= 0)
+	if (RESULT >= 0 && p->hooks->left_folder)
 		p->hooks->left_folder(p->context, node, &job->status);
 	return is_gone(RESULT) || RESULT == -EACCES || RESULT == -EPERM ? 0 : MIN(RESULT, 0);
 }

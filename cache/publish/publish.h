@@ -8,6 +8,7 @@
 #include "cache/batch.h"
 #include "cache/config.h"
 #include "cache/map.h"
+#include "cache/ship/parcel.h"
 
 enum result {
 	RESULT_DONE,
@@ -32,11 +33,7 @@ struct outcome {
 	VEC(struct clash) clashes;
 };
 
-struct progress {
-	uint32_t prepared; /* every step from `done` on is */
-	uint32_t done;     /* steps */
-};
-
+/* Only `read`, `report` and `go_on` must be set. */
 struct publish_hooks {
 	int (*read)(void *context, const struct extent *extent, void *buffer);
 	/* Steps from `first` up to `progress->done` have been made. `durably`: that must survive a power cut. */
@@ -56,13 +53,14 @@ struct publish_hooks {
 	bool (*is_ours)(void *context, const struct node *node, const struct version *found);
 	/* The state in which the batch leaves a folder that it changed. */
 	void (*left_folder)(void *context, const struct node *node, const struct statx *status);
-	/* Runs before each call, and may sleep. Returns how many may be in flight; 0 stops the publisher. */
-	unsigned (*pace)(void *context);
+	/* Runs before each call, and may sleep. An error stops the publisher. */
+	int (*go_on)(void *context);
 };
 
 struct publication {
 	const struct batch *batch;
-	int root; /* the share */
+	int root;  /* the share */
+	int depot; /* the folder that the batch is shipped to, or -1 */
 	enum engine_kind engine;
 	const struct publish_hooks *hooks;
 	void *context;
@@ -72,3 +70,9 @@ struct publication {
 };
 
 int publish(struct publication *publication);
+/* Removes the hidden names that an earlier run may have left. */
+int publish_clear(struct publication *publication);
+/* Writes the batch and its content to `depot`, whose files belong to `owner`, as `parcel`. */
+int publish_ship(struct publication *publication, const struct parcel *parcel, uid_t owner);
+/* The outcome of a step that another node has made, as far as the batch tells. */
+struct outcome outcome_assumed(const struct batch *batch, uint32_t step);

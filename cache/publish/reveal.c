@@ -27,7 +27,7 @@ bool is_expected(struct publisher *p, uint32_t node, uint32_t source, const stru
 	if ((found->stx_mode ^ node_at(p, node)->mode) & S_IFMT)
 		return false;
 	return version_matches(version_given(p, node, source), &version) ||
-	       p->hooks->is_ours(p->context, node_at(p, node), &version);
+	       (p->hooks->is_ours && p->hooks->is_ours(p->context, node_at(p, node), &version));
 }
 
 /* Whether the name holds this step's own node. */
@@ -73,7 +73,7 @@ int remove_hidden(struct publisher *p, struct job *job)
 	JOB_BEGIN
 	job->cred = cred_of(p, step);
 	job->name = job->hidden;
-	hidden_name(p->batch->id, job->subject, job->hidden);
+	name_hidden(p, job->subject, job->hidden);
 	RESULT = job_open(p, job, step->folder, false);
 	if (RESULT >= 0)
 		CALL(STAT, .fd = job->folder_fd, .name = job->name, .buffer = &job->status);
@@ -101,7 +101,7 @@ static int make_put(struct publisher *p, uint32_t number, struct rename *m)
 	const struct step *step = step_at(p, number);
 	char hidden[HIDDEN_NAME_SIZE];
 
-	hidden_name(p->batch->id, number, hidden);
+	name_hidden(p, number, hidden);
 	m->from = m->to;
 	m->from_name = hidden;
 	/* A lock opens the file at the report, and a share may keep any name of an open file. */
@@ -203,7 +203,7 @@ int reveal(struct publisher *p)
 
 	while (progress->done < p->batch->steps.count) {
 		uint32_t first = progress->done, end = run_end(p, first);
-		struct progress next = {.prepared = true, .done = end};
+		struct progress next = {.prepared = true, .done = end, .generation = progress->generation};
 		int r = make_steps(p, first, end);
 		if (r < 0)
 			return r;

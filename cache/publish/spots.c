@@ -38,7 +38,7 @@ void spots_reset(struct publisher *p)
 		spot->hidden = true;
 		if (!(step->flags & STEP_INNER)) {
 			spot->name = spot->own_name = xrealloc(NULL, HIDDEN_NAME_SIZE);
-			hidden_name(p->batch->id, i, spot->own_name);
+			name_hidden(p, i, spot->own_name);
 		}
 	}
 }
@@ -185,7 +185,7 @@ int blame(struct publisher *p, uint32_t folder, const char *name, int error)
 	for (; folder != ROOT_NODE && spot_depth(p, folder) != NONE; folder = p->spots[folder].folder) {
 		auto_free char *below = path;
 
-		path = xprintf("%s%s%s", public_name(p, p->spots[folder].name), *below ? "/" : "", below);
+		path = path_join(public_name(p, p->spots[folder].name), below);
 	}
 	p->publication->culprit = path;
 	return error;

@@ -58,7 +58,7 @@ static int make_copy(struct publisher *p, struct job *job)
 	int r = start_update(p, job);
 
 	job->name = job->hidden;
-	hidden_name(p->batch->id, job->subject, job->hidden);
+	name_hidden(p, job->subject, job->hidden);
 	if (r >= 0)
 		r = remove_tree(p, job->cred, job->folder_fd, job->name);
 	return r < 0 ? r : THEN(create_node);
@@ -84,7 +84,7 @@ static int update_file(struct publisher *p, uint32_t number, int folder, const c
 		p->outcomes[number].result = RESULT_DROPPED;
 		return 0;
 	}
-	hidden_name(p->batch->id, number, hidden);
+	name_hidden(p, number, hidden);
 	struct rename m = {.cred = cred_of(p, step), .from = folder, .to = folder, .from_name = hidden, .name = name};
 
 	r = job_run_alone(p, make_copy, number);

@@ -7,6 +7,19 @@
 
 #define STORED_SIZE offsetof(struct entry, seq)
 
+/* The stored form of a user's totals. */
+struct totals {
+	uint64_t entries, ordering, files, bytes, last_seq;
+};
+
+static struct user *will_change(struct cache *cache, struct user *user)
+{
+	if (!user->is_unsaved)
+		VEC_PUSH(cache->unsaved_users, user);
+	user->is_unsaved = true;
+	return user;
+}
+
 struct user *user_find(struct cache *cache, uint32_t uid)
 {
 	return (struct user *)map_get(&cache->users, (uint64_t)uid + 1);
@@ -53,7 +66,11 @@ bool entry_get(struct cache *cache, uint32_t uid, uint64_t seq, struct entry *en
 
 bool entry_first(struct cache *cache, uint32_t uid, struct entry *entry, struct entry_text *text)
 {
-	return entry_from(cache, uid, 0, entry, text);
+	bool found = entry_from(cache, uid, 0, entry, text);
+
+	if (!found && user_get(cache, uid)->entries)
+		index_is_damaged(cache->index);
+	return found;
 }
 
 static void entry_put(struct cache *cache, struct user *user, struct entry *entry)
@@ -61,7 +78,7 @@ static void entry_put(struct cache *cache, struct user *user, struct entry *entr
 	char row[STORED_SIZE + sizeof(struct entry_text)];
 	char *end = stpcpy(stpcpy(mempcpy(row, entry, STORED_SIZE), entry->name) + 1, entry->from_name);
 
-	entry->seq = user->last_seq = cache_next_number(cache);
+	entry->seq = will_change(cache, user)->last_seq = cache_next_number(cache);
 	index_put(cache->index, KEY(QUEUE, .a = user->uid, .b = entry->seq), row, end - row);
 }
 
@@ -77,7 +94,7 @@ void inode_charge(struct cache *cache, struct inode *inode)
 	        inode->pending && inode->nlink && inode->flags & INODE_OWN && S_ISREG(inode->mode) ? inode->size : 0;
 
 	if (due != inode->charged)
-		user_get(cache, inode->pending_uid)->bytes += due - inode->charged;
+		will_change(cache, user_get(cache, inode->pending_uid))->bytes += due - inode->charged;
 	inode->charged = due;
 }
 
@@ -110,7 +127,7 @@ static void hold_name(struct cache *cache, const struct entry *entry, uint32_t u
 	name_put(cache, folder, text, &name);
 }
 
-static void add(struct op *op, const struct cred *cred, struct entry *entry)
+void entry_add(struct op *op, const struct cred *cred, struct entry *entry)
 {
 	struct cache *cache = op->cache;
 	struct user *user = user_get(cache, cred->uid);
@@ -127,6 +144,8 @@ static void add(struct op *op, const struct cred *cred, struct entry *entry)
 	user->ordering += !!(entry->flags & ENTRY_ORDERS);
 	if (entry->flags & ENTRY_DELAYS)
 		user->last_delaying = cache_now(cache);
+	if (*entry->from_name)
+		user->last_removal = entry->seq;
 	if (entry_restricts(entry))
 		user->barrier_seq = entry->seq;
 	if (!user->entries++)
@@ -135,7 +154,7 @@ static void add(struct op *op, const struct cred *cred, struct entry *entry)
 
 void queue_add(struct op *op, struct entry *entry)
 {
-	add(op, op->caller.cred, entry);
+	entry_add(op, op->caller.cred, entry);
 }
 
 /* The last number that a batch with the inode in it can know of, or 0. */
@@ -166,7 +185,7 @@ void queue_file_changed(struct op *op, struct inode *inode, const struct cred *c
 		struct entry entry = {.kind = ENTRY_CHANGE, .ino = inode->ino, .folder = inode->parent};
 
 		entry.flags = verdict_of(cache, inode).mode == MODE_CACHE ? 0 : ENTRY_ORDERS;
-		add(op, cred, &entry);
+		entry_add(op, cred, &entry);
 	}
 	inode_charge(cache, inode);
 }
@@ -179,8 +198,9 @@ void queue_file_closed(struct op *op, struct inode *inode)
 	struct entry entry;
 
 	if (!user || !(inode->flags & INODE_NEW) || inode->flags & INODE_CLOSED || inode->last_seq == user->last_seq ||
-	    inode->last_seq <= MAX(user->barrier_seq, user->urgent_seq) || queue_in_flight(cache, inode->ino) ||
-	    !entry_get(cache, user->uid, inode->last_seq, &entry, &text) || entry.kind != ENTRY_ADD)
+	    inode->last_seq <= MAX(user->barrier_seq, MAX(user->urgent_seq, user->durable_seq)) ||
+	    queue_in_flight(cache, inode->ino) || !entry_get(cache, user->uid, inode->last_seq, &entry, &text) ||
+	    entry.kind != ENTRY_ADD)
 		return;
 	index_delete(cache->index, KEY(QUEUE, .a = user->uid, .b = entry.seq));
 	entry_put(cache, user, &entry);
@@ -205,7 +225,7 @@ static void release_name(struct cache *cache, uint64_t folder, const char *text)
 		struct name name = name_get(cache, folder, text);
 
 		if (!--name.pending) {
-			name.shown = name.held;
+			name_revert(cache, folder, text, &name);
 			name.flags &= ~NAME_BURST;
 			name.checked = cache_now(cache);
 		}
@@ -226,25 +246,24 @@ void entry_retire(struct cache *cache, struct user *user, uint64_t seq)
 	release_inode(cache, user, entry.victim);
 	release_name(cache, entry.folder, entry.name);
 	release_name(cache, entry.from_folder, entry.from_name);
-	user->entries--;
+	will_change(cache, user)->entries--;
 	user->ordering -= !!(entry.flags & ENTRY_ORDERS);
 }
 
-static void count_inode(struct cache *cache, struct user *user, uint64_t ino, uint64_t seq)
+void queue_write_back(struct cache *cache)
 {
-	struct inode inode;
+	while (cache->unsaved_users.count) {
+		struct user *user = cache->unsaved_users.items[--cache->unsaved_users.count];
+		struct totals totals = {user->entries, user->ordering, user->files, user->bytes, user->last_seq};
 
-	/* An inode counts once, at its last entry. */
-	if (ino && index_get(cache->index, KEY(INODE, .a = ino), &inode, sizeof(inode)) && inode.last_seq == seq) {
-		user->files++;
-		user->bytes += inode.charged;
+		index_put(cache->index, KEY(USER, .a = user->uid), &totals, sizeof(totals));
+		user->is_unsaved = false;
 	}
 }
 
 void queue_recount(struct cache *cache)
 {
-	struct entry_text text;
-	struct entry entry;
+	struct totals totals;
 	struct scan scan;
 
 	MAP_FOREACH (slot, cache->users) {
@@ -252,15 +271,15 @@ void queue_recount(struct cache *cache)
 
 		user->entries = user->ordering = user->files = user->bytes = 0;
 	}
-	SCAN_FOREACH (scan, cache->index, KEY(QUEUE), true) {
+	SCAN_FOREACH (scan, cache->index, KEY(USER), true) {
 		struct user *user = user_get(cache, scan.key.a);
 
-		entry_decode(&scan, &entry, &text);
-		user->entries++;
-		user->ordering += !!(entry.flags & ENTRY_ORDERS);
-		user->last_seq = entry.seq;
-		count_inode(cache, user, entry.ino, entry.seq);
-		count_inode(cache, user, entry.victim, entry.seq);
+		scan_copy(&scan, &totals, sizeof(totals));
+		user->entries = totals.entries;
+		user->ordering = totals.ordering;
+		user->files = totals.files;
+		user->bytes = totals.bytes;
+		user->last_seq = totals.last_seq;
 	}
 }
 
@@ -275,6 +294,8 @@ int queue_refusal(struct cache *cache, uint32_t uid)
 {
 	struct user *user = user_find(cache, uid);
 
+	if (user && user->is_discarding)
+		return -EBUSY;
 	/* Any other error is an outage, which absorbing is there to ride out. */
 	switch (user ? -user->error : 0) {
 	case ENOSPC:
@@ -322,5 +343,5 @@ bool queue_has_reached(struct cache *cache, uint32_t uid, uint64_t seq)
 	struct entry_text text;
 	struct entry entry;
 
-	return !entry_first(cache, uid, &entry, &text) || entry.seq > seq;
+	return !entry_from(cache, uid, 0, &entry, &text) || entry.seq > seq;
 }

@@ -1,9 +1,5 @@
-/* A batch's life: cut, saved, published by a thread of its own, and retired or dissolved. */
-#include "cache/engine.h"
-#include "cache/file/handle.h"
+/* A batch's life: cut, saved, shipped, published by a thread of its own, and retired or dissolved. */
 #include "cache/file/lock.h"
-#include "cache/observe.h"
-#include "cache/place.h"
 #include "cache/queue/internal.h"
 
 #include <string.h>
@@ -11,10 +7,9 @@
 #define RETIRED_AT_ONCE 256
 #define FIRST_BACKOFF (250 * MILLISECOND)
 #define LONGEST_BACKOFF (30 * SECOND)
-#define FULL_DEPTH 64
-/* While callers wait for the share too, they must not find it behind a long line of our calls. */
-#define YIELDING_DEPTH 8
-#define YIELD_FOR (100 * MILLISECOND)
+/* With back-off this long, a parcel that takes some of the room that publishing lacks is given up. */
+#define PATIENCE_FOR_ROOM (2 * SECOND)
+#define CLAIM_POLL (500 * MILLISECOND)
 
 struct lane *lane_new(struct cache *cache, struct batch *batch, const struct batch_row *row)
 {
@@ -24,7 +19,9 @@ struct lane *lane_new(struct cache *cache, struct batch *batch, const struct bat
 	                      .user = user_get(cache, batch->uid),
 	                      .batch = batch,
 	                      .row = *row,
-	                      .cut_at = cache->next_number};
+	                      .cut_at = cache->next_number,
+	                      .cut_time = cache_now(cache),
+	                      .depot = {-1, batch->creds.count ? batch->creds.items[0] : NULL}};
 	VEC_FOREACH (node, batch->nodes)
 		map_set(&lane->inos, node->ino, true);
 	VEC_FOREACH (step, batch->steps)
@@ -69,7 +66,7 @@ static bool crosses_others(const struct lane *lane)
 	const struct op *op;
 
 	LIST_FOREACH (other, &lane->cache->lanes, link)
-		if (other != lane && !other->ended &&
+		if (other != lane && !other->ended && !(lane->row.follows && other->user == lane->user) &&
 		    (intersect(&lane->moved_folders, &other->inos) || intersect(&other->moved_folders, &lane->inos)))
 			return true;
 	LIST_FOREACH (op, &lane->cache->ops, link)
@@ -80,7 +77,11 @@ static bool crosses_others(const struct lane *lane)
 
 struct lane *lane_cut(struct op *op, const struct selection *selection, enum lane_kind kind)
 {
-	struct lane *lane = lane_new(op->cache, plan_batch(op, selection), &(struct batch_row){.kind = kind});
+	struct batch *batch = plan_batch(op, selection);
+	struct batch_row row = {.kind = kind, .follows = selection->follows, .order = cache_next_number(op->cache)};
+	struct lane *lane = lane_new(op->cache, batch, &row);
+
+	lane->row.shipping = shipment_is_wanted(lane) ? SHIPPING_BEGUN : SHIPPING_NONE;
 
 	if (op_commit(op) < 0 || crosses_others(lane)) {
 		lane_free(lane);
@@ -106,6 +107,28 @@ struct lane *lane_holding(struct cache *cache, uint32_t uid, uint64_t seq)
 	return NULL;
 }
 
+struct lane *lane_first(struct lane *lane)
+{
+	struct lane *other, *first = lane;
+
+	/* Outdated lanes go from the last, so that the share never has a parcel without those before it. */
+	LIST_FOREACH (other, &lane->cache->lanes, link)
+		if (other->user == lane->user && !other->ended &&
+		    (lane->is_outdated ? other->is_outdated && other->row.order > first->row.order
+		                       : lane->row.follows && other->row.order < first->row.order))
+			first = other;
+	return first == lane || first->is_outdated == lane->is_outdated ? first : lane_first(first);
+}
+
+void lane_outdate(struct lane *lane)
+{
+	struct lane *other;
+
+	LIST_FOREACH (other, &lane->cache->lanes, link)
+		other->is_outdated |= other == lane || (other->user == lane->user && other->row.follows &&
+		                                        other->row.order > lane->row.order);
+}
+
 bool queue_is_revealing(struct cache *cache, uint64_t ino)
 {
 	struct lane *lane;
@@ -116,7 +139,7 @@ bool queue_is_revealing(struct cache *cache, uint64_t ino)
 	return false;
 }
 
-static int save_row(struct lane *lane, const struct batch_row *row, bool durably)
+int lane_save_row(struct lane *lane, const struct batch_row *row, bool durably)
 {
 	index_put(lane->cache->index, KEY(BATCH, .a = lane->batch->id), row, sizeof(*row));
 	int r = op_commit(lane->op);
@@ -126,141 +149,6 @@ static int save_row(struct lane *lane, const struct batch_row *row, bool durably
 	return r >= 0 && durably ? op_sync(lane->op) : r;
 }
 
-static int on_read(void *context, const struct extent *extent, void *buffer)
-{
-	return store_read(((struct lane *)context)->cache->store, extent, buffer);
-}
-
-static int on_report(void *context, const struct progress *progress, uint32_t first, const struct outcome *outcomes,
-                     bool durably)
-{
-	struct lane *lane = context;
-
-	op_return(lane->op);
-	int r = report_steps(lane->op, lane->batch, first, progress->done, outcomes);
-
-	op_stand_back(lane->op);
-	if (r >= 0)
-		r = save_row(lane, &(struct batch_row){.kind = lane->row.kind, .progress = *progress}, durably);
-	locks_catch_up(lane->op);
-	op_step_out(lane->op);
-	return r;
-}
-
-static void on_moving(void *context, const struct node *node)
-{
-	struct op *op = ((struct lane *)context)->op;
-
-	op_return(op);
-	while (move_begin(op, node->ino) == -ERESTART)
-		continue;
-	/* An NFS client turns a name that it has open into a .nfs file. Handles find the file again by its others. */
-	while (handles_let_go(op, node->ino) == -ERESTART)
-		continue;
-	locks_let_go(op, node->ino);
-	op_step_out(op);
-}
-
-static void on_unmoved(void *context, const struct node *node)
-{
-	struct op *op = ((struct lane *)context)->op;
-
-	op_return(op);
-	map_remove(&op->moving, node->ino);
-	cache_wake(op->cache);
-	op_step_out(op);
-}
-
-static void on_find_locked(void *context, struct map *ret_inos)
-{
-	struct lane *lane = context;
-
-	op_return(lane->op);
-	lane->revealing = true;
-	VEC_FOREACH (node, lane->batch->nodes)
-		if (has_locks(lane->cache, node->ino))
-			map_set(ret_inos, node->ino, true);
-	op_step_out(lane->op);
-}
-
-static void on_lock(void *context, const struct node *node, int folder, const char *name)
-{
-	struct op *op = ((struct lane *)context)->op;
-
-	op_return(op);
-	locks_take_early(op, node->ino, folder, name);
-	op_step_out(op);
-}
-
-static void on_unlock(void *context, const struct map *inos)
-{
-	struct op *op = ((struct lane *)context)->op;
-
-	op_return(op);
-	MAP_FOREACH (slot, *inos)
-		locks_let_go(op, slot->key);
-	op_step_out(op);
-}
-
-static bool on_is_ours(void *context, const struct node *node, const struct version *found)
-{
-	struct op *op = ((struct lane *)context)->op;
-
-	op_return(op);
-	const struct inode *inode = inode_get(op->cache, node->ino);
-	bool ours = inode && inode->seen.id == found->id &&
-	            (version_matches(&inode->seen, found) || is_written(op->cache, inode));
-
-	op_step_out(op);
-	return ours;
-}
-
-static void on_left_folder(void *context, const struct node *node, const struct statx *status)
-{
-	struct op *op = ((struct lane *)context)->op;
-	struct version found = version_of(status);
-
-	op_return(op);
-	struct inode *folder = inode_get(op->cache, node->ino);
-
-	if (folder) {
-		inode_set_seen(op->cache, folder, &found);
-		note_touched(op->cache, folder);
-		folder->flags &= ~INODE_COMPLETE;
-	}
-	op_step_out(op);
-}
-
-static unsigned on_pace(void *context)
-{
-	struct cache *cache = ((struct lane *)context)->cache;
-	int64_t now = cache_now(cache);
-
-	if (cache->config->iops) {
-		int64_t turn = cache->next_paced_call;
-
-		while (!atomic_compare_exchange_weak(&cache->next_paced_call, &turn,
-		                                     MAX(turn, now) + SECOND / (int64_t)cache->config->iops))
-			continue;
-		if (turn > now)
-			sleep_for(turn - now);
-	}
-	if (cache->stopping)
-		return 0;
-	return now - cache->last_foreground < YIELD_FOR ? YIELDING_DEPTH : FULL_DEPTH;
-}
-
-static const struct publish_hooks hooks = {.read = on_read,
-                                           .report = on_report,
-                                           .moving = on_moving,
-                                           .unmoved = on_unmoved,
-                                           .find_locked = on_find_locked,
-                                           .lock = on_lock,
-                                           .unlock = on_unlock,
-                                           .is_ours = on_is_ours,
-                                           .left_folder = on_left_folder,
-                                           .pace = on_pace};
-
 static int save(struct lane *lane)
 {
 	op_step_out(lane->op);
@@ -268,20 +156,14 @@ static int save(struct lane *lane)
 
 	op_return(lane->op);
 	if (r >= 0)
-		r = save_row(lane, &lane->row, true);
+		r = lane_save_row(lane, &lane->row, true);
 	lane->saved = r >= 0;
 	return r;
 }
 
-static int run_publisher(struct lane *lane, char **ret_culprit)
+static int run_publisher(struct lane *lane, char **culprit)
 {
-	struct publication publication = {.batch = lane->batch,
-	                                  .root = lane->cache->share,
-	                                  .engine = lane->cache->engine,
-	                                  .hooks = &hooks,
-	                                  .context = lane,
-	                                  .progress = lane->row.progress,
-	                                  .attempted = lane->attempted};
+	struct publication publication = lane_publication(lane);
 
 	op_step_out(lane->op);
 	int r = publish(&publication);
@@ -290,8 +172,24 @@ static int run_publisher(struct lane *lane, char **ret_culprit)
 	op_stand_back(lane->op);
 	lane->attempted = publication.attempted;
 	lane->revealing = false;
-	*ret_culprit = publication.culprit;
+	free(*culprit);
+	*culprit = publication.culprit;
 	return r;
+}
+
+static int see_published(struct lane *lane, char **culprit)
+{
+	for (;;) {
+		int r = lane->cache->stopping || lane->is_cancelled ? -ECANCELED : shipment_hold(lane);
+
+		if (r == HOLDING_OURS)
+			r = run_publisher(lane, culprit);
+		if (r != HOLDING_THEIRS && r != -ESRCH)
+			return r < 0 ? r : shipment_remove(lane);
+		op_step_out(lane->op);
+		sleep_for(CLAIM_POLL);
+		op_return(lane->op);
+	}
 }
 
 static int retire(struct lane *lane)
@@ -300,7 +198,7 @@ static int retire(struct lane *lane)
 	size_t count = 0;
 
 	row.finished = true;
-	int r = save_row(lane, &row, false);
+	int r = lane_save_row(lane, &row, false);
 
 	VEC_FOREACH (seq, lane->batch->seqs) {
 		if (r < 0)
@@ -313,7 +211,7 @@ static int retire(struct lane *lane)
 }
 
 /* The row goes before the file, so that no row is ever without one. */
-static int forget(struct lane *lane)
+int lane_forget(struct lane *lane)
 {
 	index_delete(lane->cache->index, KEY(BATCH, .a = lane->batch->id));
 	int r = op_commit(lane->op);
@@ -350,6 +248,76 @@ static void note_success(struct lane *lane, bool was_stuck)
 		user->error = user->backoff = user->retry_at = 0;
 }
 
+static bool has_left_no_trace(const struct lane *lane)
+{
+	return !lane->attempted && !lane->row.finished && !lane->row.progress.prepared && !lane->row.progress.done;
+}
+
+static bool is_followed(const struct lane *lane)
+{
+	const struct lane *other;
+
+	LIST_FOREACH (other, &lane->cache->lanes, link)
+		if (other->user == lane->user && !other->ended && other->row.follows &&
+		    other->row.order > lane->row.order)
+			return true;
+	return false;
+}
+
+/*
+ * A batch that has left no trace on the share gives its entries back, so that the next cut sees what the user has
+ * removed meanwhile to make room. One that is shipped has to have a reason.
+ */
+static void reconsider(struct lane *lane)
+{
+	struct user *user = lane->user;
+	int refusal = queue_refusal(lane->cache, user->uid);
+	bool lacks_room = (refusal == -ENOSPC || refusal == -EDQUOT) && user->backoff >= PATIENCE_FOR_ROOM;
+
+	lane->op->error = 0;
+	if ((!lane->row.shipping || !lane->saved) && !is_followed(lane))
+		lane_forget(lane);
+	else if (lacks_room || (refusal && user->last_removal > lane->row.order))
+		lane_outdate(lane);
+}
+
+static int dissolve(struct lane *lane)
+{
+	int r = shipment_hold(lane);
+	struct lane *other;
+
+	if (r == HOLDING_OURS && !lane->row.progress.done && !lane->row.progress.prepared) {
+		shipment_clear(lane);
+		r = shipment_remove(lane);
+		return r < 0 ? r : lane_forget(lane);
+	}
+	/* Another node has come this far, so the batches have to be followed through. */
+	LIST_FOREACH (other, &lane->cache->lanes, link)
+		other->is_outdated &= r < 0 || other->user != lane->user;
+	return MIN(r, 0);
+}
+
+/* Returns 1 if the batch is published. */
+static int work(struct lane *lane, char **culprit)
+{
+	bool is_new = !lane->saved;
+	int r = is_new ? save(lane) : 0;
+
+	if (r >= 0 && !lane->is_outdated && !lane->row.finished)
+		r = shipment_send(lane, is_new);
+	if (r < 0 || lane_first(lane) != lane)
+		return r;
+	if (lane->is_outdated)
+		return dissolve(lane);
+	if (lane->batch->steps.count && !lane->row.finished)
+		r = see_published(lane, culprit);
+	if (r >= 0)
+		r = retire(lane);
+	if (r >= 0)
+		r = lane_forget(lane);
+	return r < 0 ? r : 1;
+}
+
 static void *lane_thread(void *argument)
 {
 	struct lane *lane = argument;
@@ -358,30 +326,19 @@ static void *lane_thread(void *argument)
 
 	op_begin(&op, lane->cache, NULL);
 	lane->op = &op;
-	bool has_steps = lane->batch->steps.count, was_stuck = lane->result;
-	int r = lane->saved ? 0 : save(lane);
+	op.is_lane = true;
+	bool was_stuck = lane->result;
+	int r = work(lane, &culprit);
 
-	if (r >= 0 && has_steps && !lane->row.finished)
-		r = run_publisher(lane, &culprit);
-	if (r >= 0)
-		r = retire(lane);
-	if (r >= 0)
-		r = forget(lane);
-	/*
-	 * A batch that has left no trace on the share gives its entries back. The next cut then sees what the user
-	 * has removed meanwhile to make room.
-	 */
-	if (r < 0 && !lane->attempted && !lane->row.finished && !lane->row.progress.prepared &&
-	    !lane->row.progress.done) {
-		op.error = 0;
-		forget(lane);
-	}
-	if (r >= 0)
+	shipment_close(lane);
+	if (r > 0)
 		note_success(lane, was_stuck);
-	else if (r != -ECANCELED)
+	else if (r < 0 && r != -ECANCELED)
 		note_failure(lane, r, culprit ? culprit : "");
+	if (r < 0 && has_left_no_trace(lane))
+		reconsider(lane);
 	locks_catch_up(&op);
-	lane->result = r;
+	lane->result = MIN(r, 0);
 	lane->running = false;
 	lane->op = NULL;
 	op.cache->lanes_ended++;

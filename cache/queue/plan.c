@@ -8,14 +8,13 @@
 
 #include "cache/acl.h"
 #include "cache/content.h"
-#include "cache/place.h"
+#include "cache/queue/forecast.h"
 #include "cache/xattrs.h"
 
 #include <string.h>
-#include <sys/random.h>
-#include <xxhash.h>
 
 #define ROWS_AT_ONCE 256
+#define LARGE_SIZE MIB
 
 struct slot {
 	uint32_t folder, name;
@@ -27,6 +26,7 @@ struct slot {
 struct planner {
 	struct cache *cache;
 	struct batch *batch;
+	struct forecast forecast;
 	draft_list drafts;
 	VEC(struct slot) slots;
 	VEC(uint32_t) slot_of; /* for each node: where a folder is now, or NONE */
@@ -41,9 +41,10 @@ static struct node *node_at(struct planner *p, uint32_t node)
 static uint32_t node_of(struct planner *p, uint64_t ino)
 {
 	uint64_t known = map_get(&p->nodes, ino);
-	const struct inode *inode = known ? NULL : inode_get(p->cache, ino);
+	struct inode row;
+	const struct inode *inode = &row;
 
-	if (!inode)
+	if (known || !forecast_inode(&p->forecast, ino, &row))
 		return known ? known - 1 : NONE;
 	struct node node = {.ino = ino,
 	                    .change = inode->change,
@@ -60,7 +61,7 @@ static uint32_t node_of(struct planner *p, uint64_t ino)
 	char name[NAME_MAX + 1];
 	uint64_t folder;
 
-	if (home_of(p->cache, ino, 0, &folder, name)) {
+	if (forecast_home(&p->forecast, ino, &folder, name)) {
 		node.folder = node_of(p, folder);
 		node.name = batch_add_text(p->batch, name, strlen(name));
 	}
@@ -73,7 +74,7 @@ static uint32_t node_of(struct planner *p, uint64_t ino)
 static uint32_t slot_of(struct planner *p, uint64_t folder_ino, const char *text)
 {
 	uint32_t folder = node_of(p, folder_ino);
-	uint64_t hash = XXH3_64bits_withSeed(text, strlen(text), folder) | 1, known;
+	uint64_t hash = name_key(folder, text) | 1, known;
 
 	for (; (known = map_get(&p->slots_by_hash, hash)); hash += 2) {
 		const struct slot *slot = &p->slots.items[known - 1];
@@ -84,7 +85,7 @@ static uint32_t slot_of(struct planner *p, uint64_t folder_ino, const char *text
 	struct slot slot = {.folder = folder, .source = NONE, .put = NONE};
 
 	slot.name = batch_add_text(p->batch, text, strlen(text));
-	slot.held = node_of(p, name_get(p->cache, folder_ino, text).held);
+	slot.held = node_of(p, forecast_held(&p->forecast, folder_ino, text));
 	VEC_PUSH(p->slots, slot);
 	map_set(&p->slots_by_hash, hash, p->slots.count);
 	return p->slots.count - 1;
@@ -223,7 +224,7 @@ static uint32_t find_displaced(struct planner *p, uint32_t node)
 	char name[NAME_MAX + 1];
 	uint64_t folder;
 
-	if (p->slot_of.items[node] != NONE || !home_of(p->cache, node_at(p, node)->ino, 0, &folder, name))
+	if (p->slot_of.items[node] != NONE || !forecast_home(&p->forecast, node_at(p, node)->ino, &folder, name))
 		return p->slot_of.items[node];
 	return slot_of(p, folder, name);
 }
@@ -271,10 +272,12 @@ static void plan_folder_change(struct planner *p, const struct entry *entry)
 /* A file that changed here after its last batch is brought up to date before anything else happens to it. */
 static void plan_file_change(struct planner *p, const struct entry *entry, uint64_t ino)
 {
-	const struct inode *inode = inode_get(p->cache, ino);
+	struct inode row;
+	const struct inode *inode = &row;
+	char name[NAME_MAX + 1];
 
-	if (!inode || (inode->flags & (INODE_OWN | INODE_NEW)) != INODE_OWN || !inode->nlink || !inode->homes ||
-	    map_get(&p->nodes, ino))
+	if (!forecast_inode(&p->forecast, ino, &row) || (inode->flags & (INODE_OWN | INODE_NEW)) != INODE_OWN ||
+	    !inode->nlink || map_get(&p->nodes, ino) || !forecast_home(&p->forecast, ino, &(uint64_t){0}, name))
 		return;
 	bool rewritten = inode->data_change > inode->published && S_ISREG(inode->mode);
 
@@ -335,9 +338,11 @@ static void add_content(struct planner *p, const struct step *step)
 {
 	struct node *node = node_at(p, step->node);
 	struct batch *batch = p->batch;
-	const struct inode *inode = inode_get(p->cache, node->ino);
+	struct inode row;
+	const struct inode *inode = &row;
 
-	if (!inode || node->flags & NODE_CONTENT || !(inode->flags & (INODE_OWN | INODE_NEW)))
+	if (node->flags & NODE_CONTENT || !forecast_inode(&p->forecast, node->ino, &row) ||
+	    !(inode->flags & (INODE_OWN | INODE_NEW)))
 		return;
 	node->flags |= NODE_CONTENT;
 	node->first_extent = batch->extents.count;
@@ -347,19 +352,27 @@ static void add_content(struct planner *p, const struct step *step)
 	if (step->kind == STEP_PUT && inode->flags & INODE_NEW)
 		add_xattrs(p, step, inode);
 	node->xattr_count = batch->xattrs.count - node->first_xattr;
+	if (inode->stored !=
+	    (node->extent_count ? extents_size(batch->extents.items + node->first_extent, node->extent_count) : 0))
+		index_is_damaged(p->cache->index);
+	/* Made elsewhere, it has to be given its group, and its xattrs perhaps more than once. */
+	if (inode->flags & INODE_NEW && inode->stored > LARGE_SIZE && (!node->xattr_count || node->mode & 0200) &&
+	    (!batch->uid || cred_in_group(batch->creds.items[step->cred], node->gid)))
+		node->flags |= NODE_LARGE;
 }
 
 struct batch *plan_batch(struct op *op, const struct selection *selection)
 {
 	struct batch *batch = xcalloc(1, sizeof(*batch));
-	struct planner p = {.cache = op->cache, .batch = batch};
+	struct planner p = {.cache = op->cache, .batch = batch, .forecast = {.cache = op->cache}};
 	struct entry_text text;
 	struct entry entry;
 	unsigned count = 0;
 
 	/* The id names hidden files on a share that other nodes use too. */
-	while (getrandom(&batch->id, sizeof(batch->id), 0) != sizeof(batch->id))
-		continue;
+	batch->id = random_id();
+	if (selection->follows)
+		forecast_add_lanes(&p.forecast, selection->user);
 	batch->uid = selection->user->uid;
 	node_of(&p, ROOT_INO);
 	for (int file_changes = 1; file_changes >= 0; file_changes--) {
@@ -382,6 +395,7 @@ struct batch *plan_batch(struct op *op, const struct selection *selection)
 	free(p.drafts.items);
 	free(p.slots.items);
 	free(p.slot_of.items);
+	forecast_clear(&p.forecast);
 	map_clear(&p.nodes);
 	map_clear(&p.slots_by_hash);
 	return batch;

@@ -44,10 +44,15 @@ struct scope {
 
 /* Loads the queues and the batches that were being published. On failure `*ret_message` says what to do. */
 int queue_load(struct cache *cache, char **ret_message);
+/* Only reads them, and sets `*message`, unless it is set, if one is damaged. */
+void queue_check_batches(struct cache *cache, char **message);
 int queue_start(struct cache *cache);
 void queue_stop(struct cache *cache);
-/* Derives the totals in memory from the rows. */
+/* Each user's totals are a row, so that mounting reads no entries. These load and store them. */
 void queue_recount(struct cache *cache);
+void queue_write_back(struct cache *cache);
+/* Ends the writes of files that no daemon has open any more. After a power cut, it sets such files aside (I11). */
+int queue_end_writes(struct op *op);
 
 /* Appends an entry to the caller's queue. */
 void queue_add(struct op *op, struct entry *entry);

@@ -31,6 +31,7 @@ static void hand_over(struct cache *cache, struct inode *inode, const struct nod
 		return;
 	inode->flags &= ~(INODE_OWN | INODE_OVERDUE | INODE_WRITING | INODE_CHOWNED);
 	inode->flags |= INODE_CACHED;
+	inode->allocated = inode->stored;
 	if (!S_ISLNK(inode->mode) && !is_open(cache, inode->ino) && !keeps_content(verdict_of(cache, inode)))
 		content_drop(cache, inode);
 	inode_charge(cache, inode);
@@ -177,8 +178,21 @@ static void report_step(const struct report *r)
 		name_hold(r->cache, from_folder, from_name, 0);
 }
 
-int report_steps(struct op *op, const struct batch *batch, uint32_t first, uint32_t end, const struct outcome *outcomes)
+/* The batches that follow were planned as if the step had gone as planned. */
+static void outdate_followers(struct lane *lane, uint64_t ino)
 {
+	struct lane *other;
+
+	LIST_FOREACH (other, &lane->cache->lanes, link)
+		if (other->user == lane->user && other->row.follows && other->row.order > lane->row.order &&
+		    map_get(&other->inos, ino))
+			lane_outdate(other);
+}
+
+int report_steps(struct lane *lane, uint32_t first, uint32_t end, const struct outcome *outcomes)
+{
+	const struct batch *batch = lane->batch;
+	struct op *op = lane->op;
 	for (uint32_t i = first; i < end; i++) {
 		const struct step *step = &batch->steps.items[i];
 
@@ -188,6 +202,8 @@ int report_steps(struct op *op, const struct batch *batch, uint32_t first, uint3
 		                             .outcome = &outcomes[i],
 		                             .node = &batch->nodes.items[step->node],
 		                             .merged = outcomes[first].result == RESULT_MERGED});
+		if (outcomes[i].result >= RESULT_BESIDE)
+			outdate_followers(lane, batch->nodes.items[step->node].ino);
 		/* A crash here repeats the steps and their report, which then changes nothing twice. */
 		if ((i + 1 - first) % STEPS_AT_ONCE == 0 && op_commit(op) < 0)
 			break;

@@ -8,6 +8,10 @@
 #define CROSSED_PAUSE (500 * MILLISECOND)
 /* Each running batch has its own threads and buffers. Batches that a call waits for are not counted. */
 #define ORDERED_LANE_LIMIT 4
+/* Batches that are shipped and wait for their turn. Past the first few, only max_delay or a flush cuts another. */
+#define EAGER_FOLLOWERS 2
+#define FOLLOWER_LIMIT 256
+#define MEMORY_PER_ENTRY 400
 
 static bool is_due(struct cache *cache, const struct user *user, int64_t now)
 {
@@ -16,7 +20,7 @@ static bool is_due(struct cache *cache, const struct user *user, int64_t now)
 
 	if (!entry_first(cache, user->uid, &first, &text))
 		return false;
-	return first.seq <= user->urgent_seq || user->error || user->bytes > cache->size / 2 ||
+	return first.seq <= MAX(user->urgent_seq, user->durable_seq) || user->error || user->bytes > cache->size / 2 ||
 	       now - user->last_delaying >= cache->config->delay ||
 	       now - MAX(first.time, cache->born) >= cache->config->max_delay;
 }
@@ -34,29 +38,85 @@ static bool cut(struct op *op, struct user *user, void (*select)(struct op *, st
 	return started;
 }
 
+/* A user's batches that have not ended. */
+struct census {
+	struct lane *ready;              /* the next that can run */
+	unsigned count, ordered_running; /* the second is of all users */
+	uint64_t entries;
+	int64_t last_cut;
+	bool is_publishing, all_shipped;
+};
+
+static struct census take_census(struct cache *cache, const struct user *user)
+{
+	struct census census = {.all_shipped = true};
+	struct lane *lane;
+
+	LIST_FOREACH (lane, &cache->lanes, link) {
+		census.ordered_running += lane->running && lane->row.kind == LANE_ORDERED;
+		if (lane->user != user || (lane->ended && !lane->running))
+			continue;
+		bool is_first = lane_first(lane) == lane;
+
+		census.count++;
+		census.entries += lane->batch->seqs.count;
+
+		census.last_cut = MAX(census.last_cut, lane->cut_time);
+		census.is_publishing |= lane->running && is_first;
+		census.all_shipped &=
+		        !lane->is_outdated && (lane->row.shipping == SHIPPING_DONE || !lane->batch->steps.count);
+		if (is_first && !lane->running && (!census.ready || lane->attempt < census.ready->attempt))
+			census.ready = lane;
+	}
+	return census;
+}
+
+/* Cuts a batch behind those that are being published, so that it can be shipped meanwhile. */
+static void cut_follower(struct op *op, struct user *user, const struct census *census)
+{
+	struct cache *cache = op->cache;
+	struct selection selection = {.user = user, .follows = true};
+	int64_t now = cache_now(cache);
+	bool is_quiet = now - user->last_delaying >= cache->config->delay && census->count <= EAGER_FOLLOWERS;
+	bool is_awaited = user->durable_seq;
+
+	if (!census->all_shipped || user->entries <= census->entries || now < user->next_follower ||
+	    census->count > FOLLOWER_LIMIT || census->entries * MEMORY_PER_ENTRY > cache->config->memory / 4)
+		return;
+	if (!is_awaited && (user->error || !(is_quiet || now - census->last_cut >= cache->config->max_delay)))
+		return;
+	select_ordered(op, &selection);
+	if (!selection.seqs.count || selection.seqs.items[0] > user->durable_seq)
+		user->durable_seq = 0;
+	if (!selection.seqs.count || !lane_cut(op, &selection, LANE_ORDERED))
+		user->next_follower = now + CROSSED_PAUSE;
+	free(selection.seqs.items);
+}
+
 static void serve(struct op *op, struct user *user)
 {
 	struct cache *cache = op->cache;
-	struct lane *lane, *stalled = NULL;
+	struct census census = take_census(cache, user);
 	int64_t now = cache_now(cache);
-	unsigned ordered = 0;
 
-	LIST_FOREACH (lane, &cache->lanes, link) {
-		ordered += lane->running && lane->row.kind == LANE_ORDERED;
-		if (lane->user == user && lane->running)
-			return;
-		if (lane->user == user && !lane->ended && (!stalled || lane->attempt < stalled->attempt))
-			stalled = lane;
+	if (user->is_discarding)
+		return;
+	if (census.count)
+		cut_follower(op, user, &census);
+	if (census.ready && census.ready->is_outdated && !census.ready->result) {
+		lane_run(census.ready);
+		return;
 	}
-	if (now < user->retry_at || (!stalled && (ordered >= ORDERED_LANE_LIMIT || !is_due(cache, user, now))))
+	if (census.is_publishing || now < user->retry_at ||
+	    (census.count ? !census.ready : census.ordered_running >= ORDERED_LANE_LIMIT || !is_due(cache, user, now)))
 		return;
 	if ((user->error == -ENOSPC || user->error == -EDQUOT) && !user->relieved) {
 		user->relieved = true;
 		if (cut(op, user, select_removals, LANE_EXPRESS))
 			return;
 	}
-	if (stalled)
-		lane_run(stalled);
+	if (census.ready)
+		lane_run(census.ready);
 	else
 		cut(op, user, select_ordered, LANE_ORDERED);
 }
@@ -90,6 +150,9 @@ static void *cut_thread(void *argument)
 /* Makes sure that an attempt starts after this call, and waits for its end. */
 static int await_lane(struct op *op, struct lane *lane, uint64_t since)
 {
+	/* An attempt that only shipped it, or waited for its turn, does not count. */
+	if (!lane->running && !lane->result)
+		since = MAX(since, lane->attempt);
 	lane->waiters++;
 	while (!lane->ended && (lane->running || lane->attempt <= since)) {
 		if (!lane->running)
@@ -112,15 +175,15 @@ static int settle_user(struct op *op, struct user *user, const struct scope *sco
 	select_scope(op, scope, since, &selection);
 	auto_free uint64_t *seqs = selection.seqs.items;
 
-	if (!selection.seqs.count)
-		return 0;
+	if (!selection.seqs.count || user->is_discarding)
+		return selection.seqs.count ? -EBUSY : 0;
 	for (size_t i = 0; i < selection.seqs.count && !lane; i++)
 		lane = lane_holding(op->cache, user->uid, seqs[i]);
 	if (!lane)
 		lane = lane_cut(op, &selection, LANE_EXPRESS);
 	if (!lane)
 		op_wait(op, CROSSED_PAUSE);
-	int r = lane ? await_lane(op, lane, since) : op->error;
+	int r = lane ? await_lane(op, lane_first(lane), since) : op->error;
 
 	return r < 0 ? r : 1;
 }
@@ -146,6 +209,8 @@ int queue_publish(struct op *op, const struct scope *scope)
 
 int queue_settle(struct op *op, const struct scope *scope)
 {
+	if (op->is_lane)
+		return -EAGAIN;
 	int r = queue_publish(op, scope);
 
 	/* What the caller ran into is not an entry but a batch that passes by, and that ends by itself. */
@@ -172,7 +237,7 @@ static int load_lane(struct cache *cache, uint64_t id, const struct batch_row *r
 	struct batch *batch;
 	int r = batch_load(cache->batch_folder, id, &batch);
 
-	if (r >= 0 && row->progress.done > batch->steps.count) {
+	if (r >= 0 && (row->progress.done > batch->steps.count || !batch->seqs.count)) {
 		batch_free(batch);
 		r = -EBADMSG;
 	}
@@ -199,7 +264,7 @@ int queue_load(struct cache *cache, char **ret_message)
 		struct user *user = (struct user *)slot->value;
 
 		user->last_delaying = cache->born;
-		user->barrier_seq = user->last_seq;
+		user->barrier_seq = user->last_removal = user->last_seq;
 	}
 	SCAN_FOREACH (scan, cache->index, KEY(BATCH), true) {
 		scan_copy(&scan, &row, sizeof(row));
@@ -209,10 +274,24 @@ int queue_load(struct cache *cache, char **ret_message)
 	}
 	disk_list(cache->batch_folder, &files);
 	VEC_FOREACH (id, files)
-		if (!index_get(cache->index, KEY(BATCH, .a = *id), &row, sizeof(row)) && !index_broken(cache->index))
+		if (!index_get(cache->index, KEY(BATCH, .a = *id), &row, sizeof(row)) &&
+		    index_commit(cache->index) >= 0 && !index_broken(cache->index))
 			disk_remove(cache->batch_folder, *id);
 	free(files.items);
 	return 0;
+}
+
+void queue_check_batches(struct cache *cache, char **message)
+{
+	struct batch_row row;
+	struct scan scan;
+
+	queue_recount(cache);
+	SCAN_FOREACH (scan, cache->index, KEY(BATCH), true) {
+		scan_copy(&scan, &row, sizeof(row));
+		if (!*message)
+			load_lane(cache, scan.key.a, &row, message);
+	}
 }
 
 int queue_start(struct cache *cache)
@@ -241,4 +320,6 @@ void queue_stop(struct cache *cache)
 		free((void *)slot->value);
 	}
 	map_clear(&cache->users);
+	free(cache->unsaved_users.items);
+	survey_free(cache->survey);
 }

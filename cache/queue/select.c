@@ -9,10 +9,14 @@
 #define HARD_LIMIT 200000
 #define ROWS_AT_ONCE 256
 
-/* Sets hold inode numbers as they are, and names as hashes. A collision only adds a dependency. */
-static uint64_t name_key(uint64_t folder, const char *text)
+/* Sets hold inode numbers as they are, and names as hashes. */
+uint64_t name_key(uint64_t folder, const char *text)
 {
-	return *text ? XXH3_64bits_withSeed(text, strlen(text), folder) | 1ULL << 63 : 0;
+	char bytes[sizeof(folder) + NAME_MAX];
+	/* Not as a seed: for a short name, XXH3 lets a difference in the seed cancel one in the name. */
+	char *end = mempcpy(mempcpy(bytes, &folder, sizeof(folder)), text, strnlen(text, NAME_MAX));
+
+	return *text ? XXH3_64bits(bytes, end - bytes) | 1ULL << 63 : 0;
 }
 
 /* The part of an entry that dependencies follow. */
@@ -62,7 +66,7 @@ static bool is_being_written(struct cache *cache, const struct inode *inode)
 
 static bool is_overdue(const struct op *op, const struct user *user, const struct entry *entry)
 {
-	return entry->seq <= user->urgent_seq ||
+	return entry->seq <= MAX(user->urgent_seq, user->durable_seq) ||
 	       cache_now(op->cache) - MAX(entry->time, op->cache->born) >= op->cache->config->max_delay;
 }
 
@@ -70,7 +74,7 @@ static bool is_new(struct cache *cache, uint64_t ino)
 {
 	const struct inode *inode = inode_get(cache, ino);
 
-	return inode && inode->flags & INODE_NEW;
+	return inode && inode->flags & INODE_NEW && !queue_in_flight(cache, ino);
 }
 
 /* PUTs are prepared before any step is made, so none may need the rights that an earlier step gives. */
@@ -91,6 +95,8 @@ void select_ordered(struct op *op, struct selection *selection)
 	SCAN_FOREACH (scan, cache->index, KEY(QUEUE, .a = selection->user->uid), false) {
 		size_t count = selection->seqs.count;
 
+		if (selection->follows && lane_holding(cache, selection->user->uid, scan.key.b))
+			continue;
 		entry_decode(&scan, &entry, &text);
 		if (count % ROWS_AT_ONCE == 0)
 			op_commit(op);

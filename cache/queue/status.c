@@ -43,17 +43,9 @@ void notice_add(struct cache *cache, uint32_t uid, uint64_t folder, const char *
 	index_put(cache->index, KEY(NOTICE, .a = cache_next_number(cache)), row, size);
 }
 
-static void add_problem(const struct cache *cache, problem_list *list, uint32_t uid, const char *path,
-                        const char *cause)
+void problem_add(const struct cache *cache, problem_list *list, uint32_t uid, const char *path, const char *cause)
 {
 	VEC_PUSH(*list, (struct problem){uid, xprintf("%s%s%s", cache->path, *path ? "/" : "", path), xstrdup(cause)});
-}
-
-static bool is_under(const char *path, const char *folder)
-{
-	size_t length = strlen(folder);
-
-	return !length || (strncmp(path, folder, length) == 0 && (path[length] == '/' || !path[length]));
 }
 
 /* With `under`, takes only those that no flush has told, and marks them. */
@@ -69,10 +61,11 @@ static void list_notices(struct cache *cache, uint32_t uid, const char *under, p
 
 		scan_copy(&scan, row, size);
 		memcpy(&notice, row, sizeof(notice));
-		if ((uid != ALL_USERS && notice.uid != uid) || (under && (notice.told || !is_under(path, under))) ||
+		if ((uid != ALL_USERS && notice.uid != uid) ||
+		    (under && (notice.told || !path_is_under(path, under))) ||
 		    (notice.told && wall_now().tv_sec - notice.time > NOTICE_SECONDS))
 			continue;
-		add_problem(cache, list, notice.uid, path, path + strlen(path) + 1);
+		problem_add(cache, list, notice.uid, path, path + strlen(path) + 1);
 		if (under) {
 			notice.told = true;
 			memcpy(row, &notice, sizeof(notice));
@@ -94,6 +87,7 @@ void status_clear(struct status *status)
 {
 	clear_problems(&status->errors);
 	clear_problems(&status->conflicts);
+	clear_problems(&status->warnings);
 	*status = (struct status){0};
 }
 
@@ -101,13 +95,16 @@ static void add_user(struct cache *cache, const struct user *user, struct status
 {
 	struct entry_text text;
 	struct entry first;
+	const struct lane *lane;
 
 	status->pending_files += user->files;
 	status->pending_bytes += user->bytes;
 	if (entry_first(cache, user->uid, &first, &text))
 		status->age = MAX(status->age, cache_now(cache) - MAX(first.time, cache->born));
+	LIST_FOREACH (lane, &cache->lanes, link)
+		status->shipped_batches += lane->user == user && !lane->ended && lane->row.shipping == SHIPPING_DONE;
 	if (user->error)
-		add_problem(cache, &status->errors, user->uid, user->culprit,
+		problem_add(cache, &status->errors, user->uid, user->culprit,
 		            user->error == -EBADMSG ? "its content in the cache is damaged" : strerror(-user->error));
 }
 
@@ -134,7 +131,8 @@ void cache_status(struct cache *cache, uint32_t uid, struct status *ret_status)
 		if (concerns((struct user *)slot->value, uid))
 			add_user(cache, (struct user *)slot->value, ret_status);
 	if (op.error)
-		add_problem(cache, &ret_status->errors, 0, "", "the cache disk has failed");
+		problem_add(cache, &ret_status->errors, 0, "", "the cache has failed; see the log");
+	survey_describe(cache, uid, ret_status);
 	list_notices(cache, uid, NULL, &ret_status->conflicts);
 	op_end(&op, 0);
 }
@@ -163,7 +161,7 @@ static uint64_t last_in_scope(struct op *op, const struct user *user, const stru
 	struct scan scan;
 	uint64_t last = 0;
 
-	if (flush->folder == ROOT_INO)
+	if (flush->folder == ROOT_INO && !flush->durable)
 		return queue_has_reached(op->cache, user->uid, flush->ticket) ? 0 : flush->ticket;
 	for (struct inode *inode = inode_get(op->cache, flush->folder); inode;
 	     inode = inode_get(op->cache, inode->parent))
@@ -172,6 +170,10 @@ static uint64_t last_in_scope(struct op *op, const struct user *user, const stru
 		entry_decode(&scan, &entry, &text);
 		if (entry.seq > flush->ticket)
 			break;
+		const struct lane *lane = flush->durable ? lane_holding(op->cache, user->uid, entry.seq) : NULL;
+
+		if (lane && lane->row.shipping == SHIPPING_DONE && !lane->is_outdated)
+			continue;
 		const struct inode *file = entry.kind == ENTRY_CHANGE ? inode_get(op->cache, entry.ino) : NULL;
 		/* A file with several links may have one in the folder. */
 		bool linked = file && !is_folder(file) && file->nlink > 1;
@@ -183,6 +185,16 @@ static uint64_t last_in_scope(struct op *op, const struct user *user, const stru
 	return last;
 }
 
+static bool is_shipping(struct cache *cache, const struct user *user)
+{
+	const struct lane *lane;
+
+	LIST_FOREACH (lane, &cache->lanes, link)
+		if (lane->user == user && lane->running && lane->row.shipping == SHIPPING_BEGUN)
+			return true;
+	return false;
+}
+
 /* Returns -ETIMEDOUT while anything that can still be published is left. */
 static int look(struct op *op, const struct flush *flush, bool first, struct status *status)
 {
@@ -192,14 +204,18 @@ static int look(struct op *op, const struct flush *flush, bool first, struct sta
 	MAP_FOREACH (slot, op->cache->users) {
 		struct user *user = (struct user *)slot->value;
 		uint64_t last = concerns(user, flush->uid) && user->entries ? last_in_scope(op, user, flush) : 0;
-		bool refused = user->error && user->failed_attempt > flush->ticket;
+		bool refused = user->error && user->failed_attempt > flush->ticket &&
+		               !(flush->durable && is_shipping(op->cache, user));
 
 		if (!last)
 			continue;
-		if (first) {
+		if (flush->durable)
+			user->durable_seq = MAX(user->durable_seq, last);
+		else
 			user->urgent_seq = MAX(user->urgent_seq, last);
+		if (first) {
 			user->wanted_attempt = flush->ticket;
-			user->retry_at = 0;
+			user->retry_at = user->next_follower = 0;
 			pthread_cond_signal(&op->cache->cut_due);
 		}
 		add_user(op->cache, user, status);

@@ -1,13 +1,22 @@
 /* Reads folders. A reader walks a copy of the names, so it sees each once whatever changes meanwhile. */
+#include "cache/file/roster.h"
 #include "cache/tree/internal.h"
 
 #include <string.h>
+#include <xxhash.h>
 
 #define DOT_ENTRIES 2
 
+/* A position is the name's hash, so that it means the same to the mount's next daemon. */
+struct listed {
+	uint64_t position;
+	size_t text;
+};
+
 struct listing {
+	uint64_t folder;
 	VEC(char) text;
-	VEC(size_t) names; /* offsets into the text */
+	VEC(struct listed) names;
 };
 
 static void listing_free(struct listing *listing)
@@ -33,6 +42,41 @@ static int drop_listing(struct cache *cache, uint64_t number)
 	return 0;
 }
 
+bool folder_is_being_read(struct cache *cache, uint64_t folder)
+{
+	const struct op *op;
+
+	LIST_FOREACH (op, &cache->ops, link)
+		if (op->listing == folder)
+			return true;
+	MAP_FOREACH (slot, cache->listings)
+		if (((struct listing *)slot->value)->folder == folder)
+			return true;
+	return false;
+}
+
+static int by_position(const void *left, const void *right)
+{
+	const struct listed *a = left, *b = right;
+
+	return (a->position > b->position) - (a->position < b->position);
+}
+
+static size_t first_after(const struct listing *listing, uint64_t position)
+{
+	size_t low = 0, high = listing->names.count;
+
+	while (low < high) {
+		size_t middle = (low + high) / 2;
+
+		if (listing->names.items[middle].position <= position)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}
+
 static struct listing *copy_names(struct cache *cache, uint64_t folder)
 {
 	struct listing *listing = xcalloc(1, sizeof(*listing));
@@ -43,13 +87,18 @@ static struct listing *copy_names(struct cache *cache, uint64_t folder)
 		size_t size = strlen(scan.name) + 1;
 
 		scan_copy(&scan, &name, sizeof(name));
-		if (!name.shown)
+		/* The state folder can be reached by its name, but stays out of the way of `rm` and `rsync`. */
+		if (!name.shown || (folder == ROOT_INO && strcmp(scan.name, cache->config->state_dir) == 0))
 			continue;
-		VEC_PUSH(listing->names, listing->text.count);
+		VEC_PUSH(listing->names,
+		         (struct listed){(XXH3_64bits(scan.name, size) >> 2) + DOT_ENTRIES + 1, listing->text.count});
 		VEC_RESERVE(listing->text, size);
 		memcpy(listing->text.items + listing->text.count, scan.name, size);
 		listing->text.count += size;
 	}
+	listing->folder = folder;
+	if (listing->names.count)
+		qsort(listing->names.items, listing->names.count, sizeof(*listing->names.items), by_position);
 	return listing;
 }
 
@@ -74,7 +123,7 @@ static bool emit_name(struct op *op, const struct listing_request *request, cons
 	found.name_valid = MAX(name_time_left(op, folder, &name), 0);
 	bool counted = request->with_inodes && found.status_valid && found.name_valid;
 
-	if (!request->emit(request->context, text, &found, counted, position + 1))
+	if (!request->emit(request->context, text, &found, counted, position))
 		return false;
 	if (counted)
 		live_get(op->cache, inode->ino)->lookups++;
@@ -96,17 +145,19 @@ static int list(struct op *op, const struct listing_request *request)
 	}
 	const struct inode *folder = inode_get(cache, request->folder);
 
-	for (uint64_t at = request->position; folder && at < DOT_ENTRIES + listing->names.count; at++)
-		if (!(at < DOT_ENTRIES ? emit_dots(request, folder, at)
-		                       : emit_name(op, request, folder,
-		                                   listing->text.items + listing->names.items[at - DOT_ENTRIES], at)))
-			break;
+	bool fits = folder;
+
+	for (uint64_t at = request->position; fits && at < DOT_ENTRIES; at++)
+		fits = emit_dots(request, folder, at);
+	for (size_t at = first_after(listing, request->position); fits && at < listing->names.count; at++)
+		fits = emit_name(op, request, folder, listing->text.items + listing->names.items[at].text,
+		                 listing->names.items[at].position);
 	return folder ? 0 : -ESTALE;
 }
 
 uint64_t tree_open_listing(struct cache *cache)
 {
-	return ++cache->last_handle;
+	return ++cache->roster->memory->serial;
 }
 
 int tree_list(struct cache *cache, const struct caller *caller, const struct listing_request *request)

@@ -14,18 +14,19 @@ int check_name(const char *name)
 
 void describe(struct op *op, const struct inode *inode, struct found *found)
 {
-	found->status = (struct stat){.st_ino = inode->ino,
-	                              .st_mode = inode->mode,
-	                              .st_nlink = inode->nlink,
-	                              .st_uid = inode->uid,
-	                              .st_gid = inode->gid,
-	                              .st_rdev = inode->device,
-	                              .st_size = inode->size,
-	                              .st_blksize = BLOCK_SIZE,
-	                              .st_blocks = howmany(inode->allocated, 512),
-	                              .st_atim = inode->atime,
-	                              .st_mtim = inode->mtime,
-	                              .st_ctim = inode->ctime};
+	found->status =
+	        (struct stat){.st_ino = inode->ino,
+	                      .st_mode = inode->mode,
+	                      .st_nlink = inode->nlink,
+	                      .st_uid = inode->uid,
+	                      .st_gid = inode->gid,
+	                      .st_rdev = inode->device,
+	                      .st_size = inode->size,
+	                      .st_blksize = BLOCK_SIZE,
+	                      .st_blocks = howmany(inode->flags & INODE_OWN ? inode->stored : inode->allocated, 512),
+	                      .st_atim = inode->atime,
+	                      .st_mtim = inode->mtime,
+	                      .st_ctim = inode->ctime};
 	found->status_valid = MAX(inode_time_left(op, inode), 0);
 }
 

@@ -88,7 +88,9 @@ static int check_free(struct op *op, uint64_t ino, const char *text)
 		return folder ? -ENOENT : -ESTALE;
 	struct name name = name_get(op->cache, ino, text);
 
-	return name.shown && name_time_left(op, folder, &name) >= 0 ? -EEXIST : 0;
+	bool share_hangs = op->takes_stale || op->cache->overdue_errands;
+
+	return name.shown && (share_hangs || name_time_left(op, folder, &name) >= 0) ? -EEXIST : 0;
 }
 
 static int make_here(struct op *op, struct change *change, const struct making *making)
@@ -98,7 +100,7 @@ static int make_here(struct op *op, struct change *change, const struct making *
 	struct inode *inode = inode_new(op->cache, 0);
 	bool inherits = folder->mode & S_ISGID;
 
-	inode->flags = INODE_NEW | (change->route == ROUTE_LOCAL ? INODE_LOCAL : 0);
+	inode->flags = INODE_NEW | INODE_MADE_HERE | (change->route == ROUTE_LOCAL ? INODE_LOCAL : 0);
 	inode->mode = making->mode;
 	inode->uid = cred->uid;
 	inode->gid = inherits ? folder->gid : cred->gid;
@@ -124,7 +126,7 @@ static int make_here(struct op *op, struct change *change, const struct making *
 	if (!making->target)
 		return 0;
 	inode->size = strlen(making->target);
-	return content_add_bytes(op->cache, inode->ino, making->target, inode->size, 0);
+	return content_add_bytes(op->cache, inode, making->target, inode->size, 0);
 }
 
 static int make(struct op *op, const struct making *making, int *fd, struct found *found, struct opened *opened)

@@ -1,5 +1,6 @@
 /* Decides whether a change of names is absorbed, goes through or stays local, and waits for what is in its way. */
 #include "cache/burst.h"
+#include "cache/errand.h"
 #include "cache/tree/internal.h"
 
 #include <unistd.h>
@@ -141,7 +142,7 @@ static int64_t access_action(struct op *op, const struct inode *folder, struct p
 }
 
 /* What the share would refuse must fail at the call, not at publishing (I10). The kernel has checked the mode. */
-static int check_folder(struct op *op, uint64_t ino)
+static int check_folder(struct op *op, uint64_t ino, const char *unused)
 {
 	struct cache *cache = op->cache;
 	const struct inode *folder = inode_get(cache, ino), *above = folder;
@@ -158,6 +159,8 @@ static int check_folder(struct op *op, uint64_t ino)
 	if (live && live->may_change == op->caller.cred &&
 	    op->start - live->may_change_checked <= cache->config->package_ttl)
 		return 0;
+	if (folder->busy && errand_is_wise(op, folder))
+		return errand_send(op, check_folder, ino, "");
 	int r = on_share(op, ino, op->caller.cred, access_action, NULL);
 
 	folder = inode_get(cache, ino);
@@ -229,8 +232,8 @@ static int route_shared(struct op *op, struct change *change)
 		return refusal;
 	change->route = ROUTE_QUEUE;
 	entry->flags = flags_for(op, change->verdict.mode);
-	r = entry->name ? check_folder(op, entry->folder) : 0;
-	return r < 0 || !entry->from_name ? r : check_folder(op, entry->from_folder);
+	r = entry->name ? check_folder(op, entry->folder, NULL) : 0;
+	return r < 0 || !entry->from_name ? r : check_folder(op, entry->from_folder, NULL);
 }
 
 int route_change(struct op *op, struct change *change)

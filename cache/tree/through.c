@@ -173,9 +173,11 @@ static int rename_at(const struct cred *cred, const struct place *from, const st
 		r = share_run(&call);
 		if (r >= 0)
 			return SHARE(UNLINK, cred, .fd = from->fd, .name = from->name);
-		return r == -EEXIST || r == -ENOENT ? r : -EINVAL;
+		if (r == -EEXIST || r == -ENOENT)
+			return r;
 	}
 	r = SHARE(STAT, cred, .fd = to->fd, .name = to->name, .flags = AT_STATX_FORCE_SYNC, .buffer = &status);
+	call.op = SHARE_RENAME;
 	call.flags = 0;
 	return r == -ENOENT ? share_run(&call) : r < 0 ? r : -EEXIST;
 }

@@ -67,12 +67,15 @@ static int64_t get_xattr(struct op *op, uint64_t ino, const char *name, void *va
 		if (r < 0)
 			return r;
 	} else if (!(inode->flags & INODE_NEW) && inode->nlink && (inode->names || ino == ROOT_INO)) {
-		return on_share(op, ino, op->caller.cred, xattr_action,
-		                &(struct share_call){.op = name ? SHARE_GETXATTR : SHARE_LISTXATTR,
-		                                     .cred = op->caller.cred,
-		                                     .name2 = name,
-		                                     .buffer = value,
-		                                     .size = room});
+		bool may_have_other_mode = inode->flags & INODE_OWN;
+		int64_t r = on_share(op, ino, op->caller.cred, xattr_action,
+		                     &(struct share_call){.op = name ? SHARE_GETXATTR : SHARE_LISTXATTR,
+		                                          .cred = op->caller.cred,
+		                                          .name2 = name,
+		                                          .buffer = value,
+		                                          .size = room});
+
+		return r == -EACCES && may_have_other_mode ? queue_settle(op, &(struct scope){.inos = {ino}}) : r;
 	}
 	if (!name)
 		return list_here(op->cache, ino, value, room);

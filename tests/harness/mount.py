@@ -1,6 +1,7 @@
 """A soakfs daemon, run as a child process."""
 
 import contextlib
+import fcntl
 import json
 import os
 import re
@@ -20,7 +21,7 @@ _START_TIMEOUT = 60
 _COMMAND_TIMEOUT = 180
 _EXIT_TIMEOUT = 30
 _CLOSE_GRACE = 10
-_SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|FATAL|SUMMARY): \w+Sanitizer|: runtime error: ")
+_CRASH = re.compile(r"(ERROR|WARNING|FATAL|SUMMARY): \w+Sanitizer|: runtime error: |has died: (?!Killed)")
 
 
 class CommandError(subprocess.CalledProcessError):
@@ -41,6 +42,7 @@ class Soakfs:
         self._process: subprocess.Popen[bytes] | None = None
         self._own_dir: Path | None = None  # holds the config and the log
         self._closed_log = ""
+        self.config_file = Path()
 
     def __enter__(self) -> Self:
         self.start()
@@ -51,6 +53,7 @@ class Soakfs:
 
     @property
     def pid(self) -> int:
+        """The supervisor's. `status` gives the daemon's."""
         if not self._process:
             raise RuntimeError(f"soakfs is not running on {self.path}")
         return self._process.pid
@@ -61,7 +64,7 @@ class Soakfs:
             return
         first_start = self._own_dir is None
         self._own_dir = self._own_dir or Path(tempfile.mkdtemp(prefix="soakfs-harness-"))
-        config_file = self._own_dir / "soakfs.conf"
+        config_file = self.config_file = self._own_dir / "soakfs.conf"
         config_file.write_text(self.config)
         command: list[str | Path] = [soakfs_binary(), "mount", self.path, "--foreground", "--config", config_file]
         for key, value in {"cache.dir": str(self.cache_dir), **self.options}.items():
@@ -96,7 +99,7 @@ class Soakfs:
                 raise RuntimeError(f"soakfs exited with {code} at unmount:\n{self.log()}")
 
     def kill(self) -> None:
-        """Kills the daemon. The dead mount stays, for the next `start` to clear."""
+        """Kills the daemon and its supervisor. The dead mount stays, for the next `start` to clear."""
         if not self._process:
             return
         self._signal_group(signal.SIGKILL)
@@ -106,7 +109,17 @@ class Soakfs:
             # A thread that waits in the kernel on its own mount dies only once the connection is aborted.
             mounts.detach(self.path, _TYPE)
             self._process.wait(_EXIT_TIMEOUT)
+        self._wait_for_cache()
         self._process = None
+
+    def kill_daemon(self) -> None:
+        """Kills the daemon alone, and returns once its supervisor has started another."""
+        old = self.status()["pid"]
+        os.kill(old, signal.SIGKILL)
+        deadline = time.monotonic() + _START_TIMEOUT
+        while json.loads(self.run("status", self.path, "--json", check=False).stdout or "{}").get("pid", old) == old:
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"no other daemon serves {self.path}:\n{self.log()}")
 
     def log(self) -> str:
         """What the daemon has printed, over all its starts."""
@@ -121,13 +134,13 @@ class Soakfs:
         keywords: dict[str, Any] = defaults | subprocess_kw
         result = subprocess.run([soakfs_binary(), *args], check=False, **keywords)
         if isinstance(result.stderr, str):
-            _refuse_sanitizer_report(result.stderr)
+            _refuse_crash(result.stderr)
         if check and result.returncode != 0:
             raise CommandError(result.returncode, result.args, result.stdout, result.stderr)
         return result
 
     def close(self) -> None:
-        """Leaves no mount and no process. Raises if a sanitizer reported anything."""
+        """Leaves no mount and no process. Raises if a daemon crashed or a sanitizer reported anything."""
         try:
             if self._process and self._process.poll() is None:
                 # Only a clean exit lets LeakSanitizer speak.
@@ -138,7 +151,18 @@ class Soakfs:
             self.kill()
             mounts.detach(self.path, _TYPE)
             self._remove_own_dir()
-        _refuse_sanitizer_report(self.log())
+        _refuse_crash(self.log())
+
+    def _wait_for_cache(self) -> None:
+        # The daemon is no child of this process, but holds its cache's lock to the end.
+        with contextlib.suppress(FileNotFoundError), contextlib.ExitStack() as stack:
+            folder = os.open(self.cache_dir, os.O_RDONLY)
+            stack.callback(os.close, folder)
+            start = time.monotonic()
+            while time.monotonic() < start + _CLOSE_GRACE:
+                with contextlib.suppress(BlockingIOError):
+                    return fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                time.sleep(0.002)
 
     def _signal_group(self, number: signal.Signals) -> None:
         # Once the child is reaped, its id may be somebody else's.
@@ -166,6 +190,6 @@ class Soakfs:
             self._own_dir = None
 
 
-def _refuse_sanitizer_report(output: str) -> None:
-    if _SANITIZER_REPORT.search(output):
-        raise AssertionError(f"a sanitizer reported an error in soakfs:\n{output}")
+def _refuse_crash(output: str) -> None:
+    if _CRASH.search(output):
+        raise AssertionError(f"soakfs has crashed, or a sanitizer has reported an error:\n{output}")

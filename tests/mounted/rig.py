@@ -29,7 +29,7 @@ def cannot_run(reason):
 
 
 def names(folder):
-    return sorted(os.listdir(folder))
+    return sorted(set(os.listdir(folder)) - {".soakfs"})
 
 
 def write_tree(root, files):

@@ -37,6 +37,15 @@ BEN = User(4202, 4202, (TEAM,))
 OUTSIDER = User(4203, 4203)
 
 
+def with_user_database(folder, *command):
+    """Wraps a command so that it finds these users, and their groups, in /etc."""
+    users = ANA, BEN, OUTSIDER
+    (folder / "passwd").write_text("".join(f"u{user.uid}:x:{user.uid}:{user.gid}::/:\n" for user in (ROOT, *users)))
+    (folder / "group").write_text(f"team:x:{TEAM}:{','.join(f'u{user.uid}' for user in users if user.groups)}\n")
+    script = 'mount --bind "$0/passwd" /etc/passwd && mount --bind "$0/group" /etc/group && exec "$@"'
+    return ["unshare", "--mount", "sh", "-c", script, folder, *command]
+
+
 def checked(result):
     if result < 0:
         code = ctypes.get_errno()

@@ -148,7 +148,7 @@ def test_flush_times_out(rig, mnt):
 def test_status(rig, mnt):
     idle = status(rig)
     assert idle.items() >= {"pending_files": 0, "pending_bytes": 0, "errors": [], "conflicts": []}.items()
-    assert (idle["engine"], idle["pid"]) == (rig.engine, rig.fs.pid)
+    assert (idle["engine"], os.getpgid(idle["pid"])) == (rig.engine, rig.fs.pid)
     write_tree(mnt, {"a": b"x" * 1000, "b": b"x" * 234})
     assert status(rig).items() >= {"pending_files": 2, "pending_bytes": 1234}.items()
     text = soakfs("status", mnt)

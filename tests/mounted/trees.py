@@ -11,6 +11,7 @@ from typing import NamedTuple
 SHAPE = ("kind", "mode", "owner", "size", "content", "first_name", "xattrs")
 # What publishing and remounting leave alone on one node.
 IDENTITY = ("ino", "mtime", "ctime")
+STATE_FOLDER = b".soakfs"
 
 
 class Entry(NamedTuple):
@@ -64,7 +65,7 @@ def snapshot(root, skip=lambda name: False):
 
     def visit(folder):
         for name in sorted(os.listdir(root + folder)):
-            if skip(name):
+            if skip(name) or folder + name == STATE_FOLDER:
                 continue
             path = folder + name
             if path in tree:

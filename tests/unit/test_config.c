@@ -215,9 +215,11 @@ static const struct {
         {"[path ~/a]", 1, "not expanded"},
         {"[path /caf\xe9]", 1, "not UTF-8"},
         {"[path /a\033]", 1, "control character"},
-        {"[share]", 1, "this version does not support"},
+        {"[share]\nstate_dir = ../x", 2, "not a folder inside the share"},
         {"[Metrics]", 1, "this version does not support"},
-        {"[path /a]\nmode = Bypass", 2, "this version does not support"},
+        {"[path /a*]\nmode = Bypass", 2, "one literal folder"},
+        {"[path a]\nmode = bypass", 2, "one literal folder"},
+        {"[path /]\nmode = bypass", 2, "whole mount"},
 };
 
 START_TEST(mistakes_are_explained)
@@ -270,7 +272,7 @@ static const struct {
         {"dealy=1", "did you mean \"delay\"?"},
         {"flsh.delay=1", "did you mean \"flush\"?"},
         {"cache.delay=1", "[flush]"},
-        {"pack_size=1G", "this version does not support"},
+        {"passthrough=maybe", "yes, no"},
         {"metrics.listen=x", "this version does not support"},
 };
 

@@ -27,13 +27,13 @@ static void open_cache(void)
 {
 	auto_free char *path = xprintf("%s/share", scratch_path);
 	auto_free char *message = NULL;
-	int r = cache_open(config, path, share, &cache, &message);
+	int r = cache_open(config, path, share, -1, &cache, &message);
 
 	if (r < 0) {
 		ck_assert_msg(fault_has_fired(), "%s", message);
 		free(message);
 		message = NULL;
-		ck_assert_msg(cache_open(config, path, share, &cache, &message) >= 0, "%s", message);
+		ck_assert_msg(cache_open(config, path, share, -1, &cache, &message) >= 0, "%s", message);
 	}
 	ck_assert_int_eq(cache_start(cache, &(struct cache_hooks){0}), 0);
 	gid_t groups[NGROUPS_MAX];

@@ -10,9 +10,10 @@
 
 #define FIRST_FILE "0000000000000001"
 #define RECORDS 4
+#define FIRST_RECORD 32
 #define RECORD_SIZE (JOURNAL_HEADER_SIZE + 8)
 
-static int count_record(void *count, const void *record, size_t size)
+static int count_record(void *count, const void *record, size_t size, bool synced)
 {
 	uint64_t number;
 
@@ -47,9 +48,9 @@ START_TEST(journal_ends_before_a_torn_record)
 {
 	struct journal journal = write_journal();
 
-	for (uint64_t size = journal.end; size >= sizeof(struct label); size--) {
+	for (uint64_t size = journal.end; size >= FIRST_RECORD; size--) {
 		ck_assert_int_eq(ftruncate(journal.fd, size), 0);
-		ck_assert_uint_eq(replayed(1), (size - sizeof(struct label)) / RECORD_SIZE);
+		ck_assert_uint_eq(replayed(1), (size - FIRST_RECORD) / RECORD_SIZE);
 	}
 	close(journal.fd);
 }
@@ -58,11 +59,23 @@ START_TEST(journal_ends_before_a_damaged_record)
 {
 	struct journal journal = write_journal();
 
-	for (uint64_t at = sizeof(struct label); at < journal.end; at++) {
+	for (uint64_t at = FIRST_RECORD; at < journal.end; at++) {
 		flip_bit(FIRST_FILE, at);
-		ck_assert_uint_eq(replayed(1), (at - sizeof(struct label)) / RECORD_SIZE);
+		ck_assert_uint_eq(replayed(1), (at - FIRST_RECORD) / RECORD_SIZE);
 		flip_bit(FIRST_FILE, at);
 	}
+	close(journal.fd);
+}
+
+START_TEST(damage_to_a_synced_record_is_no_torn_end)
+{
+	struct journal journal = write_journal();
+
+	ck_assert_int_eq(journal_sync(&journal), 0);
+	close(journal.fd);
+	flip_bit(FIRST_FILE, journal.end - 1);
+	ck_assert_int_eq(journal_open(scratch, 1, &journal), 0);
+	ck_assert_int_eq(journal_replay(&journal, count_record, &(uint64_t){0}), -EBADMSG);
 	close(journal.fd);
 }
 
@@ -176,6 +189,7 @@ Suite *test_suite(void)
 	tcase_set_timeout(cases, 240);
 	tcase_add_test(cases, journal_ends_before_a_torn_record);
 	tcase_add_test(cases, journal_ends_before_a_damaged_record);
+	tcase_add_test(cases, damage_to_a_synced_record_is_no_torn_end);
 	tcase_add_test(cases, records_of_another_journal_do_not_count);
 	tcase_add_test(cases, newer_format_is_refused);
 	tcase_add_test(cases, store_never_returns_damaged_bytes);

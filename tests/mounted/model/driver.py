@@ -5,21 +5,24 @@ import contextlib
 import dataclasses
 import os
 import random
+import shutil
 import subprocess
 import time
 
 from harness.mount import Soakfs
+from harness.paths import soakfs_binary
 from harness.share import SimShare
 from mounted import trees
 from mounted.model.operations import comparable_time
 from mounted.model.worker import STRIPED, TOGETHER, TURNS, Mismatch, Step, Worker, own_folder
-from mounted.system import ANA, BEN, ROOT, DeadlineExceeded, Watchdog, sanitizer_report
+from mounted.system import ANA, BEN, ROOT, DeadlineExceeded, Watchdog, sanitizer_report, with_user_database
 
 # User, umask, and whether the worker has a process group of its own.
 WORKERS = ((ROOT, 0o022, False), (ROOT, 0, True), (ANA, 0o002, True), (BEN, 0, True))
 # delay and max_delay: from a publisher that is always at work to one that only a flush starts.
 PACES = (("1ms", "5ms"), ("10ms", "50ms"), ("50ms", "300ms"), ("1s", "30s"))
 EVENTS = {"nothing": 8, "pause": 1, "compare": 2, "flush": 3, "flush_open": 2, "remount": 2, "kill": 3}
+EVENTS |= {"ship": 5, "restart": 1, "kill_daemon": 2, "lose_node": 2}
 ROUND_DEADLINE = 120
 
 
@@ -171,6 +174,8 @@ class Model:
             "flush.max_delay": max_delay,
             "flush.large_file": self.rng.choice(("64M", "64M", "128K")),
             "cache.ttl": self.rng.choice(("1s", "1s", "10ms")),
+            # A publisher that falls behind has batches waiting their turn.
+            "flush.iops": self.rng.choice(("0", "0", "2000")),
         }
         self._note("mount", options)
         if self.fs:
@@ -256,6 +261,34 @@ class Model:
             self._mount()
         if self.rng.random() < 0.5:
             self._compare()
+
+    def _ship(self):
+        self._note("flush --durable")
+        self.fs.run("flush", self.path, "--durable")
+
+    def _restart(self):
+        self._note("restart")
+        self.fs.run("restart", self.path)
+
+    def _kill_daemon(self):
+        """Open files stay open."""
+        self._note("kill the daemon")
+        self.fs.kill_daemon()
+
+    def _lose_node(self):
+        self._everyone("close_files")
+        self._ship()
+        self._note("lose the node")
+        self.fs.kill()
+        self.fs.close()
+        shutil.rmtree(self.folder / "cache")
+        self._full_speed()
+        recover = with_user_database(self.folder, soakfs_binary(), "recover", self.path, "--older-than", "0")
+        result = subprocess.run(recover, capture_output=True, text=True, check=False)
+        if result.returncode:
+            raise Mismatch(result.stdout + result.stderr)
+        self._mount()
+        self._require(trees.share_differences(self._compare(), self.backing))
 
     def _report(self, error):
         lines = [f"seed {self.settings.seed} failed after {self.done} operations: {self.settings.command()}", ""]

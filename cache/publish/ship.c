@@ -1,0 +1,213 @@
+/* Copies a batch and its content to the state folder, in large sequential writes. */
+#include <endian.h>
+#include <string.h>
+#include <xxhash.h>
+
+#include "cache/publish/internal.h"
+
+#define WRITE_SIZE (8 * MIB)
+#define NFS4_ACL "system.nfs4_acl"
+#define NFS4_FILE_INHERIT 1
+
+struct shipping {
+	struct parcel part;
+	uid_t owner;
+	extent_list extents; /* as the parcel has them */
+	byte_list plan;
+};
+
+/* An NFSv4 ACL is a count, then for each entry a type, flags, a mask, and a name padded to whole words. */
+static bool passes_on_nfs4_acl(struct publisher *p, int folder)
+{
+	auto_free uint32_t *words = xrealloc(NULL, XATTR_SIZE_MAX);
+	int64_t size = NOW(p, GETXATTR, p->batch->creds.items[0], .fd = folder, .name = ".", .name2 = NFS4_ACL,
+	                   .buffer = words, .size = XATTR_SIZE_MAX);
+
+	for (int64_t at = 1; (at + 4) * 4 <= size; at += 4 + howmany((int64_t)be32toh(words[at + 3]), 4))
+		if (be32toh(words[at + 1]) & NFS4_FILE_INHERIT)
+			return true;
+	return size < 0 && size != -EOPNOTSUPP && size != -ENODATA;
+}
+
+/* A file that is made in one folder and linked into another must not miss what it would inherit there. */
+static bool may_link(struct publisher *p, uint32_t folder, struct map *known)
+{
+	enum {
+		YES = 1,
+		NO
+	};
+
+	while (folder != NONE && spot_depth(p, folder) != NONE && p->spots[folder].hidden)
+		folder = p->spots[folder].folder;
+	if (spot_depth(p, folder) == NONE)
+		return false;
+	if (!map_get(known, folder + 1)) {
+		int fd = folder_open(p, folder, p->batch->creds.items[0], false);
+		/* An earlier batch has yet to make it. */
+		bool may = is_gone(fd) ? may_link(p, p->spots[folder].folder, known)
+		                       : fd >= 0 && !passes_on_nfs4_acl(p, fd);
+
+		if (fd >= 0)
+			folder_close(p, folder);
+		map_set(known, folder + 1, may ? YES : NO);
+	}
+	return map_get(known, folder + 1) == YES;
+}
+
+static int close_file(struct publisher *p, struct job *job)
+{
+	JOB_BEGIN
+	CALL(CLOSE, .fd = take_fd(&job->fd));
+	JOB_END
+	return RESULT;
+}
+
+/* It keeps its turn to the end, which limits how many large files are in flight. */
+static int ship_file(struct publisher *p, struct job *job)
+{
+	struct parcel file = {.kind = PARCEL_FILE, .id = p->batch->id, .node = step_at(p, job->subject)->node};
+
+	JOB_BEGIN
+	job->cred = cred_of(p, step_at(p, job->subject));
+	job->node = node_at(p, file.node);
+	job->after_content = close_file;
+	CALL(OPEN, .fd = p->publication->depot, .name = parcel_name(&file, job->shipped),
+	     .flags = O_WRONLY | O_CREAT | O_EXCL, .mode = 0600);
+	JOB_END
+	job->fd = RESULT;
+	return RESULT < 0 ? RESULT : THEN(write_content);
+}
+
+/* Gathers the next of the extents that follow the plan. `size` is 0 at the end. */
+static int gather(struct publisher *p, struct job *job)
+{
+	const struct shipping *s = p->shipping;
+
+	job->buffer = xrealloc(job->buffer, WRITE_SIZE);
+	for (job->size = 0; job->index < s->extents.count && job->size + PIECE_MAX <= WRITE_SIZE; job->index++) {
+		const struct extent *extent = &p->batch->extents.items[job->index];
+
+		if (s->extents.items[job->index].piece.segment)
+			continue;
+		int r = p->hooks->read(p->context, extent, job->buffer + job->size);
+
+		if (r < 0)
+			return r;
+		job->size += extent->size;
+	}
+	return 0;
+}
+
+static int ship_parcel(struct publisher *p, struct job *job)
+{
+	struct shipping *s = p->shipping;
+	int r;
+
+	JOB_BEGIN
+	job->cred = p->batch->creds.items[0];
+	job->buffer = s->plan.items;
+	job->size = s->plan.count;
+	s->plan.items = NULL;
+	CALL(OPEN, .fd = p->publication->depot, .name = parcel_name(&s->part, job->shipped),
+	     .flags = O_WRONLY | O_CREAT | O_EXCL, .mode = 0600);
+	job->fd = RESULT;
+	if (RESULT >= 0)
+		CALL(STAT, .fd = job->fd, .buffer = &job->status);
+	/* Root may write into a folder that somebody else has made under its name. */
+	if (RESULT < 0 || job->status.stx_uid != s->owner)
+		return RESULT < 0 ? RESULT : -EPERM;
+	while (job->size) {
+		for (job->written = 0; job->written < job->size; job->written += RESULT) {
+			CALL(WRITE, .fd = job->fd, .buffer = job->buffer + job->written,
+			     .size = job->size - job->written, .offset = job->offset + job->written);
+			if (RESULT <= 0)
+				return RESULT ? RESULT : -EIO;
+		}
+		job->offset += job->size;
+		r = gather(p, job);
+		if (r < 0)
+			return r;
+	}
+	CALL(SYNC, .fd = job->fd);
+	JOB_END
+	return RESULT < 0 ? RESULT : THEN(close_file);
+}
+
+/* Marks the extents of the files that go apart with their node, and queues those files. */
+static void choose_files(struct publisher *p, struct shipping *s)
+{
+	auto_map struct map known = {0};
+	int depot_is_plain = -1;
+
+	for (uint32_t i = 0; i < p->batch->steps.count; i++) {
+		const struct step *step = step_at(p, i);
+		const struct node *node = node_at(p, step->node);
+
+		if (step->kind != STEP_PUT || !(node->flags & NODE_LARGE) ||
+		    s->extents.items[node->first_extent].piece.segment)
+			continue;
+		if (depot_is_plain < 0)
+			depot_is_plain = !passes_on_nfs4_acl(p, p->publication->depot);
+		if (!depot_is_plain || !may_link(p, step->folder, &known))
+			continue;
+		for (uint32_t j = 0; j < node->extent_count; j++)
+			s->extents.items[node->first_extent + j].piece.segment = step->node;
+		jobs_add(p, ship_file, ROOT_NODE, i, NULL);
+	}
+}
+
+static int describe_extents(struct publisher *p, struct shipping *s)
+{
+	auto_free char *bytes = xrealloc(NULL, PIECE_MAX);
+	uint64_t offset = 0;
+
+	for (size_t i = 0; i < s->extents.count; i++) {
+		const struct extent *ours = &p->batch->extents.items[i];
+		struct piece *piece = &s->extents.items[i].piece;
+		int r = ours->size == ours->piece.size ? 0 : p->hooks->read(p->context, ours, bytes);
+
+		if (r < 0)
+			return r;
+		piece->size = ours->size;
+		piece->checksum =
+		        ours->size == ours->piece.size ? ours->piece.checksum : XXH3_64bits(bytes, ours->size);
+		if (!piece->segment) {
+			piece->offset = offset;
+			piece->offset_high = offset >> 32;
+			offset += ours->size;
+		}
+	}
+	return 0;
+}
+
+static int ship(struct publisher *p, void *argument)
+{
+	struct shipping *s = p->shipping = argument;
+	struct batch shipped = *p->batch;
+
+	spots_reset(p);
+	VEC_FOREACH (extent, p->batch->extents)
+		VEC_PUSH(s->extents, (struct extent){.start = extent->start, .size = extent->size});
+	jobs_add(p, ship_parcel, ROOT_NODE, 0, NULL);
+	choose_files(p, s);
+	int r = describe_extents(p, s);
+
+	shipped.extents = s->extents;
+	batch_encode(&shipped, &s->plan);
+	if (r >= 0)
+		r = jobs_run(p);
+	jobs_drop(p);
+	free(s->plan.items);
+	free(s->extents.items);
+	return r;
+}
+
+int publish_ship(struct publication *publication, const struct parcel *parcel, uid_t owner)
+{
+	struct shipping s = {.part = {.kind = PARCEL_PART, .id = parcel->id}, .owner = owner};
+	int r = with_publisher(publication, ship, &s);
+
+	return r < 0 ? r
+	             : parcel_change((struct depot){publication->depot, publication->batch->creds.items[0]}, &s.part,
+	                             parcel);
+}

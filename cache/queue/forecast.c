@@ -1,0 +1,90 @@
+#include "cache/queue/forecast.h"
+
+#include <string.h>
+
+#include "cache/place.h"
+
+#define NO_INODE UINT64_MAX
+
+static void add_step(struct forecast *f, const struct batch *batch, const struct step *step)
+{
+	const struct node *nodes = batch->nodes.items, *node = &nodes[step->node];
+
+	if (step->kind == STEP_MOVE || step->kind == STEP_REMOVE)
+		map_set(&f->names, name_key(nodes[step->from_folder].ino, batch_text(batch, step->from_name)),
+		        NO_INODE);
+	if (step->kind == STEP_MOVE || step->kind == STEP_PUT) {
+		struct future_home home = {nodes[step->folder].ino, batch_text(batch, step->name),
+		                           map_get(&f->last_home, node->ino)};
+
+		VEC_PUSH(f->homes, home);
+		map_set(&f->last_home, node->ino, f->homes.count);
+		map_set(&f->names, name_key(home.folder, home.name), node->ino);
+	}
+	if (step->kind == STEP_PUT ? node->flags & NODE_NEW : step->kind == STEP_UPDATE && !S_ISDIR(node->mode))
+		map_set(&f->nodes, node->ino, (uintptr_t)node);
+}
+
+void forecast_add_lanes(struct forecast *forecast, const struct user *user)
+{
+	for (uint64_t order = 0;;) {
+		const struct lane *lane, *next = NULL;
+
+		LIST_FOREACH (lane, &forecast->cache->lanes, link)
+			if (lane->user == user && !lane->ended && lane->row.order > order &&
+			    (!next || lane->row.order < next->row.order))
+				next = lane;
+		if (!next)
+			return;
+		for (uint32_t i = next->row.progress.done; i < next->batch->steps.count; i++)
+			add_step(forecast, next->batch, &next->batch->steps.items[i]);
+		order = next->row.order;
+	}
+}
+
+void forecast_clear(struct forecast *forecast)
+{
+	map_clear(&forecast->names);
+	map_clear(&forecast->nodes);
+	map_clear(&forecast->last_home);
+	free(forecast->homes.items);
+}
+
+uint64_t forecast_held(const struct forecast *forecast, uint64_t folder, const char *name)
+{
+	uint64_t ino = map_get(&forecast->names, name_key(folder, name));
+
+	return !ino ? name_get(forecast->cache, folder, name).held : ino == NO_INODE ? 0 : ino;
+}
+
+bool forecast_home(const struct forecast *forecast, uint64_t ino, uint64_t *ret_folder, char *name)
+{
+	for (unsigned which = 0; home_of(forecast->cache, ino, which, ret_folder, name); which++)
+		if (!forecast->names.count || forecast_held(forecast, *ret_folder, name) == ino)
+			return true;
+	for (size_t at = map_get(&forecast->last_home, ino); at; at = forecast->homes.items[at - 1].earlier) {
+		const struct future_home *home = &forecast->homes.items[at - 1];
+
+		if (forecast_held(forecast, home->folder, home->name) == ino) {
+			*ret_folder = home->folder;
+			memcpy(name, home->name, strlen(home->name) + 1);
+			return true;
+		}
+	}
+	return false;
+}
+
+bool forecast_inode(const struct forecast *forecast, uint64_t ino, struct inode *ret_inode)
+{
+	const struct inode *inode = inode_get(forecast->cache, ino);
+	const struct node *node = (const struct node *)map_get(&forecast->nodes, ino);
+
+	if (inode)
+		*ret_inode = *inode;
+	if (inode && node) {
+		ret_inode->flags &= ~(INODE_NEW | (inode->change == node->change ? INODE_OWN : 0));
+		ret_inode->published = node->change;
+		ret_inode->seen = (struct version){.size = node->size, .mtime = node->times[1]};
+	}
+	return inode;
+}

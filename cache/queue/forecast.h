@@ -1,0 +1,27 @@
+/* The share as it will be once a user's unfinished batches are published. An empty forecast is the share as it is. */
+#pragma once
+
+#include "cache/queue/internal.h"
+
+struct future_home {
+	uint64_t folder;
+	const char *name;
+	size_t earlier; /* of the same inode, counted from 1 */
+};
+
+struct forecast {
+	struct cache *cache;
+	struct map names; /* to an inode, or to none */
+	struct map nodes; /* inode to the node of the last batch that writes it */
+	struct map last_home;
+	VEC(struct future_home) homes;
+};
+
+void forecast_add_lanes(struct forecast *forecast, const struct user *user);
+void forecast_clear(struct forecast *forecast);
+
+uint64_t forecast_held(const struct forecast *forecast, uint64_t folder, const char *name);
+/* As home_of(). */
+bool forecast_home(const struct forecast *forecast, uint64_t ino, uint64_t *ret_folder, char *name);
+/* Gives a copy of the inode, as its row will be. */
+bool forecast_inode(const struct forecast *forecast, uint64_t ino, struct inode *ret_inode);

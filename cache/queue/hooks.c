@@ -1,0 +1,161 @@
+/* What a publisher asks of the cache whose batch it is. Each hook is called with the lock let go. */
+#include "cache/file/handle.h"
+#include "cache/file/lock.h"
+#include "cache/observe.h"
+#include "cache/place.h"
+#include "cache/queue/internal.h"
+
+static int on_read(void *context, const struct extent *extent, void *buffer)
+{
+	return store_read(((struct lane *)context)->cache->store, extent, buffer);
+}
+
+static int on_report(void *context, const struct progress *progress, uint32_t first, const struct outcome *outcomes,
+                     bool durably)
+{
+	struct lane *lane = context;
+
+	op_return(lane->op);
+	struct batch_row row = lane->row;
+	int r = report_steps(lane, first, progress->done, outcomes);
+
+	row.progress = *progress;
+	op_stand_back(lane->op);
+	if (r >= 0)
+		r = lane_save_row(lane, &row, durably);
+	locks_catch_up(lane->op);
+	op_step_out(lane->op);
+	return r >= 0 && durably && lane->holds_parcel
+	               ? parcel_mark(lane->depot, &lane->parcel, lane->cache->id, progress)
+	               : r;
+}
+
+static void on_moving(void *context, const struct node *node)
+{
+	struct op *op = ((struct lane *)context)->op;
+
+	op_return(op);
+	while (move_begin(op, node->ino) == -ERESTART)
+		continue;
+	/* An NFS client turns a name that it has open into a .nfs file. Handles find the file again by its others. */
+	while (handles_let_go(op, node->ino) == -ERESTART)
+		continue;
+	locks_let_go(op, node->ino);
+	op_step_out(op);
+}
+
+static void on_unmoved(void *context, const struct node *node)
+{
+	struct op *op = ((struct lane *)context)->op;
+
+	op_return(op);
+	map_remove(&op->moving, node->ino);
+	cache_wake(op->cache);
+	op_step_out(op);
+}
+
+static void on_find_locked(void *context, struct map *ret_inos)
+{
+	struct lane *lane = context;
+
+	op_return(lane->op);
+	lane->revealing = true;
+	VEC_FOREACH (node, lane->batch->nodes)
+		if (has_locks(lane->cache, node->ino))
+			map_set(ret_inos, node->ino, true);
+	op_step_out(lane->op);
+}
+
+static void on_lock(void *context, const struct node *node, int folder, const char *name)
+{
+	struct op *op = ((struct lane *)context)->op;
+
+	op_return(op);
+	locks_take_early(op, node->ino, folder, name);
+	op_step_out(op);
+}
+
+static void on_unlock(void *context, const struct map *inos)
+{
+	struct op *op = ((struct lane *)context)->op;
+
+	op_return(op);
+	MAP_FOREACH (slot, *inos)
+		locks_let_go(op, slot->key);
+	op_step_out(op);
+}
+
+static bool on_is_ours(void *context, const struct node *node, const struct version *found)
+{
+	struct op *op = ((struct lane *)context)->op;
+
+	op_return(op);
+	const struct inode *inode = inode_get(op->cache, node->ino);
+	bool ours = inode && inode->seen.id == found->id &&
+	            (version_matches(&inode->seen, found) || is_written(op->cache, inode));
+
+	op_step_out(op);
+	return ours;
+}
+
+static void on_left_folder(void *context, const struct node *node, const struct statx *status)
+{
+	struct op *op = ((struct lane *)context)->op;
+	struct version found = version_of(status);
+
+	op_return(op);
+	struct inode *folder = inode_get(op->cache, node->ino);
+
+	if (folder) {
+		inode_set_seen(op->cache, folder, &found);
+		note_touched(op->cache, folder);
+		folder->flags &= ~INODE_COMPLETE;
+	}
+	op_step_out(op);
+}
+
+int lane_go_on(void *context)
+{
+	struct lane *lane = context;
+	struct cache *cache = lane->cache;
+	int64_t now = cache_now(cache);
+
+	if (cache->config->iops) {
+		int64_t turn = cache->next_paced_call;
+
+		while (!atomic_compare_exchange_weak(&cache->next_paced_call, &turn,
+		                                     MAX(turn, now) + SECOND / (int64_t)cache->config->iops))
+			continue;
+		if (turn > now)
+			sleep_for(turn - now);
+	}
+	if (cache->stopping || lane->is_cancelled)
+		return -ECANCELED;
+	if (!lane->holds_parcel || now - lane->touched < HEARTBEAT)
+		return 0;
+	lane->touched = now;
+	return parcel_touch(lane->depot, &lane->parcel) == -ESRCH ? -ESRCH : 0;
+}
+
+struct publication lane_publication(struct lane *lane)
+{
+	static const struct publish_hooks hooks = {.read = on_read,
+	                                           .report = on_report,
+	                                           .moving = on_moving,
+	                                           .unmoved = on_unmoved,
+	                                           .find_locked = on_find_locked,
+	                                           .lock = on_lock,
+	                                           .unlock = on_unlock,
+	                                           .is_ours = on_is_ours,
+	                                           .left_folder = on_left_folder,
+	                                           .go_on = lane_go_on};
+
+	return (struct publication){.batch = lane->batch,
+	                            .root = lane->cache->share,
+	                            .depot = lane->row.shipping ? lane->depot.fd : -1,
+	                            .engine = lane->cache->engine,
+	                            .hooks = &hooks,
+	                            .context = lane,
+	                            .progress = lane->row.progress,
+	                            .attempted = lane->attempted};
+}

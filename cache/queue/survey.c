@@ -1,0 +1,141 @@
+/* What the state folder holds of other nodes, and whether it can be used. A thread of its own looks, on demand. */
+#include <string.h>
+#include <unistd.h>
+
+#include "cache/depot.h"
+#include "cache/queue/internal.h"
+#include "cache/ship/recover.h"
+
+#define LIFETIME (2 * SECOND)
+#define PATIENCE SECOND
+
+struct sighting {
+	uint32_t uid;
+	bool is_abandoned;
+};
+
+struct findings {
+	const struct cache *cache;
+	VEC(struct sighting) parcels;
+	bool cannot_be_made;
+};
+
+struct survey {
+	int64_t started;
+	bool is_running;
+	struct findings findings;
+};
+
+static int visit(void *context, int folder, const struct cred *owner, uint32_t uid)
+{
+	struct findings *findings = context;
+	struct depot depot = {folder, owner};
+	parcel_list parcels;
+	uint64_t origin = 0;
+	bool is_abandoned = false;
+
+	parcels_list(depot, &parcels);
+	VEC_FOREACH (parcel, parcels) {
+		if (parcel->kind != PARCEL_WHOLE || parcel->origin == findings->cache->id)
+			continue;
+		if (parcel->origin != origin)
+			is_abandoned = !parcel->holder || parcel_silence(depot, parcel) >= USUAL_SILENCE;
+		origin = parcel->origin;
+		VEC_PUSH(findings->parcels, (struct sighting){uid, is_abandoned});
+	}
+	free(parcels.items);
+	return 0;
+}
+
+static void *run_survey(void *argument)
+{
+	struct cache *cache = argument;
+	struct findings findings = {.cache = cache};
+
+	findings.cannot_be_made = !depot_can_exist(cache->share, cache->config->state_dir);
+	depot_visit(cache->share, cache->config->state_dir, ALL_USERS, visit, &findings);
+	pthread_mutex_lock(&cache->lock);
+	free(cache->survey->findings.parcels.items);
+	cache->survey->findings = findings;
+	cache->survey->is_running = false;
+	cache->errands--;
+	cache_wake(cache);
+	pthread_mutex_unlock(&cache->lock);
+	return NULL;
+}
+
+void cache_survey(struct cache *cache)
+{
+	pthread_t thread;
+	struct op op;
+
+	op_begin(&op, cache, NULL);
+	if (!cache->survey)
+		cache->survey = xcalloc(1, sizeof(*cache->survey));
+	struct survey *survey = cache->survey;
+
+	if (!survey->is_running && (!survey->started || op.start - survey->started > LIFETIME) &&
+	    !pthread_create(&thread, NULL, run_survey, cache)) {
+		pthread_detach(thread);
+		cache->errands++;
+		survey->is_running = true;
+		survey->started = op.start;
+	}
+	while (survey->is_running && !cache->overdue_errands && cache_now(cache) < survey->started + PATIENCE)
+		op_wait(&op, MAX(survey->started + PATIENCE - cache_now(cache), 0));
+	op_end(&op, 0);
+}
+
+static void warn(struct cache *cache, uint32_t uid, int error, bool cannot_be_made, struct status *status)
+{
+	auto_free char *folder = path_join(cache->path, cache->config->state_dir);
+	auto_free char *cause = NULL;
+
+	if (cannot_be_made)
+		cause = xprintf("it cannot be made, so queued work is safe only on this node until it is published. As "
+		                "a user who may, run: mkdir -m 1777 %s",
+		                folder);
+	else if (error == -EPERM)
+		cause = xprintf("this user's folder there is not their own and private. Run: rm -r %s/%u", folder, uid);
+	else if (error == -EACCES)
+		cause = xprintf("this user cannot write there. Run: chmod 1777 %s", folder);
+	else
+		cause = xprintf("the last batch could not be shipped: %s", strerror(-error));
+	problem_add(cache, &status->warnings, uid, cache->config->state_dir, cause);
+}
+
+void survey_describe(struct cache *cache, uint32_t uid, struct status *status)
+{
+	const struct findings *findings = cache->survey ? &cache->survey->findings : &(struct findings){0};
+
+	VEC_FOREACH (parcel, findings->parcels) {
+		status->foreign_batches += uid == ALL_USERS || uid == parcel->uid;
+		status->abandoned_batches += (uid == ALL_USERS || uid == parcel->uid) && parcel->is_abandoned;
+	}
+	if (findings->cannot_be_made) {
+		warn(cache, 0, 0, true, status);
+		return;
+	}
+	MAP_FOREACH (slot, cache->users) {
+		const struct user *user = (struct user *)slot->value;
+
+		if (user->shipping_error && (uid == ALL_USERS || uid == user->uid))
+			warn(cache, user->uid, user->shipping_error, false, status);
+	}
+}
+
+void survey_free(struct survey *survey)
+{
+	if (survey)
+		free(survey->findings.parcels.items);
+	free(survey);
+}
+
+void cache_prepare_recovery(const struct cache *cache, struct recovery *recovery)
+{
+	recovery->root = cache->share;
+	recovery->path = cache->path;
+	recovery->state_dir = cache->config->state_dir;
+	recovery->engine = cache->engine;
+	recovery->origin = cache->id;
+}

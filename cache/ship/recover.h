@@ -1,0 +1,23 @@
+/* Publishes the parcels of nodes that are lost. It needs no cache. */
+#pragma once
+
+#include <stdio.h>
+
+#include "cache/config.h"
+
+struct recovery {
+	int root; /* the share */
+	const char *path, *state_dir;
+	enum engine_kind engine;
+	uint32_t uid;    /* or ALL_USERS */
+	uint64_t origin; /* this node's cache, whose parcels are left alone; or 0 */
+	int64_t older_than;
+	bool (*interrupted)(void *context);
+	void *context;
+
+	FILE *report; /* gets a line for each batch and each conflict */
+	unsigned published, failed, in_use, conflicts;
+};
+
+/* -EREMOTEIO: a batch was skipped or met a conflict. */
+int recover(struct recovery *recovery);

@@ -1,0 +1,350 @@
+#include "fs/supervisor.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "cache/engine.h"
+#include "fs/cover.h"
+#include "fs/daemon.h"
+
+#define NEEDS_ROOT "mounting needs root: use sudo, or give the container CAP_SYS_ADMIN"
+/* After so many daemons in a row have failed to serve, the share is uncovered, so that it can be used. */
+#define FAILED_STARTS 5
+#define FIRST_PAUSE (20 * MILLISECOND)
+#define LONGEST_PAUSE (2 * SECOND)
+#define CHECK_SECONDS 10
+
+struct supervisor {
+	struct supervision plan;
+	struct handover *handover;
+	int handover_fd, signals, channel;
+	int program; /* the one that `restart` has brought */
+	graft_list grafts;
+	pid_t daemon;
+	bool has_served, is_serving, is_asked_to_end;
+};
+
+static sigset_t watched_signals(void)
+{
+	sigset_t signals = ending_signals();
+
+	sigaddset(&signals, SIGCHLD);
+	return signals;
+}
+
+static void prepare_process(void)
+{
+	sigset_t signals = watched_signals();
+	struct rlimit files;
+
+	prctl(PR_SET_NAME, "soakfs");
+	signal(SIGCHLD, SIG_DFL);
+	sigprocmask(SIG_BLOCK, &signals, NULL);
+	signal(SIGPIPE, SIG_IGN);
+	signal(SIGHUP, SIG_IGN);
+	signal(SIGXFSZ, SIG_IGN);
+	umask(0);
+	/* Every file that is open through the mount may need a descriptor on the share. */
+	if (getrlimit(RLIMIT_NOFILE, &files) >= 0)
+		setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+}
+
+static int open_device(void)
+{
+	int device = checked(open("/dev/fuse", O_RDWR));
+
+	if (device == -EACCES && geteuid())
+		say("cannot open /dev/fuse: %s; " NEEDS_ROOT, strerror(-device));
+	else if (device < 0)
+		say("cannot open /dev/fuse: %s. On a host, run `modprobe fuse`. Start a container with `--device "
+		    "/dev/fuse`, or mount soakfs on its host and pass the folder in",
+		    strerror(-device));
+	return device;
+}
+
+static int open_share(const char *path)
+{
+	int r = cover_clear_dead(path);
+
+	if (r >= 0)
+		r = cover_open_share(path);
+	if (r == -EBUSY)
+		say("%s is already mounted, and its cache is in use; see `soakfs status %s`", path, path);
+	else if (r < 0)
+		say("cannot cover %s: %s%s", path, strerror(-r), r == -EPERM ? "; " NEEDS_ROOT : "");
+	return r;
+}
+
+static int keep(struct handover *handover, uint64_t key, int fd)
+{
+	for (struct kept *kept = handover->kept; kept < handover->kept + handover->kept_count; kept++) {
+		if (kept->key == key) {
+			close(kept->fd);
+			*kept = handover->kept[--handover->kept_count];
+			break;
+		}
+	}
+	if (fd >= 0 && handover->kept_count == KEPT_LIMIT) {
+		close(fd);
+		return -EMFILE;
+	}
+	if (fd >= 0)
+		handover->kept[handover->kept_count++] = (struct kept){.key = key, .fd = fd};
+	return 0;
+}
+
+/* Returns only if it fails. */
+static void become(const struct supervisor *s, int program)
+{
+	auto_free char *number = xprintf("%d", s->handover_fd);
+	VEC(char *) words = {0};
+
+	for (char *const *word = s->plan.again; *word; word++)
+		VEC_PUSH(words, *word);
+	VEC_PUSH(words, number);
+	VEC_PUSH(words, NULL);
+	fcntl(program, F_SETFD, FD_CLOEXEC);
+	fexecve(program, words.items, environ);
+	say("cannot run the new program: %s", strerror(errno));
+	free(words.items);
+}
+
+/* Has the new program read the config while the old daemon still serves. */
+static int check_program(struct supervisor *s, int program)
+{
+	auto_close int output = memfd_create("complaint", MFD_CLOEXEC);
+	char *complaint = s->handover->complaint;
+	pid_t child = output < 0 ? -1 : fork();
+	int status = -1;
+
+	if (!child) {
+		dup2(output, STDERR_FILENO);
+		setenv(CHECK_VARIABLE, "1", true);
+		alarm(CHECK_SECONDS);
+		become(s, program);
+		_exit(EXIT_FAILURE);
+	}
+	if (child > 0)
+		waitpid(child, &status, 0);
+	int64_t size = pread(output, complaint, sizeof(s->handover->complaint) - 1, 0);
+
+	complaint[MAX(size, 0)] = '\0';
+	return status ? -ENOEXEC : 0;
+}
+
+static void announce(struct supervisor *s)
+{
+	grafts_attach(&s->grafts);
+	if (s->plan.ready >= 0 && write(s->plan.ready, "", 1) < 0)
+		say("the mount command did not wait for the mount");
+}
+
+static void on_serving(struct supervisor *s)
+{
+	s->is_serving = true;
+	if (s->has_served)
+		return;
+	s->has_served = true;
+	/* Attaching goes through the mount, and this process must never wait for its own daemon. */
+	pid_t child = s->grafts.count ? fork() : -1;
+
+	if (child <= 0)
+		announce(s);
+	if (!child)
+		_exit(EXIT_SUCCESS);
+	grafts_clear(&s->grafts);
+	close_at_exit(&(int){take_fd(&s->plan.ready)});
+	if (s->handover->is_background)
+		log_to_syslog();
+}
+
+static void serve_message(struct supervisor *s)
+{
+	struct message message;
+	auto_close int fd = -1;
+	int r = channel_receive(s->channel, &message, &fd);
+
+	if (r < 0) {
+		close(take_fd(&s->channel));
+		return;
+	}
+	if (message.kind == MESSAGE_SERVING) {
+		on_serving(s);
+	} else if (message.kind == MESSAGE_KEEP) {
+		r = keep(s->handover, message.key, take_fd(&fd));
+	} else if ((r = check_program(s, fd)) >= 0) {
+		close_at_exit(&s->program);
+		s->program = take_fd(&fd);
+	}
+	channel_answer(s->channel, r);
+}
+
+static int start_daemon(struct supervisor *s)
+{
+	int ends[2];
+
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+		return -errno;
+	s->is_serving = false;
+	s->daemon = checked(fork());
+	close(ends[s->daemon ? 1 : 0]);
+	s->channel = ends[s->daemon ? 0 : 1];
+	if (s->daemon)
+		return s->daemon;
+	grafts_clear(&s->grafts);
+	close_at_exit(&s->plan.ready);
+	close(s->signals);
+	exit(daemon_run(s->plan.config, s->plan.path, s->handover, s->channel));
+}
+
+/* Returns the daemon's wait status. */
+static int watch(struct supervisor *s)
+{
+	if (s->is_asked_to_end)
+		kill(s->daemon, SIGTERM);
+	for (;;) {
+		struct pollfd sources[] = {{s->signals, POLLIN, 0}, {s->channel, POLLIN, 0}};
+		struct signalfd_siginfo signal;
+		int status;
+
+		poll(sources, ARRAY_SIZE(sources), -1);
+		if (sources[1].revents)
+			serve_message(s);
+		if (!sources[0].revents || read(s->signals, &signal, sizeof(signal)) < 0)
+			continue;
+		if (signal.ssi_signo != SIGCHLD) {
+			s->is_asked_to_end = true;
+			kill(s->daemon, SIGTERM);
+		}
+		for (pid_t child; (child = waitpid(-1, &status, WNOHANG)) > 0;)
+			if (child == s->daemon)
+				return status;
+	}
+}
+
+static void say_death(const struct supervisor *s, int status)
+{
+	const char *next = s->has_served && !s->handover->is_ending ? "; starting another" : "";
+
+	if (WIFSIGNALED(status))
+		say("the daemon of %s has died: %s%s", s->plan.path, strsignal(WTERMSIG(status)), next);
+	else if (*next)
+		say("the daemon of %s has failed with exit code %d%s", s->plan.path, WEXITSTATUS(status), next);
+}
+
+static int run(struct supervisor *s)
+{
+	sigset_t signals = watched_signals();
+	int64_t pause = 0;
+
+	s->signals = signalfd(-1, &signals, SFD_CLOEXEC);
+	for (unsigned failures = 0; failures < FAILED_STARTS;) {
+		int64_t start = monotonic_now();
+		int r = s->signals < 0 ? -EMFILE : start_daemon(s);
+		int status = r < 0 ? W_EXITCODE(EXIT_FAILURE, 0) : watch(s);
+
+		close_at_exit(&(int){take_fd(&s->channel)});
+		if (r < 0)
+			say("cannot start a daemon: %s", strerror(-r));
+		if (status == W_EXITCODE(EXIT_HANDED_ON, 0)) {
+			if (s->is_asked_to_end)
+				raise(SIGTERM);
+			become(s, s->program);
+			continue;
+		}
+		say_death(s, status);
+		if (s->handover->is_ending)
+			return status ? -EIO : 0;
+		failures = !s->has_served ? FAILED_STARTS : s->is_serving ? 0 : failures + 1;
+		pause = monotonic_now() - start > LONGEST_PAUSE ? 0 : MIN(MAX(pause * 2, FIRST_PAUSE), LONGEST_PAUSE);
+		if (failures < FAILED_STARTS)
+			sleep_for(pause);
+	}
+	if (s->has_served)
+		say("no daemon can serve %s, so the share is uncovered. Queued changes stay in the cache",
+		    s->plan.path);
+	if (s->handover->mount_id)
+		cover_detach(s->plan.path, s->handover->mount_id);
+	return -EIO;
+}
+
+static struct supervisor supervisor_of(const struct supervision *supervision, int handover_fd)
+{
+	return (struct supervisor){.plan = *supervision, .handover_fd = handover_fd, .channel = -1, .program = -1};
+}
+
+int supervise(const struct supervision *supervision)
+{
+	struct supervisor s = supervisor_of(supervision, checked(memfd_create("soakfs-handover", 0)));
+	int roster = checked(memfd_create("soakfs-roster", 0));
+	int r = s.handover_fd < 0 || roster < 0 ? MIN(s.handover_fd, roster) : handover_map(s.handover_fd, &s.handover);
+
+	if (r < 0 || !s.handover) {
+		say("cannot mount %s: %s", supervision->path, strerror(-r));
+		return r;
+	}
+	prepare_process();
+	s.handover->roster = roster;
+	s.handover->is_background = supervision->is_background;
+	snprintf(s.handover->cache_dir, sizeof(s.handover->cache_dir), "%s", supervision->config->cache_dir);
+	r = s.handover->device = open_device();
+	if (r >= 0)
+		r = s.handover->share = open_share(supervision->path);
+	if (r >= 0)
+		s.grafts = grafts_gather(supervision->path, s.handover->share, supervision->config);
+	if (r >= 0)
+		r = run(&s);
+	grafts_clear(&s.grafts);
+	return r;
+}
+
+static int map_again(struct supervisor *s)
+{
+	int r = handover_map(s->handover_fd, &s->handover);
+
+	if (r == -EPROTONOSUPPORT)
+		say("the running soakfs is newer than this one; unmount, and mount again with this one");
+	else if (r < 0)
+		say("cannot take the mount over: %s", strerror(-r));
+	return r;
+}
+
+int supervise_check(const struct supervision *supervision, int fd)
+{
+	struct supervisor s = supervisor_of(supervision, fd);
+	const struct config *config = supervision->config;
+	enum engine_kind engine;
+	int r = map_again(&s);
+
+	if (r >= 0 && strcmp(config->cache_dir, s.handover->cache_dir) != 0) {
+		say("cache.dir cannot change while %s is mounted; set it back to %s, or unmount", supervision->path,
+		    s.handover->cache_dir);
+		return -EINVAL;
+	}
+	if (r >= 0 && (r = engine_choose(config->engine, &engine)) < 0)
+		say("this node refuses io_uring: %s; set flush.engine to auto or threads", strerror(-r));
+	return r;
+}
+
+int supervise_again(const struct supervision *supervision, int fd)
+{
+	struct supervisor s = supervisor_of(supervision, fd);
+	int r = map_again(&s);
+
+	if (r < 0)
+		return r;
+	prepare_process();
+	if (s.handover->is_background)
+		log_to_syslog();
+	s.has_served = true;
+	return run(&s);
+}
