@@ -26,7 +26,16 @@ static int64_t time_left(const struct op *op, int64_t stamp, int64_t ttl)
 	return stamp < op->cache->born ? -1 : MIN(stamp + ttl - op->start, ttl);
 }
 
-static int64_t listing_time_left(const struct op *op, const struct inode *folder)
+/* When the server itself last vouched for the folder's listing. Other answers come from the client's cache. */
+static int64_t last_asked(const struct op *op, const struct inode *folder)
+{
+	const struct live *live = live_find(op->cache, folder->ino);
+
+	return MAX(folder->listed, live ? live->confirmed : 0);
+}
+
+/* The share's client trusts its cached attributes of a folder for the names that it knows, but not for others. */
+static int64_t listing_time_left(const struct op *op, const struct inode *folder, bool is_known)
 {
 	int64_t ttl = op->cache->config->ttl;
 
@@ -36,7 +45,9 @@ static int64_t listing_time_left(const struct op *op, const struct inode *folder
 		return ttl;
 	if (!(folder->flags & INODE_COMPLETE))
 		return -1;
-	return time_left(op, folder->flags & INODE_RACY ? folder->listed : MAX(folder->listed, folder->checked), ttl);
+	if (folder->flags & INODE_RACY)
+		return time_left(op, folder->listed, ttl);
+	return time_left(op, MAX(last_asked(op, folder), is_known ? folder->checked : 0), ttl);
 }
 
 int64_t name_time_left(struct op *op, const struct inode *folder, const struct name *name)
@@ -49,7 +60,7 @@ int64_t name_time_left(struct op *op, const struct inode *folder, const struct n
 		return ttl;
 	if (name->flags & NAME_DOUBT)
 		return name->checked >= op->start || folder->listed >= op->start ? 0 : -1;
-	return MAX(time_left(op, name->checked, ttl), listing_time_left(op, folder));
+	return MAX(time_left(op, name->checked, ttl), listing_time_left(op, folder, name->held));
 }
 
 int64_t inode_time_left(struct op *op, const struct inode *inode)
@@ -109,6 +120,7 @@ static int ask_name(struct op *op, uint64_t folder, const char *name)
 	struct statx status;
 	int64_t when = cache_now(op->cache);
 	int r = place_in(op, folder, name, &place);
+	bool is_stale = false;
 
 	if (r >= 0) {
 		op->cache->counters.misses++;
@@ -116,12 +128,15 @@ static int ask_name(struct op *op, uint64_t folder, const char *name)
 		r = place_open(op, op->caller.cred, &place);
 		if (r >= 0)
 			r = SHARE(STAT, op->caller.cred, .fd = place.fd, .name = name, .buffer = &status);
+		is_stale = r == -ESTALE;
+		if (is_stale && (r = place_reopen(op, op->caller.cred, &place)) >= 0)
+			r = SHARE(STAT, op->caller.cred, .fd = place.fd, .name = name, .buffer = &status);
 		op_return(op);
 		await_renames(op, folder);
 	}
 	if (r < 0 && r != -ENOENT && r != -ESTALE)
 		return after_refusal(op, folder, r);
-	if (place.fd < 0)
+	if (place.fd < 0 || is_stale)
 		doubt_folder(op->cache, folder);
 	observe_name(op->cache, folder, name, r < 0 ? NULL : &status, when);
 	return -ERESTART;
@@ -141,6 +156,51 @@ static bool is_worth_listing(struct op *op, const struct inode *folder)
 	return true;
 }
 
+static bool is_settled(const struct inode *folder)
+{
+	return (folder->flags & (INODE_COMPLETE | INODE_RACY)) == INODE_COMPLETE;
+}
+
+static int64_t confirm_action(struct op *op, const struct inode *folder, struct place *place, void *status)
+{
+	const struct cred *cred = op->caller.cred;
+	auto_close int fd = SHARE(OPEN, cred, .fd = place->fd, .name = place->name, .flags = O_RDONLY | O_DIRECTORY);
+	int r = fd < 0 ? fd : SHARE(STAT, cred, .fd = fd, .buffer = status);
+
+	return r < 0 ? r : folder->ino == ROOT_INO || is_same_file(folder, status) ? 0 : -ESTALE;
+}
+
+/* Opening a folder makes the share's client ask the server. Returns -ERESTART if that has answered. */
+static int confirm_listing(struct op *op, uint64_t ino)
+{
+	int64_t when = cache_now(op->cache);
+	struct statx status;
+	int r = on_share(op, ino, op->caller.cred, confirm_action, &status);
+	struct inode *folder = inode_get(op->cache, ino);
+	struct live *live = live_find(op->cache, ino);
+
+	if (r < 0 || !folder || !live)
+		return r;
+	/* A later look at the client's cache must not outrank this answer. */
+	folder->checked = MIN(folder->checked, when - 1);
+	observe_inode(op->cache, folder, &status, when);
+	live->confirmed = MAX(live->confirmed, when);
+	return -ERESTART;
+}
+
+int fetch_missing(struct op *op, uint64_t ino, const char *text)
+{
+	const struct inode *folder = inode_get(op->cache, ino);
+	struct name name = name_get(op->cache, ino, text);
+
+	if (name.shown || name.pending || name.flags & NAME_LOCAL || !folder->nlink ||
+	    MAX(name.checked, folder->listed) >= op->start || burst_of(op))
+		return 0;
+	if (folder->busy && (name.checked || folder->flags & INODE_COMPLETE) && errand_is_wise(op, folder))
+		return errand_send(op, fetch_missing, ino, text);
+	return ask_name(op, ino, text);
+}
+
 int fetch_name(struct op *op, uint64_t ino, const char *text)
 {
 	struct inode *folder = inode_get(op->cache, ino);
@@ -154,9 +214,9 @@ int fetch_name(struct op *op, uint64_t ino, const char *text)
 	    (folder->busy && !(name.flags & NAME_DOUBT) && (name.checked || folder->flags & INODE_COMPLETE) &&
 	     errand_is_wise(op, folder)))
 		return errand_send(op, fetch_name, ino, text);
-	/* One look at the folder, which the share's client has mostly cached, confirms all of its names. */
-	if ((folder->flags & (INODE_COMPLETE | INODE_RACY)) == INODE_COMPLETE && !inode_is_fresh(op, folder)) {
-		int r = fetch_inode(op, ino);
+	/* One look at the folder confirms all of its names. */
+	if (is_settled(folder) && (name.held ? !inode_is_fresh(op, folder) : last_asked(op, folder) < op->start)) {
+		int r = name.held ? fetch_inode(op, ino) : confirm_listing(op, ino);
 
 		return r == -ERESTART ? r : ask_name(op, ino, text);
 	}
@@ -170,6 +230,14 @@ int confirm_place(const struct cred *cred, const struct inode *inode, const stru
 	int r = SHARE(STAT, cred, .fd = place->fd, .name = place->name, .buffer = status);
 
 	return r < 0 ? r : inode->ino == ROOT_INO || is_same_file(inode, status) ? 0 : -ESTALE;
+}
+
+/* With the lock let go: what the server has under the place's name now. */
+static int look_again(struct op *op, const struct cred *cred, struct place *place, struct statx *status)
+{
+	if (place_reopen(op, cred, place) < 0)
+		return -ENOENT;
+	return SHARE(STAT, cred, .fd = place->fd, .name = place->name, .flags = AT_STATX_FORCE_SYNC, .buffer = status);
 }
 
 int64_t on_share(struct op *op, uint64_t ino, const struct cred *cred, share_action *action, void *context)
@@ -193,9 +261,7 @@ int64_t on_share(struct op *op, uint64_t ino, const struct cred *cred, share_act
 		r = place_open(op, cred, &place);
 		if (r >= 0)
 			r = action(op, &copy, &place, context);
-		int found = r != -ENOENT && r != -ESTALE ? 0
-		            : place.fd < 0               ? -ENOENT
-		                           : SHARE(STAT, cred, .fd = place.fd, .name = place.name, .buffer = &status);
+		int found = r == -ENOENT || r == -ESTALE ? look_again(op, cred, &place, &status) : 0;
 
 		op_return(op);
 		if (r == -EACCES && which + 1 < copy.homes)
@@ -469,17 +535,22 @@ static int ask_listing(struct op *op, uint64_t ino)
 	return -ERESTART;
 }
 
+static bool listing_is_fresh(struct op *op, const struct inode *folder)
+{
+	if (!folder->nlink || folder->flags & INODE_NEW)
+		return true;
+	/* The holder of a lock sees what the last holder made. */
+	return listing_time_left(op, folder, false) >= 0 &&
+	       last_asked(op, folder) >= MIN(op->cache->last_locked, op->start);
+}
+
 int fetch_listing(struct op *op, uint64_t ino)
 {
 	struct inode *folder = inode_get(op->cache, ino);
 
-	if (!folder)
-		return -ESTALE;
-	if (!folder->nlink || listing_time_left(op, folder) >= 0)
-		return 0;
+	if (!folder || listing_is_fresh(op, folder))
+		return folder ? 0 : -ESTALE;
 	if (folder->busy && folder->flags & INODE_COMPLETE && errand_is_wise(op, folder))
 		return errand_send(op, listing_question, ino, "");
-	if ((folder->flags & (INODE_COMPLETE | INODE_RACY)) == INODE_COMPLETE && fetch_inode(op, ino) == -ERESTART)
-		return -ERESTART;
-	return ask_listing(op, ino);
+	return is_settled(folder) && confirm_listing(op, ino) == -ERESTART ? -ERESTART : ask_listing(op, ino);
 }

@@ -7,6 +7,8 @@
 #include "cache/place.h"
 
 int fetch_name(struct op *op, uint64_t folder, const char *name);
+/* Outside a burst, takes the share's word alone for a miss, however fresh the rows are. */
+int fetch_missing(struct op *op, uint64_t folder, const char *name);
 /* -ESTALE: another node has removed it. */
 int fetch_inode(struct op *op, uint64_t ino);
 int fetch_listing(struct op *op, uint64_t folder);

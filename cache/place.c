@@ -91,6 +91,14 @@ int place_open(struct op *op, const struct cred *cred, struct place *place)
 	return MIN(place->fd, 0);
 }
 
+int place_reopen(struct op *op, const struct cred *cred, struct place *place)
+{
+	close_at_exit(&place->fd);
+	place->fd = -1;
+	share_revalidate(op->cache->share, cred, *place->path ? place->path : ".");
+	return place_open(op, cred, place);
+}
+
 int move_begin(struct op *op, uint64_t ino)
 {
 	struct op *other;

@@ -22,6 +22,8 @@ int place_in(struct op *op, uint64_t folder, const char *name, struct place *pla
 int place_of(struct op *op, uint64_t ino, unsigned which, struct place *place);
 /* With the lock let go: opens the folder as `place->fd`. */
 int place_open(struct op *op, const struct cred *cred, struct place *place);
+/* The same, after -ESTALE: it finds the folder that is at the path now. */
+int place_reopen(struct op *op, const struct cred *cred, struct place *place);
 
 /* Finds one of an inode's homes. `name` has room for NAME_MAX bytes and a NUL. */
 bool home_of(struct cache *cache, uint64_t ino, unsigned which, uint64_t *ret_folder, char *name);

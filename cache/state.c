@@ -211,5 +211,5 @@ bool has_locks(struct cache *cache, uint64_t ino)
 {
 	struct live *live = live_find(cache, ino);
 
-	return live && live->locks;
+	return live && (live->locks || live->lockers);
 }

@@ -47,6 +47,7 @@ struct live {
 	uint32_t writers;
 	uint32_t closing, releasing; /* descriptors on the share, and handles */
 	struct lockset *locks;
+	uint32_t lockers;    /* calls that are publishing it in order to lock it */
 	int64_t written;     /* when a write last went through */
 	bool stale_pages;    /* in the kernel */
 	bool foreign_rights; /* another node has changed its mode or owner while it was open */
@@ -56,6 +57,7 @@ struct live {
 
 	/* For folders. */
 	uint32_t misses;
+	int64_t confirmed;             /* when the server last said that it had not changed */
 	int64_t raced;                 /* when an open last came too late for a file that was replaced here */
 	const struct cred *may_change; /* whom the share last allowed to change its entries */
 	int64_t may_change_checked;
@@ -109,6 +111,7 @@ struct cache {
 	VEC(struct user *) unsaved_users;
 	LIST_HEAD(, lockset) lagging_locks;
 	bool warned_of_locks;
+	int64_t last_locked; /* when the share last granted a lock */
 	struct counters counters;
 
 	pthread_t upkeep_thread, cut_thread;

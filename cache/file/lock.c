@@ -378,6 +378,7 @@ static int acquire(struct op *op, struct lockset *set, const struct handle *hand
 	set->here = wanted;
 	/* As on NFS, the holder of a lock sees what the last holder wrote. */
 	if (set->fd >= 0 && inode && !(inode->flags & INODE_OWN)) {
+		op->cache->last_locked = cache_now(op->cache);
 		inode->checked = 0;
 		cache_invalidate(op->cache, set->ino);
 	}
@@ -393,8 +394,13 @@ static void publish_lock_file(struct op *op, uint64_t ino)
 	if (!folder || !inode->pending || !inode->nlink)
 		return;
 	/* The publisher has already looked for locks, and may still have a hidden name of the file to remove. */
-	if (queue_is_revealing(op->cache, ino) || !(folder->flags & INODE_NEW))
-		queue_publish(op, &(struct scope){.inos = {ino}});
+	if (!queue_is_revealing(op->cache, ino) && folder->flags & INODE_NEW)
+		return;
+	struct live *live = live_find(op->cache, ino); /* the caller's handle keeps it */
+
+	live->lockers++;
+	queue_publish(op, &(struct scope){.inos = {ino}});
+	live->lockers--;
 }
 
 static bool holds_shared_flock(const struct lockset *set, const struct lock *lock)

@@ -108,13 +108,14 @@ int remove_tree(struct publisher *p, const struct cred *cred, int folder, const 
 	return r == -ENOENT ? 0 : r;
 }
 
-static int merge_entry(struct publisher *p, const struct rename *folders, int from, const char *name)
+static int merge_step(struct publisher *p, const struct rename *folders, int from, const char *name, uint32_t step)
 {
 	struct rename entry = {.cred = folders->cred,
 	                       .from = from,
 	                       .to = folders->to,
 	                       .from_name = name,
 	                       .name = name,
+	                       .step = step,
 	                       .disposable = folders->disposable,
 	                       .merge = folders->merge,
 	                       .path = folders->path};
@@ -137,6 +138,31 @@ static int merge_entry(struct publisher *p, const struct rename *folders, int fr
 	return r;
 }
 
+static int merge_entry(struct publisher *p, const struct rename *folders, int from, const char *name)
+{
+	return merge_step(p, folders, from, name, NONE);
+}
+
+/* Others see the names of a merged folder one by one, so they go in the order made (I4). */
+static int merge_in_order(struct publisher *p, const struct rename *folders)
+{
+	uint32_t node = step_at(p, folders->step)->node, end = batch_group_end(p->batch, folders->step);
+	int r = NOW(p, CHMOD, folders->cred, .fd = folders->from, .name = folders->from_name, .mode = 0700);
+	if (r < 0 && r != -EPERM)
+		return r;
+	auto_close int from =
+	        NOW(p, OPEN, folders->cred, .fd = folders->from, .name = folders->from_name, .flags = O_PATH);
+
+	r = MIN(from, 0);
+	for (uint32_t i = folders->step + 1; i < end && r >= 0; i++) {
+		if (step_at(p, i)->folder == node)
+			r = merge_step(p, folders, from, batch_text(p->batch, step_at(p, i)->name), i);
+		/* An earlier attempt has moved it. If not, the listing that follows finds it. */
+		r = r == -ENOENT ? 0 : r;
+	}
+	return r;
+}
+
 static int merge(struct publisher *p, const struct rename *m, struct outcome *outcome)
 {
 	struct rename folders = *m;
@@ -150,7 +176,9 @@ static int merge(struct publisher *p, const struct rename *m, struct outcome *ou
 	folders.merge = m->merge ? m->merge : outcome;
 	folders.path = path;
 	outcome->result = RESULT_MERGED;
-	return empty_folder(p, m->cred, m->from, m->from_name, merge_entry, &folders);
+	int r = m->step == NONE ? 0 : merge_in_order(p, &folders);
+
+	return r < 0 ? r : empty_folder(p, m->cred, m->from, m->from_name, merge_entry, &folders);
 }
 
 /* What cannot be read counts as different. */
@@ -221,7 +249,8 @@ int rename_gently(struct publisher *p, struct rename *m, struct outcome *outcome
 		return unlink_source(p, m);
 	if (S_ISDIR(ours.stx_mode))
 		return S_ISDIR(theirs.stx_mode) ? merge(p, m, outcome) : put_beside(p, m, outcome);
-	if (same_content(p, m, &ours, &theirs)) {
+	/* All nodes must lock one file (I8), and an empty one has nothing to lose. */
+	if ((m->is_lock && !ours.stx_size && S_ISREG(theirs.stx_mode)) || same_content(p, m, &ours, &theirs)) {
 		outcome->result = RESULT_OTHER;
 		outcome->version = version_of(&theirs);
 	} else if (m->disposable) {

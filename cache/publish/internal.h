@@ -54,6 +54,7 @@ struct publisher {
 	VEC(uint32_t) open_folders, heap;
 	struct map locked; /* inodes */
 	bool resuming;     /* the next step may have been made already */
+	bool doubts;       /* an attempt has found something gone, so the client's cache may be wrong */
 	bool no_rename_flags, warned, is_probing;
 };
 
@@ -166,7 +167,9 @@ struct rename {
 	const struct cred *cred;
 	int from, to;
 	const char *from_name, *name;
+	uint32_t step; /* that gives the name, or NONE */
 	bool is_folder, disposable;
+	bool is_lock;                      /* a new file that has a lock, or is about to */
 	bool is_open;                      /* on the share, which would keep a name that it lost by unlink */
 	bool may_keep_source, kept_source; /* the caller unlinks `from_name` later */
 	struct outcome *merge;             /* within a merge, the step's outcome */

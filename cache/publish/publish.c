@@ -153,6 +153,7 @@ static int make_attempts(struct publisher *p, void *unused)
 	for (unsigned i = 0; i < ATTEMPTS && (!i || is_gone(r) || r == -EAGAIN); i++) {
 		free(p->publication->culprit);
 		p->publication->culprit = NULL;
+		p->doubts = i;
 		r = attempt(p);
 	}
 	return r;

@@ -105,7 +105,8 @@ static int make_put(struct publisher *p, uint32_t number, struct rename *m)
 	m->from = m->to;
 	m->from_name = hidden;
 	/* A lock opens the file at the report, and a share may keep any name of an open file. */
-	m->may_keep_source = !map_get(&p->locked, node_at(p, step->node)->ino);
+	m->is_lock = map_get(&p->locked, node_at(p, step->node)->ino);
+	m->may_keep_source = !m->is_lock;
 	int r = p->outcomes[number].result == RESULT_LOST ? 0 : give_name(p, step, m, &p->outcomes[number]);
 
 	m->from_name = NULL;
@@ -161,6 +162,7 @@ static int make_name(struct publisher *p, uint32_t number)
 	const struct step *step = step_at(p, number);
 	struct rename m = {.cred = cred_of(p, step),
 	                   .name = batch_text(p->batch, step->name),
+	                   .step = number,
 	                   .is_folder = S_ISDIR(node_at(p, step->node)->mode),
 	                   .disposable = step->flags & STEP_DISPOSABLE};
 	int r = m.to = folder_open(p, step->folder, m.cred, true);

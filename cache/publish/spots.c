@@ -142,6 +142,8 @@ int folder_open(struct publisher *p, uint32_t node, const struct cred *cred, boo
 		int above = spot_depth(p, node) == NONE ? -ENOENT : folder_open(p, spot->folder, cred, create);
 		if (above < 0)
 			return above;
+		if (p->doubts)
+			share_revalidate(above, cred, spot->name);
 		int fd = open_in(above, cred, spot->name);
 
 		if (fd == -ENOTDIR || fd == -ELOOP)

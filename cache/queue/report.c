@@ -65,6 +65,11 @@ static void note_published(const struct report *r, struct inode *inode)
 	locks_published(r->cache, inode->ino);
 	if (!is_folder(inode)) {
 		hand_over(r->cache, inode, r->node);
+		/* An empty lock file has given way to theirs. */
+		if (inode->flags & INODE_CACHED && r->outcome->result == RESULT_OTHER && !inode->size) {
+			content_drop(r->cache, inode);
+			inode->size = r->outcome->version.size;
+		}
 	} else if (inode->checked) {
 		inode->listed = inode->checked;
 	} else {

@@ -71,10 +71,14 @@ static int lookup(struct op *op, uint64_t ino, const char *text, struct found *f
 	/* An open that was too late once must not be again: the kernel retries it only once. */
 	if (has_raced(op, ino))
 		await_renames(op, ino);
-	int r = fetch_name(op, ino, text);
+	const struct inode *folder = inode_get(cache, ino);
+	/* An open finds what another node has just made (I7). The share's client keeps the misses that it may. */
+	int r = folder && !may_cache_miss(cache, folder) ? fetch_missing(op, ino, text) : 0;
+
+	if (r >= 0)
+		r = fetch_name(op, ino, text);
 	if (r < 0)
 		return r;
-	const struct inode *folder = inode_get(cache, ino);
 	struct name name = name_get(cache, ino, text);
 	struct inode *inode = inode_get(cache, name.shown);
 

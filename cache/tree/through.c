@@ -8,6 +8,13 @@
 /* Takes what a failure says about a name into the rows. */
 static int failed(struct op *op, const struct place *place, int error)
 {
+	/* The kernel tries the call once more, and must then find the folder that has taken this one's place. */
+	if (error == -ESTALE && place->path) {
+		op_go_to_share(op);
+		share_revalidate(op->cache->share, op->caller.cred, place->path);
+		op_return(op);
+		doubt_folder(op->cache, place->folder);
+	}
 	if (place->fd < 0 && error == -ENOENT)
 		doubt_folder(op->cache, place->folder);
 	else if (error == -EEXIST || error == -ENOENT || error == -ESTALE || error == -EISDIR || error == -ENOTDIR ||
