@@ -203,6 +203,7 @@ void engine_submit(struct engine *engine, struct share_call *call)
 	io_uring_sqe_set_flags(sqe, IOSQE_ASYNC);
 	io_uring_sqe_set_data(sqe, call);
 	sqe->personality = personality;
+	call->started = monotonic_now();
 }
 
 struct share_call *engine_wait(struct engine *engine)
@@ -215,6 +216,7 @@ struct share_call *engine_wait(struct engine *engine)
 		if (engine->has_ring && io_uring_peek_cqe(&engine->ring, &cqe) == 0) {
 			call = io_uring_cqe_get_data(cqe);
 			call->result = cqe->res;
+			share_add_time(monotonic_now() - call->started);
 			io_uring_cqe_seen(&engine->ring, cqe);
 			return call;
 		}

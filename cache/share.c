@@ -19,7 +19,7 @@
 #define LIST_PAGE (32 * KIB)
 
 int (*_Atomic share_fault)(const struct share_call *call);
-static _Atomic uint64_t call_count;
+static _Atomic uint64_t call_count, call_time;
 
 int share_gate(const struct share_call *call)
 {
@@ -32,6 +32,16 @@ int share_gate(const struct share_call *call)
 uint64_t share_call_count(void)
 {
 	return call_count;
+}
+
+uint64_t share_call_time(void)
+{
+	return call_time;
+}
+
+void share_add_time(int64_t duration)
+{
+	atomic_fetch_add_explicit(&call_time, duration, memory_order_relaxed);
 }
 
 struct open_how share_open_how(const struct share_call *call)
@@ -146,7 +156,7 @@ static bool makes_inode(const struct share_call *call)
 
 int64_t share_run(struct share_call *call)
 {
-	int64_t r = share_gate(call);
+	int64_t start = monotonic_now(), r = share_gate(call);
 
 	/* Only the share knows whether a default ACL takes the umask's place. */
 	if (r >= 0 && makes_inode(call))
@@ -161,6 +171,7 @@ int64_t share_run(struct share_call *call)
 	cred_leave();
 	if (call->umask)
 		umask(0);
+	share_add_time(monotonic_now() - start);
 	call->result = r;
 	return r;
 }

@@ -54,6 +54,7 @@ struct share_call {
 	size_t size;
 	uint64_t offset;
 	int64_t result;
+	int64_t started; /* for an engine */
 };
 
 /* What tells one state of a share file from another. An `id` or a `ctime` of zero is not known yet. */
@@ -70,6 +71,9 @@ extern int (*_Atomic share_fault)(const struct share_call *call);
 /* Counts the call and asks share_fault. An engine that makes a call by other means than share_run() uses it. */
 int share_gate(const struct share_call *call);
 uint64_t share_call_count(void);
+/* The time that they have taken, added up. An engine adds that of the calls that it makes by other means. */
+uint64_t share_call_time(void);
+void share_add_time(int64_t duration);
 
 /* Makes the call on this thread. Returns its result, a negative errno on failure, and stores it too. */
 int64_t share_run(struct share_call *call);

@@ -22,7 +22,7 @@ struct status {
 	/* These are of the whole mount. */
 	const char *engine;
 	uint64_t cache_used, cache_size;
-	uint64_t absorbed, through, published, hits, misses, share_calls;
+	uint64_t absorbed, through, published, hits, misses, share_calls, share_time;
 };
 
 void status_clear(struct status *status);

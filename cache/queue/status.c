@@ -126,7 +126,8 @@ void cache_status(struct cache *cache, uint32_t uid, struct status *ret_status)
 	                              .published = cache->counters.published,
 	                              .hits = cache->counters.hits,
 	                              .misses = cache->counters.misses,
-	                              .share_calls = share_call_count()};
+	                              .share_calls = share_call_count(),
+	                              .share_time = share_call_time()};
 	MAP_FOREACH (slot, cache->users)
 		if (concerns((struct user *)slot->value, uid))
 			add_user(cache, (struct user *)slot->value, ret_status);
