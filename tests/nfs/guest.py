@@ -1,6 +1,6 @@
 """Runs a command in a User-Mode Linux guest that has mounted its own NFS export.
 
-The guest sees the host's files read-only, and has no network but its own loopback. To try a command, from tests/:
+The guest sees the host's files read-only, and has no network outside itself. To try a command, from tests/:
 python3 -m nfs.guest --version 4.2 -- sh -c 'grep nfs /proc/mounts'
 """
 
@@ -16,9 +16,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-# Paths in the guest: the server's folder, and the client's mount of it.
+# Paths in the guest: the server's folder, and each client's mount of it.
 EXPORT = Path("/run/export")
 MOUNT = Path("/run/share")
+CLIENTS = (MOUNT, Path("/run/share2"), Path("/run/share3"))
 
 _HERE = Path(__file__).resolve().parent
 _PROGRAMS = ("linux.uml", "rpc.nfsd", "rpcbind", "mount.nfs", "modprobe", "busybox", "ip")
@@ -29,6 +30,11 @@ def missing_programs():
     return [program for program in _PROGRAMS if not shutil.which(program, path=path)]
 
 
+def export(options):
+    """In the guest: changes the export's options."""
+    subprocess.run(["exportfs", "-o", f"fsid=0,insecure,no_subtree_check,{options}", f"*:{EXPORT}"], check=True)
+
+
 def run_in_guest(
     command, *, version="3", export_options="rw,no_root_squash", mount_options="hard", env=(), timeout=120
 ):
@@ -36,7 +42,7 @@ def run_in_guest(
     variables = {
         "NFS_VERSION": version,
         "NFS_EXPORT": EXPORT,
-        "NFS_MOUNT": MOUNT,
+        "NFS_CLIENTS": " ".join(map(str, CLIENTS)),
         "NFS_EXPORT_OPTIONS": export_options,
         "NFS_MOUNT_OPTIONS": mount_options,
         "PYTHONPATH": _HERE.parent,
