@@ -1,0 +1,114 @@
+"""Promise 8: locks hold between nodes, and hand over what was done under them."""
+
+import errno
+import fcntl
+import multiprocessing
+import os
+
+import pytest
+
+from cluster.nodes import results
+from mounted.rig import HELD, fails_with, opened, read_tree, sample_tree, write_tree
+from mounted.system import ANA, BEN, wait_until
+
+pytestmark = pytest.mark.one_engine
+
+kinds = pytest.mark.parametrize("lock", [fcntl.flock, fcntl.lockf], ids=["flock", "fcntl"])
+
+
+def try_lock(lock, path, how=fcntl.LOCK_EX):
+    with opened(path, os.O_RDWR) as fd:
+        try:
+            lock(fd, how | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        lock(fd, fcntl.LOCK_UN)
+        return True
+
+
+@kinds
+def test_lock_excludes_other_nodes_and_users(cluster, lock):
+    write_tree(cluster.backing, {"f": b""})
+    (cluster.backing / "f").chmod(0o666)
+    nodes = [*cluster.mount(2), cluster.plain_node()]
+    cluster.squash_root()
+
+    def free_on(node, how):
+        return node.child(try_lock, lock, node.path / "f", how, user=BEN).result()
+
+    for holder in nodes[0], nodes[2]:
+        with opened(holder.path / "f") as fd:
+            wait_until(lambda: free_on(nodes[1], fcntl.LOCK_EX), "the last holder to let go")
+            lock(fd, fcntl.LOCK_SH)
+            assert [(free_on(node, fcntl.LOCK_SH), free_on(node, fcntl.LOCK_EX)) for node in nodes] == [
+                (True, False)
+            ] * 3
+            lock(fd, fcntl.LOCK_EX)
+            assert not any(free_on(node, fcntl.LOCK_SH) for node in nodes)
+
+
+def test_exclusive_flock_on_a_read_only_descriptor_excludes_other_nodes(cluster):
+    """uv 18061"""
+    write_tree(cluster.backing, {"f": b""})
+    first, second = cluster.mount(2)
+    with opened(first.path / "f", os.O_RDONLY) as held, opened(second.path / "f", os.O_RDONLY) as fd:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        with fails_with(errno.EWOULDBLOCK):
+            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+@kinds
+def test_queued_lock_file_becomes_the_one_that_another_node_made(cluster, lock):
+    (node,), other = cluster.mount(1, "back", HELD), cluster.plain_node()
+    with opened(node.path / "lock") as ours:
+        with opened(other.path / "lock") as theirs:
+            lock(theirs, fcntl.LOCK_EX)
+            os.write(theirs, b"their pid")
+            os.fsync(theirs)
+            with fails_with(errno.EWOULDBLOCK):
+                lock(ours, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        lock(ours, fcntl.LOCK_EX)
+        assert os.pread(ours, 100, 0) == b"their pid"
+    cluster.settle()
+
+
+@kinds
+@pytest.mark.parametrize(
+    ("place", "ending"), [("tree", "unlock"), ("tree", "close"), ("tree", "exit"), ("site-packages", "close")]
+)
+def test_work_is_published_before_another_node_gets_the_lock(cluster, lock, place, ending):
+    files, home = sample_tree(2, 30), cluster.home("ana", ANA)
+    locked, finished = multiprocessing.Event(), multiprocessing.Event()
+
+    def work():
+        fd = os.open(home / "lock", os.O_RDWR | os.O_CREAT)
+        lock(fd, fcntl.LOCK_EX)
+        locked.set()
+        write_tree(home / place, files)
+        if ending != "exit":
+            lock(fd, fcntl.LOCK_UN) if ending == "unlock" else os.close(fd)
+            assert finished.wait(40)
+
+    def follow():
+        assert locked.wait(20)
+        with opened(home / "lock") as fd:
+            lock(fd, fcntl.LOCK_EX)
+            seen = read_tree(cluster.backing / "ana" / place), read_tree(home / place)
+        finished.set()
+        assert seen == (files, files)
+
+    first, second = cluster.mount(2, options={"flush.delay": "300ms"})
+    results([first.start(work, user=ANA), second.start(follow, user=ANA)])
+
+
+def test_holder_of_a_lock_sees_the_last_holders_names(cluster):
+    """On the plain share, opening a folder shows what is in it now. `uv run` counts on that once it has the lock."""
+    write_tree(cluster.backing, {"lock": b"", "site-packages/old": b""})
+    first, second = cluster.mount(2, options={"cache.ttl": "600s", "flush.delay": "50ms"})
+    assert os.listdir(second.path / "site-packages") == ["old"]
+    with opened(first.path / "lock") as fd:
+        fcntl.flock(fd, fcntl.LOCK_EX)
+        (first.path / "site-packages/old").rename(first.path / "site-packages/new")
+    with opened(second.path / "lock") as fd:
+        fcntl.flock(fd, fcntl.LOCK_EX)
+        assert os.listdir(second.path / "site-packages") == ["new"]
