@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from harness.paths import build_dir, soakfs_binary, work_dir
+from harness.paths import REPOSITORY, build_dir, soakfs_binary, work_dir
 from harness.tools import python, uv
 from mounted.installers import wheels
 from mounted.model.chooser import XATTR_OPERATIONS
@@ -16,15 +16,27 @@ pytestmark = pytest.mark.heavy
 # Each engine meets both versions between the two tests, without a guest for every pair.
 VERSIONS = ("3", "4.2")
 
+# The guest is slow, so by default it runs the part of tests/cluster that leans most on the share's own behaviour.
+LONG = os.environ.get("SOAKFS_LONG") == "1"
+CLUSTER_TESTS = [
+    "test_real_server",
+    "two_users_install",
+    "package and (private_files or setgid or acls)",
+    "stale_handle or successor or just_made or (taken_away and removed)",
+    "queued_lock_file or read_only_descriptor or (flock and (excludes or exit)) or (counter and auto)",
+    "one_winner and idle",
+]
 
-def succeed_in_guest(*command, **kwargs):
+
+def succeed_in_guest(*command, env=(), **kwargs):
     if missing := missing_programs():
         cannot_run(f"{', '.join(missing)} missing; run tools/install-deps")
     if os.geteuid() != 0:
         cannot_run("the guest needs root to read the host's files")
     if not soakfs_binary().exists():
         cannot_run(f"{soakfs_binary()} is not built")
-    result = run_in_guest(command, env={"SOAKFS_BUILD": build_dir(), "SOAKFS_WORK": work_dir()}, timeout=300, **kwargs)
+    env = {"SOAKFS_BUILD": build_dir(), "SOAKFS_WORK": work_dir(), **dict(env)}
+    result = run_in_guest(command, env=env, timeout=1800 if LONG else 450, **kwargs)
     assert result.returncode == 0, result.stdout
     return result.stdout
 
@@ -41,3 +53,12 @@ def test_model(engine, version):
     args += [f"--path={MOUNT}", f"--backing={EXPORT}", f"--engine={engine}", "--mode=back", "--ops=1500"]
     output = succeed_in_guest(python(), "-m", "mounted.model", *args, "--round-ops=200", version=version)
     assert "operations agreed" in output
+
+
+@pytest.mark.parametrize(("engine", "version"), list(zip(ENGINES, VERSIONS, strict=False)))
+def test_cluster(engine, version):
+    """Runs tests/cluster in one guest, whose clients are the nodes."""
+    env = {"SOAKFS_ENGINES": engine, "SOAKFS_WHEELS": wheels(), "SOAKFS_UV": uv(), "CI": "true"}
+    chosen = " or ".join(f"({tests})" for tests in CLUSTER_TESTS + ["not heavy"] * LONG)
+    args = ["-q", "-p", "no:cacheprovider", "--tb=short", "--color=no", "--durations=10", "-k", chosen]
+    print(succeed_in_guest(python(), "-m", "pytest", *args, REPOSITORY / "tests/cluster", version=version, env=env))
