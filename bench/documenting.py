@@ -18,14 +18,11 @@ def _load(path: Path) -> Results:
 
 
 def _merge(earlier: Results, later: Results) -> None:
-    """A later file replaces the cases and the targets that it measured again."""
+    """A later file replaces the cases that it measured and the targets that it lists, whatever their outcome."""
     again = set(later.cases())
     earlier.samples = [sample for sample in earlier.samples if sample.case not in again] + later.samples
     earlier.commands += later.commands
-    verdicts = {verdict.key: verdict for verdict in earlier.verdicts}
-    for verdict in later.verdicts:
-        if verdict.met is not None or not verdict.judged or verdict.key not in verdicts:
-            verdicts[verdict.key] = verdict
+    verdicts = {(verdict.workload, verdict.target): verdict for verdict in earlier.verdicts + later.verdicts}
     earlier.verdicts = list(verdicts.values())
 
 

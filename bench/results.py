@@ -63,10 +63,6 @@ class Verdict:
     met: bool | None = None  # None when the results cannot tell
     judged: bool = True  # otherwise the figure is only reported
 
-    @property
-    def key(self) -> tuple[str, str]:
-        return self.workload, self.target
-
 
 def describe_machine() -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())

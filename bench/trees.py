@@ -175,6 +175,8 @@ class DebianRoot(Tree):
 
     def after_unmount(self, on_share: Site) -> None:
         checks.check_same_tree(on_share.project / "root/usr/bin", downloads.debian_root() / "usr/bin")
+        if not any(path.is_file() for path in (on_share.root / checks.STATE_FOLDER).rglob("*")):
+            raise BenchError("soakfs pack left no pack in the state folder")
 
     def start(self, site: Site) -> Command:
         code = "import argparse, asyncio, json, logging, sqlite3, ssl, urllib.request" + _NAME_MODULES

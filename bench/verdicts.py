@@ -58,13 +58,13 @@ def ratio(name: str, what: str, top: Median, bottom: Median, relation: str = "",
 
     def judge(results: Results) -> Verdict:
         target = f"{what}: {relation} {bound:g}" if relation else what
-        parts = f"{top.show(results)}, {bottom.show(results)}"
+        shown = top.show(results), bottom.show(results)
         above, below = top.of(results), bottom.of(results)
         if above is None or not below:
-            return Verdict(name, target, parts, judged=bool(relation))
+            return Verdict(name, target, ", ".join(dict.fromkeys(shown)), judged=bool(relation))
         may_be_higher, may_be_lower = results.is_lower_bound(top.case), results.is_lower_bound(bottom.case)
         prefix = "over " if may_be_higher else "under " if may_be_lower else ""
-        measured = f"{prefix}{number(above / below)} ({parts})"
+        measured = f"{prefix}{number(above / below)} ({', '.join(shown)})"
         if not relation:
             return Verdict(name, target, measured, judged=False)
         met = _TESTS[relation](above / below, bound)
