@@ -1,5 +1,6 @@
 """Two users on each of three nodes work at random while an observer watches the server's side of the share."""
 
+import itertools
 import os
 import random
 
@@ -14,9 +15,10 @@ SEEDS = range(int(os.environ.get("SOAKFS_SEEDS", 1)))
 STEPS = 80
 
 
-def start_burst(cluster, name):
+def start_burst(cluster, prefix):
     """A burst ends after `delay`, which here is longer than the test."""
-    while True:
+    for count in itertools.count():
+        name = f"{prefix}-{count}.part"
         (cluster.path / name).touch()
         absorbed = not (cluster.backing / name).exists()
         (cluster.path / name).unlink()
@@ -36,7 +38,7 @@ def test_whole_ordered_and_nothing_lost(cluster, engine, mode, seed):
     plans = {name: Plan(chance, name, user.uid, STEPS) for name, (_, user) in workers.items()}
 
     def work(name):
-        start_burst(cluster, f"d2/{name}.part")
+        start_burst(cluster, f"d2/{name}")
         return plans[name].run(cluster.path, cluster.backing, program)
 
     watcher = Watcher(cluster.backing, plans.values())
