@@ -175,10 +175,7 @@ static bool valid_place(const struct batch *batch, uint32_t folder, uint32_t nam
 {
 	if (folder >= batch->nodes.count || !S_ISDIR(batch->nodes.items[folder].mode) || name >= batch->text.count)
 		return false;
-	const char *text = batch_text(batch, name);
-
-	return *text && strlen(text) <= NAME_MAX && !strchr(text, '/') && strcmp(text, ".") != 0 &&
-	       strcmp(text, "..") != 0;
+	return is_plain_name(batch_text(batch, name));
 }
 
 static bool valid_node(const struct batch *batch, uint32_t number)

@@ -1,3 +1,4 @@
+#include "cache/ahead/ahead.h"
 #include "cache/burst.h"
 #include "cache/engine.h"
 #include "cache/errand.h"
@@ -7,6 +8,7 @@
 #include "cache/folder.h"
 #include "cache/mounts.h"
 #include "cache/observe.h"
+#include "cache/status.h"
 #include "cache/tree/internal.h"
 #include "cache/upkeep.h"
 
@@ -266,6 +268,7 @@ static struct cache *cache_new(const struct config *config, const char *path, in
 	cache->config = config;
 	cache->path = xstrdup(path);
 	cache->share = share;
+	cache->ahead = ahead_new();
 	cache->folder = cache->batch_folder = -1;
 	pthread_mutexattr_init(&adaptive);
 	pthread_mutexattr_settype(&adaptive, PTHREAD_MUTEX_ADAPTIVE_NP);
@@ -350,6 +353,21 @@ int cache_pin(struct cache *cache, const char *path)
 	return RUN(cache, NULL, pin(op, path));
 }
 
+static int keep_content(struct cache *cache, uint64_t ino)
+{
+	struct inode *inode = inode_get(cache, ino);
+
+	if (inode)
+		inode->flags |= INODE_KEEPS;
+	cache->verdict_epoch++;
+	return inode ? 0 : -ESTALE;
+}
+
+int cache_keep_content(struct cache *cache, uint64_t ino)
+{
+	return RUN(cache, NULL, keep_content(cache, ino));
+}
+
 int cache_start(struct cache *cache, const struct cache_hooks *hooks)
 {
 	cache->hooks = *hooks;
@@ -368,6 +386,7 @@ static void stop(struct cache *cache)
 	upkeep_stop(cache);
 	errands_await(cache);
 	queue_stop(cache);
+	ahead_free(cache);
 	if (cache->has_upkeep_thread)
 		index_checkpoint(cache->index);
 }

@@ -99,7 +99,50 @@ void content_drop(struct cache *cache, struct inode *inode)
 {
 	content_clear(cache, inode, 0, UINT64_MAX);
 	inode->stored = 0;
-	inode->flags &= ~INODE_CACHED;
+	inode->flags &= ~(INODE_CACHED | INODE_PARTIAL);
+}
+
+uint64_t content_first_gap(struct cache *cache, const struct inode *inode, uint64_t start, uint64_t end)
+{
+	struct scan scan;
+	struct extent extent;
+
+	if (has_content(inode) || !has_copy(inode))
+		return has_content(inode) ? end : start;
+	for (index_scan(&scan, KEY(EXTENT, .a = inode->ino, .b = start + 1), false);
+	     start < end && next_before(cache, &scan, start + 1, &extent);)
+		start = end_of(&extent);
+	return MIN(start, end);
+}
+
+void content_fill(struct cache *cache, struct inode *inode, const struct extent *extents, size_t count)
+{
+	for (size_t i = 0; i < count && !has_content(inode); i++) {
+		const struct extent *extent = &extents[i];
+		if (inode->stored)
+			content_clear(cache, inode, extent->start, end_of(extent));
+		content_add(cache, inode, &(extent_list){(struct extent *)extent, 1, 1});
+		inode->flags |= INODE_PARTIAL;
+	}
+	if (!has_content(inode) && inode->stored == inode->size)
+		inode->flags = (inode->flags & ~INODE_PARTIAL) | (inode->nlink ? INODE_CACHED : INODE_OWN);
+}
+
+bool content_can_be_kept(struct cache *cache, const struct inode *inode)
+{
+	const struct live *live = live_find(cache, inode->ino);
+
+	return !live || (!live->backing && !(live->written && live->written >= inode->checked));
+}
+
+void content_evict(struct cache *cache, struct inode *inode, uint64_t start, uint64_t end)
+{
+	if (!S_ISREG(inode->mode)) {
+		content_drop(cache, inode);
+		return;
+	}
+	content_clear(cache, inode, start, end);
+	inode->flags = (inode->flags & ~(INODE_CACHED | INODE_PARTIAL)) | (inode->stored ? INODE_PARTIAL : 0);
 }
 
 int content_read(struct op *op, uint64_t ino, void *buffer, size_t size, uint64_t start)

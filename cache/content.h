@@ -8,6 +8,12 @@ static inline bool has_content(const struct inode *inode)
 	return inode->flags & (INODE_OWN | INODE_CACHED);
 }
 
+/* Whether all or some of the share's file is here. */
+static inline bool has_copy(const struct inode *inode)
+{
+	return inode->flags & (INODE_CACHED | INODE_PARTIAL);
+}
+
 /* Adds the extents that overlap a range, cut to it. */
 void content_find(struct cache *cache, uint64_t ino, uint64_t start, uint64_t end, extent_list *extents);
 /* Makes a range a hole. */
@@ -15,6 +21,14 @@ void content_clear(struct cache *cache, struct inode *inode, uint64_t start, uin
 void content_resize(struct cache *cache, struct inode *inode, uint64_t size);
 /* Adds extents that store_append() has just made, over holes. */
 void content_add(struct cache *cache, struct inode *inode, const extent_list *extents);
+/* Adds what extents that store_append() has just made have of the share's file, where the rows lack it. */
+void content_fill(struct cache *cache, struct inode *inode, const struct extent *extents, size_t count);
+/* The first byte of a range that is not here, or `end`. */
+uint64_t content_first_gap(struct cache *cache, const struct inode *inode, uint64_t start, uint64_t end);
+/* Whether a copy of the share's file would stay right: nothing on this node is writing to it. */
+bool content_can_be_kept(struct cache *cache, const struct inode *inode);
+/* Drops a range that the share has too. */
+void content_evict(struct cache *cache, struct inode *inode, uint64_t start, uint64_t end);
 /* The start of the next hole, or of the next data; the file's size if there is none. */
 uint64_t content_seek(struct cache *cache, const struct inode *inode, uint64_t start, bool for_hole);
 /* Stores bytes without letting the lock go. */

@@ -19,6 +19,7 @@
 #define COARSEST_TICK SECOND
 #define LARGEST_SKEW 10
 #define LISTING_CHUNK 256
+#define LARGEST_AWAITED (256 * KIB)
 #define PINNED_TTL (SECOND * 3600 * 24 * 3650)
 
 static int64_t time_left(const struct op *op, int64_t stamp, int64_t ttl)
@@ -156,6 +157,19 @@ static bool is_worth_listing(struct op *op, const struct inode *folder)
 	return true;
 }
 
+/* Whether another call is about to know all of a small folder. */
+static bool is_being_listed(struct op *op, const struct inode *folder)
+{
+	const struct op *other;
+
+	if (folder->size > LARGEST_AWAITED || op->moving.count)
+		return false;
+	LIST_FOREACH (other, &op->cache->ops, link)
+		if (other != op && other->is_listing && other->listing == folder->ino)
+			return true;
+	return false;
+}
+
 static bool is_settled(const struct inode *folder)
 {
 	return (folder->flags & (INODE_COMPLETE | INODE_RACY)) == INODE_COMPLETE;
@@ -220,6 +234,8 @@ int fetch_name(struct op *op, uint64_t ino, const char *text)
 
 		return r == -ERESTART ? r : ask_name(op, ino, text);
 	}
+	if (is_being_listed(op, folder))
+		return op_wait(op, FOREVER);
 	if (!op->blocked && is_worth_listing(op, folder) && fetch_listing(op, ino) == -ERESTART)
 		return -ERESTART;
 	return ask_name(op, ino, text);
@@ -312,6 +328,17 @@ int fetch_inode(struct op *op, uint64_t ino)
 		return 0;
 	if (errand_is_wise(op, inode) && !is_written(op->cache, inode))
 		return errand_send(op, inode_question, ino, "");
+	const struct inode *folder = is_folder(inode) || !inode->checked || !inode->names || op->has_listed
+	                                     ? NULL
+	                                     : inode_get(op->cache, inode->parent);
+
+	/* Files that have aged are confirmed a folder at a time. */
+	if (folder && is_tool_mode(verdict_of(op->cache, inode).mode) && !members_are_known(op, folder) &&
+	    (is_being_listed(op, folder) || is_worth_listing(op, folder))) {
+		op->has_listed = true;
+		fetch_members(op, folder->ino);
+		return -ERESTART;
+	}
 	int64_t when = cache_now(op->cache);
 	struct handle *handle = handle_on_share(op->cache, ino);
 	int r;
@@ -504,6 +531,7 @@ static int ask_listing(struct op *op, uint64_t ino)
 	lister->when = cache_now(op->cache);
 	lister->count = 0;
 	if (r >= 0) {
+		op->is_listing = true;
 		op_go_to_share(op);
 		r = place_open(op, cred, &place);
 		if (r >= 0)
@@ -511,10 +539,14 @@ static int ask_listing(struct op *op, uint64_t ino)
 			        SHARE(OPEN, cred, .fd = place.fd, .name = place.name, .flags = O_RDONLY | O_DIRECTORY);
 		if (r >= 0)
 			r = SHARE(STAT, cred, .fd = fd, .buffer = &status);
-		if (r >= 0)
+		if (r >= 0) {
+			share_forget_listing(fd, cred);
 			r = share_list(fd, cred, visit_entry, lister);
+		}
 		close_at_exit(&(int){take_fd(&fd)});
 		op_return(op);
+		op->is_listing = false;
+		cache_wake(op->cache);
 	}
 	bool gone = r == -ENOENT || r == -ESTALE || r == -ENOTDIR || r == -ELOOP;
 
@@ -552,5 +584,25 @@ int fetch_listing(struct op *op, uint64_t ino)
 		return folder ? 0 : -ESTALE;
 	if (folder->busy && folder->flags & INODE_COMPLETE && errand_is_wise(op, folder))
 		return errand_send(op, listing_question, ino, "");
+	if (is_being_listed(op, folder))
+		return op_wait(op, FOREVER);
 	return is_settled(folder) && confirm_listing(op, ino) == -ERESTART ? -ERESTART : ask_listing(op, ino);
+}
+
+bool members_are_known(const struct op *op, const struct inode *folder)
+{
+	int64_t lifetime = op->cache->config->package_ttl / 4 * 3;
+
+	return !folder || !is_folder(folder) || !folder->nlink || folder->busy || folder->flags & INODE_NEW ||
+	       folder->listed >= op->start ||
+	       (folder->flags & INODE_COMPLETE && time_left(op, folder->listed, lifetime) >= 0);
+}
+
+int fetch_members(struct op *op, uint64_t ino)
+{
+	const struct inode *folder = inode_get(op->cache, ino);
+
+	if (members_are_known(op, folder))
+		return 0;
+	return is_being_listed(op, folder) ? op_wait(op, FOREVER) : ask_listing(op, ino);
 }

@@ -12,6 +12,9 @@ int fetch_missing(struct op *op, uint64_t folder, const char *name);
 /* -ESTALE: another node has removed it. */
 int fetch_inode(struct op *op, uint64_t ino);
 int fetch_listing(struct op *op, uint64_t folder);
+/* Lists a folder of a tool's so that its entries' attributes last a while yet. Two calls share one listing. */
+int fetch_members(struct op *op, uint64_t folder);
+bool members_are_known(const struct op *op, const struct inode *folder);
 int fetch_acls(struct op *op, uint64_t ino);
 
 /* For how much longer they will be fresh. */

@@ -95,3 +95,11 @@ char *mount_source(const char *path)
 
 	return mount ? xstrdup(mount->source) : NULL;
 }
+
+bool is_on_soakfs(const char *path)
+{
+	auto_mounts mount_list mounts = mounts_read();
+	const struct mount_entry *mount = mount_of(&mounts, path, false);
+
+	return mount && strcmp(mount->type, FS_TYPE) == 0;
+}

@@ -21,5 +21,6 @@ void mounts_clear(mount_list *mounts);
 
 /* The mount that a canonical path is on, or NULL. With `beneath`, the one that soakfs covers there. */
 const struct mount_entry *mount_of(const mount_list *mounts, const char *path, bool beneath);
+bool is_on_soakfs(const char *path);
 /* What the share at `path` is mounted from. The caller frees it. */
 char *mount_source(const char *path);

@@ -74,7 +74,7 @@ static void observe_file(struct cache *cache, struct inode *inode, const struct 
 		inode->mtime = found->mtime;
 		inode->ctime = found->ctime;
 	}
-	if ((!same || suspect) && inode->flags & INODE_CACHED)
+	if ((!same || suspect) && has_copy(inode))
 		content_drop(cache, inode);
 	if ((!same || suspect) && live)
 		live->stale_pages = true;
@@ -123,7 +123,7 @@ void note_written(struct cache *cache, struct inode *inode)
 		return;
 	if (live)
 		live->written = cache_now(cache);
-	if (inode->flags & INODE_CACHED)
+	if (has_copy(inode))
 		content_drop(cache, inode);
 	inode->checked = 0;
 }

@@ -21,8 +21,10 @@ static struct verdict judge(struct cache *cache, uint64_t folder, const char *na
 			                         .markers = inode->markers};
 
 			above = judge(cache, inode->parent, inode->name, itself, &path);
+			above.cache_data |= !!(inode->flags & INODE_KEEPS);
 		} else {
 			above = rules_root(cache->config->rules);
+			above.cache_data |= inode && inode->flags & INODE_KEEPS;
 			path = xstrdup("");
 		}
 		if (live) {
@@ -33,6 +35,8 @@ static struct verdict judge(struct cache *cache, uint64_t folder, const char *na
 		}
 	}
 	subject.path = *ret_path = path_join(live ? live->path : path, name);
+	if (!*name)
+		return above;
 	struct verdict verdict = rules_step(cache->config->rules, above, &subject);
 
 	/* Calls arrive for a bypassed folder only if it could not be mounted. */
@@ -50,7 +54,10 @@ struct verdict verdict_for(struct cache *cache, uint64_t folder, const char *nam
 	                          .below_burst = inode && inode->flags & INODE_BELOW_BURST,
 	                          .markers = inode ? inode->markers : 0};
 
-	return judge(cache, folder, name, subject, &path);
+	struct verdict verdict = judge(cache, folder, name, subject, &path);
+
+	verdict.cache_data |= inode && inode->flags & INODE_KEEPS;
+	return verdict;
 }
 
 struct verdict verdict_of(struct cache *cache, const struct inode *inode)
@@ -58,4 +65,13 @@ struct verdict verdict_of(struct cache *cache, const struct inode *inode)
 	if (!inode->parent)
 		return rules_root(cache->config->rules);
 	return verdict_for(cache, inode->parent, inode->name, is_folder(inode), inode);
+}
+
+char *folder_path(struct cache *cache, uint64_t folder, size_t *ret_package_top)
+{
+	char *path;
+
+	/* The verdict for a file with no name is the folder's own. */
+	*ret_package_top = judge(cache, folder, "", (struct subject){0}, &path).package_top;
+	return path;
 }

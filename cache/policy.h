@@ -8,6 +8,9 @@ struct verdict verdict_for(struct cache *cache, uint64_t folder, const char *nam
                            const struct inode *inode);
 struct verdict verdict_of(struct cache *cache, const struct inode *inode);
 
+/* As inode_path(), but mostly from memory. */
+char *folder_path(struct cache *cache, uint64_t folder, size_t *ret_package_top);
+
 /* `package` and `cache`: trees that a tool owns. */
 static inline bool is_tool_mode(enum mode mode)
 {

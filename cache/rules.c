@@ -79,6 +79,25 @@ static bool is_cache_folder(const struct split_path *path, unsigned markers)
 	return is_named(path, "__pycache__") || is_named(path, ".triton") || starts_with(path, "torchinductor_");
 }
 
+static bool ends_with(const struct split_path *path, const char *word)
+{
+	return path->name_length > strlen(word) && strcmp(path->name + path->name_length - strlen(word), word) == 0;
+}
+
+/* Container images, and Hugging Face's blobs, which are in a folder such as models--google--t5. */
+static bool is_bulk_data(const struct split_path *path, bool is_folder)
+{
+	if (!is_folder)
+		return ends_with(path, ".sqsh") || ends_with(path, ".sif");
+	if (!is_named(path, "blobs") || path->name == path->start)
+		return false;
+	const char *slash = memrchr(path->start, '/', path->name - 1 - path->start);
+	const char *parent = slash ? slash + 1 : path->start;
+
+	return strncmp(parent, "models--", 8) == 0 || strncmp(parent, "datasets--", 10) == 0 ||
+	       strncmp(parent, "spaces--", 8) == 0;
+}
+
 static void offer_mode(struct verdict *verdict, enum mode mode, uint32_t rank)
 {
 	if (rank > verdict->mode_rank) {
@@ -90,6 +109,11 @@ static void offer_mode(struct verdict *verdict, enum mode mode, uint32_t rank)
 static void apply_built_in(struct verdict *verdict, const struct subject *subject, const struct split_path *path)
 {
 	bool folder = subject->is_folder;
+
+	if (is_bulk_data(path, folder) && verdict->cache_data_rank < RANK_CACHE) {
+		verdict->cache_data = true;
+		verdict->cache_data_rank = RANK_CACHE;
+	}
 
 	if (folder && is_cache_folder(path, subject->markers))
 		offer_mode(verdict, MODE_CACHE, RANK_CACHE);
@@ -131,6 +155,8 @@ struct verdict rules_step(const struct rules *rules, struct verdict parent, cons
 			verdict.cache_data_rank = rank;
 		}
 	}
+	if (!verdict.package_top && verdict.mode == MODE_PACKAGE && subject->is_folder)
+		verdict.package_top = name + path.name_length - subject->path;
 	return verdict;
 }
 

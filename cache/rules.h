@@ -21,6 +21,7 @@ struct verdict {
 	enum mode mode;
 	bool cache_data; /* a rule asks to keep content, whatever the mode */
 	uint32_t mode_rank, cache_data_rank;
+	uint32_t package_top; /* the length of the path at which the package tree that it is in begins, or 0 */
 };
 
 /* What a folder holds that shows who owns it. */

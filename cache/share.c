@@ -131,6 +131,9 @@ static int64_t system_call(const struct share_call *c)
 		return faccessat(c->fd, name, c->mode, at | AT_EACCESS);
 	case SHARE_STATFS:
 		return fstatfs(c->fd, c->buffer);
+	case SHARE_ADVISE:
+		errno = posix_fadvise(c->fd, 0, 0, c->flags);
+		return errno ? -1 : 0;
 	case SHARE_FLOCK:
 		return flock(c->fd, c->flags);
 	case SHARE_FCNTL:
@@ -248,6 +251,11 @@ int share_write(int fd, const struct cred *cred, const void *buffer, size_t size
 	return 0;
 }
 
+void share_forget_listing(int fd, const struct cred *cred)
+{
+	SHARE(ADVISE, cred, .fd = fd, .flags = POSIX_FADV_DONTNEED);
+}
+
 int share_list(int fd, const struct cred *cred, int (*visit)(void *context, const struct dirent64 *entry),
                void *context)
 {
@@ -304,4 +312,10 @@ bool is_hidden_name(const char *name)
 	name += strlen(HIDDEN_PREFIX);
 	return strspn(name, "0123456789abcdef") == 16 && name[16] == '-' && name[17] &&
 	       !name[17 + strspn(name + 17, "0123456789")];
+}
+
+bool is_plain_name(const char *name)
+{
+	return *name && strlen(name) <= NAME_MAX && !strchr(name, '/') && strcmp(name, ".") != 0 &&
+	       strcmp(name, "..") != 0;
 }

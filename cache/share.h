@@ -36,6 +36,7 @@ enum share_op {
 	SHARE_REMOVEXATTR,
 	SHARE_ACCESS,
 	SHARE_STATFS, /* into a struct statfs */
+	SHARE_ADVISE, /* `flags`: POSIX_FADV_* */
 	SHARE_FLOCK,
 	SHARE_FCNTL, /* the command in `flags`, on a struct flock */
 };
@@ -93,6 +94,8 @@ int share_open_own(int folder, const struct cred *cred, const char *name, int fl
 /* These transfer all of `size` or fail. Reading past the end gives -EBADMSG. */
 int share_read(int fd, const struct cred *cred, void *buffer, size_t size, uint64_t offset);
 int share_write(int fd, const struct cred *cred, const void *buffer, size_t size, uint64_t offset);
+/* Makes the next listing of an open folder come from the server, and so bring every entry's attributes with it. */
+void share_forget_listing(int fd, const struct cred *cred);
 /* Calls `visit` for each name in the open folder `fd` but . and .., until it fails. */
 struct dirent64;
 int share_list(int fd, const struct cred *cred, int (*visit)(void *context, const struct dirent64 *entry),
@@ -106,3 +109,5 @@ bool same_time(struct timespec a, struct timespec b);
 /* Names under which a publisher prepares files. No mount shows them. */
 void hidden_name(uint64_t batch_id, uint32_t number, char name[static HIDDEN_NAME_SIZE]);
 bool is_hidden_name(const char *name);
+/* Whether it names one entry of a folder. */
+bool is_plain_name(const char *name);

@@ -93,11 +93,12 @@ bool space_is_worth_reclaiming(struct cache *cache)
 
 static bool is_needed(struct cache *cache, const struct inode *inode)
 {
-	return inode->flags & INODE_OWN || (!inode->names && live_find(cache, inode->ino));
+	return inode->flags & INODE_OWN ||
+	       (inode->flags & INODE_CACHED && !inode->names && live_find(cache, inode->ino));
 }
 
 struct census {
-	struct map held, needed; /* segment to bytes */
+	struct map held, needed, bulk; /* segment to bytes */
 	struct map doomed;
 };
 
@@ -129,6 +130,8 @@ static int count_extent(struct op *op, struct inode *inode, const struct extent 
 	uint32_t segment = extent->piece.segment;
 
 	map_set(&census->held, segment, map_get(&census->held, segment) + extent->size);
+	if (inode->flags & INODE_BULK)
+		map_set(&census->bulk, segment, map_get(&census->bulk, segment) + extent->size);
 	if (is_needed(op->cache, inode))
 		map_set(&census->needed, segment, map_get(&census->needed, segment) + extent->size);
 	return 0;
@@ -140,7 +143,7 @@ static int vacate_extent(struct op *op, struct inode *inode, const struct extent
 	if (!map_get(&census->doomed, extent->piece.segment))
 		return 0;
 	if (!is_needed(op->cache, inode)) {
-		content_drop(op->cache, inode);
+		content_evict(op->cache, inode, extent->start, extent->start + extent->size);
 		return 0;
 	}
 	auto_free char *bytes = xrealloc(NULL, extent->size);
@@ -154,17 +157,31 @@ static int vacate_extent(struct op *op, struct inode *inode, const struct extent
 	return r < 0 && r != -EBADMSG ? r : 1;
 }
 
+enum worth {
+	WORTH_NOTHING,
+	WORTH_LITTLE, /* a few large reads bring it back */
+	WORTH_MOST,
+};
+
+static enum worth worth_of(const struct census *census, uint32_t segment)
+{
+	uint64_t held = map_get(&census->held, segment);
+
+	return !held ? WORTH_NOTHING : map_get(&census->bulk, segment) > held / 2 ? WORTH_LITTLE : WORTH_MOST;
+}
+
 /* Returns whether any of the chosen segments has to be vacated. */
 static bool choose(struct cache *cache, const segment_list *segments, struct census *census, bool is_full)
 {
 	uint64_t used = store_used(cache->store);
 	bool holds_any = false;
 
-	for (int empty = 1; empty >= 0; empty--) {
+	for (enum worth worth = WORTH_NOTHING; worth <= WORTH_MOST; worth++) {
 		VEC_FOREACH (segment, *segments) {
 			uint64_t needed = map_get(&census->needed, segment->number);
+			bool empty = worth == WORTH_NOTHING;
 
-			if ((map_get(&census->held, segment->number) == 0) != empty ||
+			if (worth_of(census, segment->number) != worth ||
 			    (!empty && (!is_full || used <= low_mark(cache) || needed > segment->size / 4 * 3)))
 				continue;
 			map_set(&census->doomed, segment->number, true);
@@ -204,6 +221,7 @@ int space_reclaim(struct op *op)
 	cache_wake(cache);
 	map_clear(&census.held);
 	map_clear(&census.needed);
+	map_clear(&census.bulk);
 	map_clear(&census.doomed);
 	free(segments.items);
 	return r;

@@ -1,5 +1,6 @@
 #include "cache/state.h"
 
+#include "cache/ahead/ahead.h"
 #include "cache/burst.h"
 #include "cache/queue/queue.h"
 
@@ -75,6 +76,12 @@ int64_t op_end(struct op *op, int64_t result)
 {
 	struct cache *cache = op->cache;
 
+	/* The call has failed, but the user's next may not. */
+	if ((result == -EDQUOT || result == -ENOSPC) && op->blocked && op->caller.cred &&
+	    op->start > cache->next_room) {
+		cache->next_room = op->start + 10 * SECOND;
+		ahead_make_room(op, op->caller.cred);
+	}
 	op_commit(op);
 	if (op->blocked)
 		burst_credit(op);

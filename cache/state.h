@@ -30,7 +30,9 @@ struct op {
 	bool is_lane;                     /* so it must not wait for the queue */
 	bool takes_stale;                 /* the share hangs */
 	unsigned errands;                 /* that it has sent */
-	uint64_t made_room;               /* one more than the cache's `lanes_ended` when it last tried */
+	unsigned fetches;
+	uint64_t asked_pack; /* one more than the position that it last asked a pack for */
+	uint64_t made_room;  /* one more than the cache's `lanes_ended` when it last tried */
 
 	LIST_ENTRY(op) link;
 	number_list trail;    /* the inodes whose paths on the share it is using */
@@ -38,6 +40,11 @@ struct op {
 	uint64_t renaming[2]; /* the folders in which it is renaming on the share */
 	uint64_t keeping;     /* an open file that it is taking off the share */
 	uint64_t listing;     /* a folder whose names it is reading from the share */
+	bool is_listing;      /* at this moment */
+	bool has_listed;
+	struct {
+		uint64_t ino, start, end;
+	} fetching;
 };
 
 /* What is known of an inode only while the kernel or a handle refers to it. */
@@ -56,7 +63,8 @@ struct live {
 	const struct cred *backing_cred;
 
 	/* For folders. */
-	uint32_t misses;
+	uint32_t misses, missed_files;
+	int64_t listed_ahead;
 	int64_t confirmed;             /* when the server last said that it had not changed */
 	int64_t raced;                 /* when an open last came too late for a file that was replaced here */
 	const struct cred *may_change; /* whom the share last allowed to change its entries */
@@ -70,6 +78,7 @@ struct counters {
 	uint64_t absorbed, through; /* changes of names */
 	uint64_t hits, misses;      /* lookups answered without and with the share */
 	uint64_t published;         /* names */
+	uint64_t pack_bytes, fetched_bytes;
 };
 
 struct cache {
@@ -103,6 +112,7 @@ struct cache {
 	struct map lives, handles, listings, bursts, users, pinned;
 	unsigned errands, overdue_errands;
 	struct survey *survey;
+	struct ahead *ahead;
 	uint64_t verdict_epoch;
 	VEC(struct cred *) creds;
 	struct map creds_by_hash;
@@ -118,7 +128,7 @@ struct cache {
 	bool has_upkeep_thread, has_cut_thread;
 	bool reclaiming;
 	uint64_t used_after_reclaim;
-	int64_t next_trim;
+	int64_t next_trim, next_room;
 	uint64_t garbage; /* bytes of the store that rows have let go of since space was last reclaimed */
 };
 

@@ -23,6 +23,7 @@ struct status {
 	const char *engine;
 	uint64_t cache_used, cache_size;
 	uint64_t absorbed, through, published, hits, misses, share_calls, share_time;
+	uint64_t pack_bytes, fetched_bytes; /* taken into the cache from packs, and from plain files */
 };
 
 void status_clear(struct status *status);
@@ -51,6 +52,13 @@ int cache_discard(struct cache *cache, const struct caller *caller, uint32_t uid
 int cache_export(struct cache *cache, int to, FILE *report);
 /* Reads every row and all queued content. -EBADMSG: something is damaged. */
 int cache_check(struct cache *cache, FILE *report);
+
+/* Packs a published folder now. -EACCES: it is somebody else's. -EFBIG: `pack_size` has no room for it. */
+int cache_pack(struct cache *cache, const struct caller *caller, uint64_t folder);
+/* Builds the packs that are due without waiting for the node to be idle. It gives up after a minute. */
+void cache_finish_packs(struct cache *cache);
+/* Keeps the content of a file, or of all beneath a folder, whatever the rules say. */
+int cache_keep_content(struct cache *cache, uint64_t ino);
 
 struct recovery;
 /* Fills in where and as which node to recover. */

@@ -1,5 +1,6 @@
 #include "cache/upkeep.h"
 
+#include "cache/ahead/ahead.h"
 #include "cache/file/lock.h"
 #include "cache/space.h"
 #include "cache/trim.h"
@@ -48,6 +49,7 @@ static void *upkeep_thread(void *argument)
 			say("cannot write to the cache in %s: %s", cache->config->cache_dir, strerror(-r));
 		upkeep.error = r;
 		locks_catch_up(&op);
+		ahead_tick(&op);
 		if (!cache->stopping)
 			op_wait_on(&op, &cache->upkeep_due, INTERVAL);
 	}

@@ -103,7 +103,6 @@ static int discard(struct server *server, const struct caller *caller, struct co
 	auto_close int to = open_of_caller(caller, entry, O_DIRECTORY);
 	struct statx status;
 
-	control->offset = 0;
 	if (to < 0 || statx(to, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, 0, &status) < 0)
 		return to < 0 ? to : -errno;
 	if (makedev(status.stx_dev_major, status.stx_dev_minor) == server->handover->mount_id)
@@ -148,7 +147,7 @@ static int restart(struct server *server, const struct caller *caller, FILE *rep
 	return r;
 }
 
-static char *act(struct server *server, const struct caller *caller, struct control *control)
+static char *act(struct server *server, const struct caller *caller, uint64_t folder, struct control *control)
 {
 	char *text;
 	size_t size;
@@ -159,8 +158,13 @@ static char *act(struct server *server, const struct caller *caller, struct cont
 		control->result = discard(server, caller, control, report);
 	else if (control->command == CONTROL_RECOVER)
 		control->result = recover_here(server, caller, control, report);
+	else if (control->command == CONTROL_PACK)
+		control->result = cache_pack(server->cache, caller, folder);
+	else if (control->command == CONTROL_KEEP)
+		control->result = cache_keep_content(server->cache, control->offset);
 	else
 		control->result = restart(server, caller, report);
+	control->offset = 0;
 	fclose(report);
 	return text;
 }
@@ -183,7 +187,7 @@ void control_serve(fuse_req_t req, uint64_t folder, uint64_t handle, const void 
 	}
 	char *text = control.command == CONTROL_MORE     ? take_text(server->answers, handle)
 	             : control.command < CONTROL_DISCARD ? look(server->cache, folder, &control)
-	                                                 : act(server, &caller, &control);
+	                                                 : act(server, &caller, folder, &control);
 
 	control.pid = getpid();
 	send_text(server->answers, handle, text ? text : xstrdup(""), &control);

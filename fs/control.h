@@ -18,6 +18,8 @@ enum control_command {
 	CONTROL_DISCARD, /* into the caller's descriptor `offset` */
 	CONTROL_RECOVER, /* what has been silent for `timeout` */
 	CONTROL_RESTART, /* as the caller's program */
+	CONTROL_PACK,
+	CONTROL_KEEP, /* the content of the inode `offset` */
 	CONTROL_COUNT,
 };
 

@@ -218,7 +218,12 @@ static int serve_until_ended(struct daemon *daemon)
 	become_killable();
 	notifier_stop(daemon->notifier);
 	loop_stop(daemon->server.loop);
-	return r < 0 || publish_all(daemon) < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+	if (r >= 0)
+		r = publish_all(daemon);
+	/* A signal may mean that the node has only seconds left. */
+	if (r >= 0 && signal == UNMOUNTED)
+		cache_finish_packs(daemon->server.cache);
+	return r < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
 int daemon_run(const struct config *config, const char *path, struct handover *handover, int channel)

@@ -111,6 +111,8 @@ static void write_json(FILE *out, const struct status *status)
 	        {"lookup_hits", status->hits},
 	        {"lookup_misses", status->misses},
 	        {"share_calls", status->share_calls},
+	        {"pack_bytes", status->pack_bytes},
+	        {"fetched_bytes", status->fetched_bytes},
 	        {"cache_bytes", status->cache_used},
 	        {"cache_limit", status->cache_size},
 	        {"pid", getpid()},

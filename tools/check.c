@@ -15,7 +15,7 @@ static enum exit_code check(const struct arguments *arguments, const char *path,
 
 	printf("the cache %s is %s\n", config->cache_dir, is_whole ? "whole" : "damaged");
 	if (arguments->export) {
-		auto_close int to = open_export(arguments);
+		auto_close int to = open_empty_folder(arguments->export);
 
 		r = to < 0 ? to : cache_export(cache, to, stdout);
 	}

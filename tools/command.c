@@ -27,14 +27,13 @@ static int refuse_entry(void *unused, const struct dirent64 *entry)
 	return -ENOTEMPTY;
 }
 
-int open_export(const struct arguments *arguments)
+int open_empty_folder(const char *path)
 {
-	int r = checked(mkdir(arguments->export, 0700));
-	auto_close int fd =
-	        r < 0 && r != -EEXIST ? r : checked(open(arguments->export, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+	int r = checked(mkdir(path, 0700));
+	auto_close int fd = r < 0 && r != -EEXIST ? r : checked(open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
 
 	r = fd < 0 ? fd : share_list(fd, NULL, refuse_entry, NULL);
 	if (r < 0)
-		say("cannot export to %s: %s; give a new folder on a local disk", arguments->export, strerror(-r));
+		say("cannot write a tree to %s: %s; give a new folder on a local disk", path, strerror(-r));
 	return r < 0 ? r : take_fd(&fd);
 }

@@ -14,7 +14,7 @@ enum exit_code {
 #define NO_TIMEOUT INT64_MAX
 
 struct arguments {
-	const char *path, *second, *config_file, *export;
+	const char *path, *second, *config_file, *export, *to;
 	VEC(char *) options; /* KEY=VALUE */
 	bool foreground, json, durable;
 	int64_t timeout, older_than;
@@ -23,8 +23,8 @@ struct arguments {
 
 /* Finds the share that the path names and reads its settings, or says what is wrong. */
 enum exit_code load_settings(const struct arguments *arguments, char **ret_path, struct config **ret_config);
-/* Makes or opens the empty folder that --export names, or says what is wrong. */
-int open_export(const struct arguments *arguments);
+/* Makes or opens an empty folder to write a tree into, or says what is wrong. */
+int open_empty_folder(const char *path);
 
 enum exit_code run_mount(const struct arguments *arguments);
 enum exit_code run_unmount(const struct arguments *arguments);
@@ -34,5 +34,8 @@ enum exit_code run_discard(const struct arguments *arguments);
 enum exit_code run_recover(const struct arguments *arguments);
 enum exit_code run_restart(const struct arguments *arguments);
 enum exit_code run_check(const struct arguments *arguments);
+enum exit_code run_warm(const struct arguments *arguments);
+enum exit_code run_pack(const struct arguments *arguments);
+enum exit_code run_unpack(const struct arguments *arguments);
 /* What `restart` turns the supervisor into. */
 enum exit_code run_take_over(const struct arguments *arguments);

@@ -11,7 +11,7 @@ enum exit_code run_discard(const struct arguments *arguments)
 		return EXIT_MISUSED;
 	}
 	auto_close int folder = client_open(arguments->path);
-	auto_close int to = folder < 0 ? folder : open_export(arguments);
+	auto_close int to = folder < 0 ? folder : open_empty_folder(arguments->export);
 	struct control control = {.command = CONTROL_DISCARD, .uid = arguments->uid, .offset = to};
 
 	if (to < 0 || client_ask(folder, arguments->path, &control, &text) < 0)

@@ -30,15 +30,26 @@ static const struct command {
         {"restart", "PATH", "Hand the live mount to this program.", "", run_restart, false},
         {"check", "PATH [--config FILE] [-o KEY=VALUE] [--export DIR]",
          "Verify the cache of a PATH that is not mounted, and save its queue.", "coe", run_check, false},
+        {"warm", "PATH", "Fetch a tree or a file into the local cache.", "", run_warm, false},
+        {"pack", "DIR [--to FILE] [--config FILE] [-o KEY=VALUE]",
+         "Pack a tree on the share for cold nodes, or any tree into FILE.", "Tco", run_pack, false},
+        {"unpack", "DIR|FILE DEST [--config FILE] [-o KEY=VALUE]",
+         "Restore a packed tree to a new folder on local disk.", "co", run_unpack, true},
         {"take-over", "PATH FD", NULL, "co", run_take_over, true},
 };
 
 static const struct option long_options[] = {
-        {"config", required_argument, NULL, 'c'},  {"foreground", no_argument, NULL, 'f'},
-        {"timeout", required_argument, NULL, 't'}, {"user", required_argument, NULL, 'u'},
-        {"json", no_argument, NULL, 'j'},          {"durable", no_argument, NULL, 'd'},
-        {"export", required_argument, NULL, 'e'},  {"older-than", required_argument, NULL, 'O'},
-        {"help", no_argument, NULL, 'h'},          {0},
+        {"config", required_argument, NULL, 'c'},
+        {"foreground", no_argument, NULL, 'f'},
+        {"timeout", required_argument, NULL, 't'},
+        {"user", required_argument, NULL, 'u'},
+        {"json", no_argument, NULL, 'j'},
+        {"durable", no_argument, NULL, 'd'},
+        {"to", required_argument, NULL, 'T'},
+        {"export", required_argument, NULL, 'e'},
+        {"older-than", required_argument, NULL, 'O'},
+        {"help", no_argument, NULL, 'h'},
+        {0},
 };
 
 static void print_usage(FILE *out, const struct command *only)
@@ -82,6 +93,8 @@ static bool take_option(int letter, char *value, struct arguments *arguments)
 		arguments->config_file = value;
 	if (letter == 'e')
 		arguments->export = value;
+	if (letter == 'T')
+		arguments->to = value;
 	arguments->durable |= letter == 'd';
 	arguments->foreground |= letter == 'f';
 	arguments->json |= letter == 'j';

@@ -7,14 +7,6 @@
 #include "cache/ship/recover.h"
 #include "tools/client.h"
 
-static bool is_on_soakfs(const char *path)
-{
-	auto_mounts mount_list mounts = mounts_read();
-	const struct mount_entry *mount = mount_of(&mounts, path, false);
-
-	return mount && strcmp(mount->type, FS_TYPE) == 0;
-}
-
 /* Only the daemon can reach the share that it covers. */
 static int ask_daemon(const struct arguments *arguments)
 {

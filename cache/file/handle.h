@@ -12,8 +12,10 @@ struct handle {
 	int fd;
 	unsigned calls; /* in progress on `fd` */
 	bool unflushed;
-	bool is_kept; /* a copy of `fd` outlives the daemon, since no name leads to the file */
-	int error;    /* from closing `fd` in its user's absence */
+	bool is_kept;  /* a copy of `fd` outlives the daemon, since no name leads to the file */
+	bool is_start; /* its reads are worth learning from */
+	uint64_t streak, streak_end, read_ahead; /* the bytes read in a row, their end, and that of those asked for */
+	int error;                               /* from closing `fd` in its user's absence */
 };
 
 static inline bool opens_to_write(int flags)
@@ -65,9 +67,18 @@ int open_on_share(struct op *op, uint64_t ino, struct share_open *request);
 /* Closes a descriptor of the inode on the share, and its copy if it was kept under `key`. It lets the lock go. */
 int close_on_share(struct op *op, uint64_t ino, const struct cred *cred, int fd, uint64_t key);
 
+/* chunks.c: the read cache. These let the lock go. */
+/* Copies a range of the file into the cache from `fd`, which was opened for reading. */
+int fetch_content(struct op *op, uint64_t ino, const struct cred *cred, int fd, uint64_t start, uint64_t end);
+/* Opens the file for that, and copies all of it unless it is larger than `large_file`. */
+int fetch_file(struct op *op, uint64_t ino, const struct cred *cred);
+/* Returns 1 if the range is here, 0 if it is to be read from the share, -ERESTART or an error. */
+int fetch_range(struct op *op, struct handle *handle, const struct inode *inode, uint64_t start, uint64_t end);
+/* Whether another call is fetching this byte. It keeps the lock. */
+bool is_being_fetched(const struct op *op, uint64_t ino, uint64_t position);
+
 /* keep.c */
-/* Copies the file into the cache from `fd`, which was opened for reading. It lets the lock go. */
-int fetch_content(struct op *op, uint64_t ino, const struct cred *cred, int fd);
+
 /* Before a file loses a name in `folder`: sees to it that whoever has it open can go on. */
 int keep_open_file(struct op *op, uint64_t ino, uint64_t folder);
 /* Returns 0 once `cred` may change the file, here if it is INODE_OWN and otherwise on the share. */

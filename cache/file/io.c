@@ -1,7 +1,9 @@
 /* Reading and writing: in the cache while it has the file, and otherwise on the share. */
+#include "cache/ahead/ahead.h"
 #include "cache/content.h"
 #include "cache/file/handle.h"
 #include "cache/observe.h"
+#include "cache/policy.h"
 #include "cache/queue/queue.h"
 #include "cache/space.h"
 
@@ -22,12 +24,21 @@ static int64_t read_file(struct op *op, struct file file, void *buffer, size_t s
 
 	if (!inode)
 		return -ESTALE;
-	if (!has_content(inode))
-		return call_through(
-		        op, handle,
-		        &(struct share_call){.op = SHARE_READ, .buffer = buffer, .size = size, .offset = offset});
+	op->caller.cred = handle->cred;
+	if (handle->is_start && !op->blocked)
+		ahead_read(op, inode, offset, size);
+	int r = has_content(inode);
+
+	if (!r && (has_copy(inode) || keeps_content(verdict_of(op->cache, inode))))
+		r = fetch_range(op, handle, inode, offset, offset + size);
+	if (r <= 0)
+		return r < 0 ? r
+		             : call_through(
+		                       op, handle,
+		                       &(struct share_call){
+		                               .op = SHARE_READ, .buffer = buffer, .size = size, .offset = offset});
 	size = offset < inode->size ? MIN(size, inode->size - offset) : 0;
-	int r = content_read(op, file.ino, buffer, size, offset);
+	r = content_read(op, file.ino, buffer, size, offset);
 
 	return r == -EBADMSG ? content_damaged(op, file.ino) : r < 0 ? r : (int64_t)size;
 }
@@ -76,6 +87,7 @@ static int64_t write_file(struct op *op, struct file file, struct share_call *ca
 {
 	struct cache *cache = op->cache;
 	struct handle *handle = handle_get(cache, file.ino, file.handle);
+	op->caller.cred = handle->cred;
 	int r = route_write(op, handle);
 
 	if (r <= 0)

@@ -1,17 +1,16 @@
 /* Opening, closing and syncing. */
+#include "cache/ahead/ahead.h"
 #include "cache/content.h"
 #include "cache/fetch.h"
 #include "cache/file/handle.h"
 #include "cache/file/lock.h"
 #include "cache/observe.h"
+#include "cache/pack/pack.h"
 #include "cache/policy.h"
 #include "cache/queue/queue.h"
 
 #include <string.h>
 #include <unistd.h>
-
-/* Where content is kept, a file up to this size is fetched whole when it is opened. */
-#define FETCHED_AT_OPEN MIB
 
 static int open_own(struct op *op, struct inode *inode, int flags)
 {
@@ -65,8 +64,8 @@ static int open_through(struct op *op, struct inode *inode, int flags, struct ve
 			cache_invalidate(cache, before.ino);
 		if (flags & O_TRUNC)
 			r = truncate_opened(op, before.ino, fd, &request);
-		else if (keeps_content(verdict) && !opens_to_write(flags) && inode->size <= FETCHED_AT_OPEN)
-			r = has_content(inode) || fetch_content(op, before.ino, request.cred, fd) >= 0;
+		else if (keeps_content(verdict) && !opens_to_write(flags) && inode->size <= SMALL_FILE)
+			r = has_content(inode) || fetch_content(op, before.ino, request.cred, fd, 0, UINT64_MAX) >= 0;
 	}
 	if (r)
 		close_on_share(op, before.ino, request.cred, fd, 0);
@@ -75,11 +74,38 @@ static int open_through(struct op *op, struct inode *inode, int flags, struct ve
 	return MIN(r, 0);
 }
 
+/* Returns 1 if the open need not ask the share. A large file is fetched, and opened there, as it is read. */
+static int open_kept(struct op *op, const struct inode *inode, struct verdict verdict)
+{
+	bool is_small = inode->size <= SMALL_FILE;
+	int r = is_tool_mode(verdict.mode) ? fetch_inode(op, inode->ino) : 0;
+
+	if (r < 0 || (is_small && !has_content(inode) && is_being_fetched(op, inode->ino, 0)))
+		return r < 0 ? r : op_wait(op, FOREVER);
+	if (is_small && inode->size && !has_content(inode) &&
+	    (r = ahead_supply(op, inode, content_first_gap(op->cache, inode, 0, inode->size))) < 0)
+		return r;
+	if (!is_tool_mode(verdict.mode))
+		return 0;
+	if (!inode->size && content_can_be_kept(op->cache, inode))
+		content_fill(op->cache, inode_get(op->cache, inode->ino), NULL, 0);
+	if (is_small && !has_content(inode))
+		ahead_missed(op, inode);
+	return has_content(inode) || (!is_small && has_copy(inode));
+}
+
 static int open_file(struct op *op, uint64_t ino, int flags, struct opened *opened)
 {
 	struct inode *inode = inode_get(op->cache, ino);
 	if (!inode)
 		return -ESTALE;
+	bool only_reads = !opens_to_write(flags) && !(flags & O_TRUNC);
+	/* Programs that copy a tree say so in this way, and `warm` does. */
+	bool is_start = only_reads && !(flags & O_NOATIME);
+
+	if (only_reads && !op->blocked && ahead_open(op, inode, is_start) &&
+	    !keeps_content(verdict_of(op->cache, inode)))
+		inode->flags |= INODE_KEEPS;
 	struct verdict verdict = verdict_of(op->cache, inode);
 	uint64_t folder = inode->parent;
 	int fd = -1, r = 0;
@@ -88,14 +114,15 @@ static int open_file(struct op *op, uint64_t ino, int flags, struct opened *open
 		r = open_own(op, inode, flags);
 	else if (!inode->nlink && !handle_on_share(op->cache, ino))
 		r = -ESTALE;
-	else if (!is_tool_mode(verdict.mode) || opens_to_write(flags) || flags & O_TRUNC || !has_content(inode) ||
-	         !inode_is_fresh(op, inode))
+	else if (!only_reads || !keeps_content(verdict) || !(r = open_kept(op, inode, verdict)))
 		r = open_through(op, inode, flags, verdict, &fd);
 	if (r == -ESTALE && live_find(op->cache, folder))
 		live_find(op->cache, folder)->raced = cache_now(op->cache);
-	if (r >= 0)
-		handle_new(op, ino, flags, fd, verdict, opened);
-	return r;
+	if (r < 0)
+		return r;
+	handle_new(op, ino, flags, fd, verdict, opened);
+	handle_get(op->cache, ino, opened->handle)->is_start = is_start && keeps_content(verdict);
+	return 0;
 }
 
 int file_open(struct cache *cache, const struct caller *caller, uint64_t ino, int flags, struct opened *ret_opened)
@@ -174,7 +201,7 @@ static void note_closed(struct op *op, struct inode *inode, bool wrote)
 		queue_file_closed(op, inode);
 		inode->flags = (inode->flags & ~INODE_WRITING) | INODE_CLOSED;
 	}
-	if (inode->flags & INODE_CACHED && !(inode->flags & INODE_OWN) && !is_open(op->cache, inode->ino) &&
+	if (has_copy(inode) && !(inode->flags & INODE_OWN) && !is_open(op->cache, inode->ino) &&
 	    !keeps_content(verdict_of(op->cache, inode)))
 		content_drop(op->cache, inode);
 }

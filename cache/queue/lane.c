@@ -1,4 +1,5 @@
 /* A batch's life: cut, saved, shipped, published by a thread of its own, and retired or dissolved. */
+#include "cache/ahead/ahead.h"
 #include "cache/file/lock.h"
 #include "cache/queue/internal.h"
 
@@ -184,6 +185,8 @@ static int see_published(struct lane *lane, char **culprit)
 
 		if (r == HOLDING_OURS)
 			r = run_publisher(lane, culprit);
+		if ((r == -ENOSPC || r == -EDQUOT) && ahead_make_room(lane->op, lane->depot.cred))
+			continue;
 		if (r != HOLDING_THEIRS && r != -ESRCH)
 			return r < 0 ? r : shipment_remove(lane);
 		op_step_out(lane->op);

@@ -127,7 +127,9 @@ void cache_status(struct cache *cache, uint32_t uid, struct status *ret_status)
 	                              .hits = cache->counters.hits,
 	                              .misses = cache->counters.misses,
 	                              .share_calls = share_call_count(),
-	                              .share_time = share_call_time()};
+	                              .share_time = share_call_time(),
+	                              .pack_bytes = cache->counters.pack_bytes,
+	                              .fetched_bytes = cache->counters.fetched_bytes};
 	MAP_FOREACH (slot, cache->users)
 		if (concerns((struct user *)slot->value, uid))
 			add_user(cache, (struct user *)slot->value, ret_status);

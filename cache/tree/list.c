@@ -1,4 +1,5 @@
 /* Reads folders. A reader walks a copy of the names, so it sees each once whatever changes meanwhile. */
+#include "cache/ahead/ahead.h"
 #include "cache/file/roster.h"
 #include "cache/tree/internal.h"
 
@@ -141,6 +142,7 @@ static int list(struct op *op, const struct listing_request *request)
 			return r;
 		drop_listing(cache, request->listing);
 		listing = copy_names(cache, request->folder);
+		ahead_listed(op, inode_get(cache, request->folder));
 		map_set(&cache->listings, request->listing, (uintptr_t)listing);
 	}
 	const struct inode *folder = inode_get(cache, request->folder);

@@ -1,4 +1,5 @@
 /* The calls that make, link, remove and rename. Each checks, is routed, and then changes the rows. */
+#include "cache/ahead/ahead.h"
 #include "cache/content.h"
 #include "cache/file/handle.h"
 #include "cache/file/lock.h"
@@ -75,6 +76,9 @@ static void apply(struct op *op, struct change *change, bool is_new)
 		touch_folder(op, change, entry->folder, change->of_folder && !victim, now);
 	if (entry->from_name && *entry->from_name)
 		touch_folder(op, change, entry->from_folder, -change->of_folder, now);
+	if (change->route != ROUTE_LOCAL && change->verdict.package_top)
+		ahead_changed(op, entry->kind == ENTRY_DROP ? entry->from_folder : entry->folder, entry->name,
+		              entry->kind == ENTRY_DROP ? 0 : entry->ino, change->verdict);
 	cache->counters.absorbed += change->route == ROUTE_QUEUE;
 	cache->counters.through += change->route == ROUTE_THROUGH;
 }

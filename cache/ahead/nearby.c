@@ -1,0 +1,113 @@
+/* Where a tree has no pack, guesses that what lies beside a file or beneath a folder is needed next. */
+#include <string.h>
+
+#include "cache/ahead/internal.h"
+#include "cache/content.h"
+#include "cache/fetch.h"
+#include "cache/file/handle.h"
+#include "cache/policy.h"
+
+#define SIBLINGS_AT_ONCE 24
+#define SUBFOLDER_LIMIT 32
+#define SCAN_LIMIT 1024
+#define BACKLOG_LIMIT 512
+
+static bool is_swamped(const struct cache *cache)
+{
+	return cache->ahead->chores.count - cache->ahead->next_chore > BACKLOG_LIMIT;
+}
+
+static void fetch_sibling(struct op *op, const struct chore *chore)
+{
+	const struct inode *inode = inode_get(op->cache, chore->a);
+
+	if (inode && !has_content(inode) && !op->cache->stopping && !is_being_fetched(op, chore->a, 0))
+		fetch_file(op, chore->a, chore->cred);
+}
+
+static const char *suffix_of(const char *name)
+{
+	return strrchr(name, '.') ? strrchr(name, '.') : "";
+}
+
+void siblings_fetch(struct op *op, const struct inode *inode)
+{
+	struct cache *cache = op->cache;
+	struct live *live = live_find(cache, inode->parent);
+	unsigned count = 0, looked = 0;
+	struct scan scan;
+	struct name name;
+
+	/* One file proves nothing, and those that were asked for are still on their way. */
+	if (!live || is_swamped(cache) || live->missed_files++ % (SIBLINGS_AT_ONCE / 4) != 1)
+		return;
+	SCAN_FOREACH (scan, cache->index, KEY(NAME, .a = inode->parent), false) {
+		scan_copy(&scan, &name, sizeof(name));
+		const struct inode *sibling =
+		        strcmp(suffix_of(scan.name), suffix_of(inode->name)) == 0 ? inode_get(cache, name.shown) : NULL;
+
+		if (sibling && sibling != inode && S_ISREG(sibling->mode) && sibling->size &&
+		    sibling->size <= SMALL_FILE && !has_content(sibling)) {
+			ahead_run(cache,
+			          (struct chore){.run = fetch_sibling, .cred = op->caller.cred, .a = sibling->ino});
+			count++;
+		}
+		if (count == SIBLINGS_AT_ONCE || ++looked == SCAN_LIMIT)
+			break;
+	}
+}
+
+static void find_subfolders(struct cache *cache, uint64_t folder, number_list *inos, bool caches_only)
+{
+	unsigned looked = 0;
+	struct scan scan;
+	struct name name;
+
+	SCAN_FOREACH (scan, cache->index, KEY(NAME, .a = folder), false) {
+		scan_copy(&scan, &name, sizeof(name));
+		const struct inode *inode = inode_get(cache, name.shown);
+
+		if (inode && is_folder(inode) && (!caches_only || verdict_of(cache, inode).mode == MODE_CACHE))
+			VEC_PUSH(*inos, inode->ino);
+		if (++looked == SCAN_LIMIT)
+			break;
+	}
+}
+
+/* What a tool has cached about a folder's files is read with them. */
+static void list_folder(struct op *op, const struct chore *chore)
+{
+	number_list inos = {0};
+
+	VEC_PUSH(inos, chore->a);
+	for (size_t i = 0; i < inos.count && i <= SUBFOLDER_LIMIT; i++) {
+		while (!op->error && !op->cache->stopping && fetch_members(op, inos.items[i]) == -ERESTART)
+			continue;
+		const struct inode *folder = i ? NULL : inode_get(op->cache, chore->a);
+
+		if (folder && verdict_of(op->cache, folder).mode == MODE_PACKAGE)
+			find_subfolders(op->cache, chore->a, &inos, true);
+	}
+	free(inos.items);
+}
+
+void subfolders_list(struct op *op, uint64_t folder)
+{
+	struct cache *cache = op->cache;
+	struct live *live = live_find(cache, folder);
+	number_list inos = {0};
+
+	if (!live || is_swamped(cache) ||
+	    (live->listed_ahead && op->start - live->listed_ahead < cache->config->package_ttl))
+		return;
+	live->listed_ahead = op->start;
+	find_subfolders(cache, folder, &inos, false);
+	if (inos.count > SUBFOLDER_LIMIT) {
+		inos.count = 0;
+		find_subfolders(cache, folder, &inos, true);
+	}
+	VEC_FOREACH (ino, inos)
+		if (!members_are_known(op, inode_get(cache, *ino)))
+			ahead_run(cache, (struct chore){.run = list_folder, .cred = op->caller.cred, .a = *ino});
+	free(inos.items);
+}
