@@ -132,7 +132,7 @@ static int64_t system_call(const struct share_call *c)
 	case SHARE_STATFS:
 		return fstatfs(c->fd, c->buffer);
 	case SHARE_ADVISE:
-		errno = posix_fadvise(c->fd, 0, 0, c->flags);
+		errno = posix_fadvise(c->fd, c->offset, c->size, c->flags);
 		return errno ? -1 : 0;
 	case SHARE_FLOCK:
 		return flock(c->fd, c->flags);

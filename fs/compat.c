@@ -134,6 +134,18 @@ void compat_invalidate(int device, uint64_t ino)
 	notify(device, FUSE_NOTIFY_INVAL_INODE, &body, sizeof(body), NULL);
 }
 
+void compat_invalidate_pages(int device, uint64_t ino)
+{
+	struct fuse_notify_inval_inode_out body = {.ino = ino};
+
+	notify(device, FUSE_NOTIFY_INVAL_INODE, &body, sizeof(body), NULL);
+}
+
+bool compat_can_expire(void)
+{
+	return has_expiry;
+}
+
 void compat_invalidate_name(int device, uint64_t folder, const char *name, bool evict)
 {
 	struct {
@@ -141,6 +153,5 @@ void compat_invalidate_name(int device, uint64_t folder, const char *name, bool 
 		uint32_t length, flags;
 	} body = {folder, strlen(name), evict ? 0 : EXPIRE_ONLY};
 
-	if (evict || has_expiry)
-		notify(device, FUSE_NOTIFY_INVAL_ENTRY, &body, sizeof(body), name);
+	notify(device, FUSE_NOTIFY_INVAL_ENTRY, &body, sizeof(body), name);
 }

@@ -18,6 +18,9 @@ void compat_amend_open(int backing);
 int compat_open_backing(int device, int fd);
 void compat_close_backing(int device, int id);
 
+/* The attributes alone, which never waits. */
 void compat_invalidate(int device, uint64_t ino);
-/* Without `evict`, the kernel only asks again. One before 6.2 cannot, and leaves the name to its timeout. */
+void compat_invalidate_pages(int device, uint64_t ino);
+/* Without `evict`, the kernel only asks again, which needs Linux 6.2. */
+bool compat_can_expire(void);
 void compat_invalidate_name(int device, uint64_t folder, const char *name, bool evict);

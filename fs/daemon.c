@@ -21,7 +21,7 @@ struct daemon {
 	const char *path;
 	const struct config *config;
 	struct server server;
-	struct notifier *notifier;
+
 	int device; /* this daemon's own: closing it fails the requests that were read from it */
 	bool has_parked;
 };
@@ -38,7 +38,7 @@ static void on_invalidate(void *daemon, uint64_t ino)
 
 static void on_invalidate_name(void *daemon, uint64_t folder, const char *name, bool evict)
 {
-	notifier_add(((struct daemon *)daemon)->notifier, folder, name, evict);
+	notifier_add(((struct daemon *)daemon)->server.notifier, folder, name, evict);
 }
 
 static int on_open_backing(void *daemon, int fd)
@@ -140,7 +140,7 @@ static int start_serving(struct daemon *daemon)
 	if (r >= 0)
 		r = compat_attach(server->session, daemon->device);
 	if (r >= 0)
-		r = notifier_new(daemon->device, &daemon->notifier);
+		r = notifier_new(handover->device, &daemon->server.notifier);
 	if (r < 0)
 		return r;
 	server->callers = callers_new();
@@ -191,7 +191,7 @@ static void become_killable(void)
 static int hand_on(struct daemon *daemon)
 {
 	daemon->server.is_handing_on = true;
-	notifier_stop(daemon->notifier);
+	notifier_stop(daemon->server.notifier);
 	loop_stop(daemon->server.loop);
 	on_keep(daemon, DEVICE_KEY, daemon->device);
 	return EXIT_HANDED_ON;
@@ -216,7 +216,7 @@ static int serve_until_ended(struct daemon *daemon)
 		cover_detach(daemon->path, handover->mount_id);
 	handover->is_ending = true;
 	become_killable();
-	notifier_stop(daemon->notifier);
+	notifier_stop(daemon->server.notifier);
 	loop_stop(daemon->server.loop);
 	if (r >= 0)
 		r = publish_all(daemon);
@@ -244,7 +244,7 @@ int daemon_run(const struct config *config, const char *path, struct handover *h
 	int code = r < 0 ? EXIT_FAILURE : serve_until_ended(&daemon);
 
 	cache_close(server->cache);
-	notifier_free(daemon.notifier);
+	notifier_free(server->notifier);
 	loop_free(server->loop);
 	if (server->session)
 		fuse_session_destroy(server->session);

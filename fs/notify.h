@@ -1,4 +1,7 @@
-/* Tells the kernel of names that have changed. That waits for the folder's lock, so a thread of its own does it. */
+/*
+ * Tells the kernel of names and pages that have changed. The kernel may then wait, and not even for a signal, until a
+ * request in flight is answered. So a process of its own does the telling, and the daemon can always die.
+ */
 #pragma once
 
 #include "cache/util.h"
@@ -8,6 +11,8 @@ struct notifier;
 int notifier_new(int device, struct notifier **ret_notifier);
 /* It never blocks. When too many wait, the name is left to its timeout. */
 void notifier_add(struct notifier *notifier, uint64_t folder, const char *name, bool evict);
-/* Requests must still be served meanwhile. */
+/* It returns when they are dropped. */
+void notifier_drop_pages(struct notifier *notifier, uint64_t ino);
+/* Ends every wait. */
 void notifier_stop(struct notifier *notifier);
 void notifier_free(struct notifier *notifier);

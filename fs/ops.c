@@ -5,6 +5,7 @@
 #include "fs/compat.h"
 #include "fs/control.h"
 #include "fs/loop.h"
+#include "fs/notify.h"
 
 #include <pthread.h>
 #include <string.h>
@@ -463,8 +464,13 @@ static bool park(fuse_req_t req)
 	return fits;
 }
 
-static void reply_locked(fuse_req_t req, int result)
+static void reply_locked(fuse_req_t req, fuse_ino_t ino, int result)
 {
+	if (result > 0) {
+		/* Dropping pages waits for the reads and writes in flight. */
+		loop_hand_on(server_of(req)->loop);
+		notifier_drop_pages(server_of(req)->notifier, ino);
+	}
 	if (result == -EINTR && park(req))
 		fuse_reply_none(req);
 	else
@@ -476,7 +482,7 @@ static void on_setlk(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info
 	struct lock lock = lock_of(info, range);
 
 	CALLER(req);
-	reply_locked(req, file_lock(file_of(req, ino, info), &caller, &lock, wait));
+	reply_locked(req, ino, file_lock(file_of(req, ino, info), &caller, &lock, wait));
 }
 
 static void on_flock(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info, int how)
@@ -486,7 +492,7 @@ static void on_flock(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info
 
 	lock.is_flock = true;
 	CALLER(req);
-	reply_locked(req, file_lock(file_of(req, ino, info), &caller, &lock, !(how & LOCK_NB)));
+	reply_locked(req, ino, file_lock(file_of(req, ino, info), &caller, &lock, !(how & LOCK_NB)));
 }
 
 static void on_ioctl(fuse_req_t req, fuse_ino_t ino, unsigned command, void *argument, struct fuse_file_info *info,

@@ -18,6 +18,7 @@ struct server {
 	struct loop *loop;
 	struct callers *callers;
 	struct answers *answers;
+	struct notifier *notifier;
 	struct handover *handover;
 	int channel;
 	atomic_bool is_handing_on;

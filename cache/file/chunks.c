@@ -136,7 +136,19 @@ static void fetch_chunk(struct op *op, const struct chore *chore)
 		fetch_gap(op, handle, inode, start, end);
 }
 
-static void lead_reader(struct op *op, struct handle *handle, const struct inode *inode, uint64_t start, uint64_t end)
+static void advise_chunk(struct op *op, const struct chore *chore)
+{
+	struct handle *handle = (struct handle *)map_get(&op->cache->handles, chore->a);
+
+	if (handle && handle->fd >= 0 && !op->cache->stopping)
+		handle_call(
+		        op, handle,
+		        &(struct share_call){
+		                .op = SHARE_ADVISE, .flags = POSIX_FADV_WILLNEED, .offset = chore->b, .size = CHUNK});
+}
+
+void lead_reader(struct op *op, struct handle *handle, const struct inode *inode, uint64_t start, uint64_t end,
+                 bool keeps)
 {
 	/* The kernel's own reads ahead may arrive out of order. */
 	bool goes_on = start + CHUNK >= handle->streak_end && start <= handle->streak_end + CHUNK;
@@ -149,11 +161,12 @@ static void lead_reader(struct op *op, struct handle *handle, const struct inode
 	}
 	uint64_t lead = handle->streak < 2 * CHUNK ? 0 : MIN(handle->streak / 2, LONGEST_LEAD);
 
-	for (handle->read_ahead = MAX(handle->read_ahead, end);
+	for (handle->read_ahead = MAX(handle->read_ahead, keeps ? end : roundup(end, CHUNK));
 	     handle->fd >= 0 && handle->read_ahead < MIN(end + lead, inode->size); handle->read_ahead += CHUNK)
-		ahead_run(op->cache,
-		          (struct chore){
-		                  .run = fetch_chunk, .cred = handle->cred, .a = handle->id, .b = handle->read_ahead});
+		ahead_run(op->cache, (struct chore){.run = keeps ? fetch_chunk : advise_chunk,
+		                                    .cred = handle->cred,
+		                                    .a = handle->id,
+		                                    .b = handle->read_ahead});
 }
 
 int fetch_range(struct op *op, struct handle *handle, const struct inode *inode, uint64_t start, uint64_t end)
@@ -162,7 +175,7 @@ int fetch_range(struct op *op, struct handle *handle, const struct inode *inode,
 	    has_writers(op->cache, inode->ino))
 		return 0;
 	end = MIN(end, inode->size);
-	lead_reader(op, handle, inode, start, end);
+	lead_reader(op, handle, inode, start, end, true);
 	uint64_t gap = content_first_gap(op->cache, inode, start, end);
 
 	if (gap == end)

@@ -8,7 +8,7 @@
 struct opened {
 	uint64_t handle; /* with the inode's number, all that is needed to open it again */
 	int backing;     /* see the hook; 0 for none */
-	bool is_direct;  /* writes come here all the same, to be made as this user */
+	bool is_direct;  /* writes come straight here: past the page cache, and past passthrough as another user */
 	bool keep_pages; /* those that the kernel has are still right */
 	bool skip_flush; /* closing has nothing to wait for */
 };
@@ -40,6 +40,7 @@ struct lock {
 	bool is_flock;
 };
 
+/* Returns 1 if the share has granted it: the pages that the kernel has of the file may be out of date. */
 int file_lock(struct file file, const struct caller *caller, const struct lock *lock, bool wait);
 /* Replaces `lock` with one that is in its way, or sets its type to F_UNLCK. */
 int file_test_lock(struct file file, struct lock *lock);

@@ -72,6 +72,8 @@ void handle_new(struct op *op, uint64_t ino, int flags, int fd, struct verdict v
 	uint64_t id = (serial << CRED_BITS | op->caller.cred->id) << ACCESS_BITS | (flags & O_ACCMODE);
 	bool writes_through = opens_to_write(flags) && !(inode->flags & INODE_OWN);
 
+	bool is_alone = !is_open(cache, ino);
+
 	if (fd >= 0 && should_pass_through(cache, inode, flags, verdict))
 		pass_through(op, live, fd);
 	handle_get(cache, ino, id)->fd = fd;
@@ -79,13 +81,14 @@ void handle_new(struct op *op, uint64_t ino, int flags, int fd, struct verdict v
 	entry->backing = live->backing;
 	entry->backing_cred = live->backing ? live->backing_cred->id : 0;
 	entry->id = id;
-	*ret_opened =
-	        (struct opened){.handle = id,
-	                        .backing = live->backing,
-	                        .is_direct = live->backing && writes_through && live->backing_cred != op->caller.cred,
-	                        .keep_pages = !live->stale_pages && !live->backing,
-	                        .skip_flush = is_tool_mode(verdict.mode) && !writes_through && !live->locks};
-	live->stale_pages = live->backing;
+	*ret_opened = (struct opened){.handle = id,
+	                              .backing = live->backing,
+	                              .is_direct = writes_through &&
+	                                           (live->backing ? live->backing_cred != op->caller.cred
+	                                                          : is_alone && (flags & O_ACCMODE) == O_WRONLY),
+	                              .keep_pages = !live->stale_pages && !live->backing,
+	                              .skip_flush = is_tool_mode(verdict.mode) && !writes_through && !live->locks};
+	live->stale_pages = live->backing || ret_opened->is_direct;
 }
 
 void handle_strike_off(struct cache *cache, uint64_t id)

@@ -74,6 +74,9 @@ int fetch_content(struct op *op, uint64_t ino, const struct cred *cred, int fd, 
 int fetch_file(struct op *op, uint64_t ino, const struct cred *cred);
 /* Returns 1 if the range is here, 0 if it is to be read from the share, -ERESTART or an error. */
 int fetch_range(struct op *op, struct handle *handle, const struct inode *inode, uint64_t start, uint64_t end);
+/* Has what follows a sequential read fetched, into the cache or only by the share's client. It keeps the lock. */
+void lead_reader(struct op *op, struct handle *handle, const struct inode *inode, uint64_t start, uint64_t end,
+                 bool keeps);
 /* Whether another call is fetching this byte. It keeps the lock. */
 bool is_being_fetched(const struct op *op, uint64_t ino, uint64_t position);
 

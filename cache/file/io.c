@@ -31,6 +31,8 @@ static int64_t read_file(struct op *op, struct file file, void *buffer, size_t s
 
 	if (!r && (has_copy(inode) || keeps_content(verdict_of(op->cache, inode))))
 		r = fetch_range(op, handle, inode, offset, offset + size);
+	else if (!r)
+		lead_reader(op, handle, inode, offset, offset + size, false);
 	if (r <= 0)
 		return r < 0 ? r
 		             : call_through(

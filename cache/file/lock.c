@@ -1,5 +1,6 @@
 #include "cache/file/lock.h"
 
+#include "cache/content.h"
 #include "cache/file/ranges.h"
 #include "cache/queue/queue.h"
 
@@ -380,7 +381,10 @@ static int acquire(struct op *op, struct lockset *set, const struct handle *hand
 	if (set->fd >= 0 && inode && !(inode->flags & INODE_OWN)) {
 		op->cache->last_locked = cache_now(op->cache);
 		inode->checked = 0;
-		cache_invalidate(op->cache, set->ino);
+		/* Two writes within one tick of the server's clock leave the same mtime. */
+		if (has_copy(inode) && inode->names)
+			content_drop(op->cache, inode);
+		return 1;
 	}
 	return 0;
 }

@@ -166,6 +166,22 @@ static int await_lane(struct op *op, struct lane *lane, uint64_t since)
 	return lane->attempt > since ? lane->result : 0;
 }
 
+/* One of the user's batches, which is cut now if there is none. */
+static struct lane *start_of_queue(struct op *op, struct user *user, uint64_t last_seq)
+{
+	struct selection selection = {.user = user};
+	struct lane *lane;
+
+	user->urgent_seq = MAX(user->urgent_seq, last_seq);
+	LIST_FOREACH (lane, &op->cache->lanes, link)
+		if (lane->user == user && !lane->ended)
+			return lane;
+	select_ordered(op, &selection);
+	lane = selection.seqs.count ? lane_cut(op, &selection, LANE_ORDERED) : NULL;
+	free(selection.seqs.items);
+	return lane;
+}
+
 /* Returns 1 if there was anything to do. */
 static int settle_user(struct op *op, struct user *user, const struct scope *scope, uint64_t since)
 {
@@ -177,9 +193,14 @@ static int settle_user(struct op *op, struct user *user, const struct scope *sco
 
 	if (!selection.seqs.count || user->is_discarding)
 		return selection.seqs.count ? -EBUSY : 0;
-	for (size_t i = 0; i < selection.seqs.count && !lane; i++)
+	/* Only a user's own call may take their changes out of order (I4). */
+	bool keeps_order = op->caller.cred && op->caller.cred->uid != user->uid;
+
+	if (keeps_order)
+		lane = start_of_queue(op, user, seqs[selection.seqs.count - 1]);
+	for (size_t i = 0; i < selection.seqs.count && !lane && !keeps_order; i++)
 		lane = lane_holding(op->cache, user->uid, seqs[i]);
-	if (!lane)
+	if (!lane && !keeps_order)
 		lane = lane_cut(op, &selection, LANE_EXPRESS);
 	if (!lane)
 		op_wait(op, CROSSED_PAUSE);
