@@ -58,6 +58,27 @@ def test_exclusive_flock_on_a_read_only_descriptor_excludes_other_nodes(cluster)
 
 
 @kinds
+@pytest.mark.parametrize("mode", ["auto", "back", "package"])
+def test_counter_under_a_lock_loses_no_step(cluster, lock, mode):
+    """Each node makes the file for itself and keeps it open, so only the lock can tell it that its pages are old."""
+    steps, barrier = 15, multiprocessing.Barrier(2)
+
+    def count():
+        with opened(cluster.path / "counter") as fd:
+            for _ in range(steps):
+                barrier.wait(20)
+                lock(fd, fcntl.LOCK_EX)
+                os.pwrite(fd, b"%4d" % (int(os.pread(fd, 4, 0) or 0) + 1), 0)
+                # As if every step fell within one tick of the server's clock.
+                os.utime(fd, (1, 1))
+                lock(fd, fcntl.LOCK_UN)
+
+    results(node.start(count) for node in cluster.mount(2, mode, latency_ms=1))
+    cluster.settle()
+    assert int((cluster.backing / "counter").read_bytes()) == 2 * steps
+
+
+@kinds
 def test_queued_lock_file_becomes_the_one_that_another_node_made(cluster, lock):
     (node,), other = cluster.mount(1, "back", HELD), cluster.plain_node()
     with opened(node.path / "lock") as ours:
