@@ -1,14 +1,10 @@
 #include "cache/util.h"
 
-#include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/random.h>
-#include <syslog.h>
 #include <unistd.h>
-
-static _Atomic bool use_syslog;
 
 void close_at_exit(const int *fd)
 {
@@ -21,18 +17,10 @@ void free_at_exit(void *pointer)
 	free(*(void **)pointer);
 }
 
-static void write_line(const char *line)
-{
-	if (use_syslog)
-		syslog(LOG_WARNING, "%s", line);
-	else
-		fprintf(stderr, "soakfs: %s\n", line);
-}
-
 static void *must_have(void *memory)
 {
 	if (!memory) {
-		write_line("out of memory");
+		say("out of memory");
 		abort();
 	}
 	return memory;
@@ -132,37 +120,4 @@ void vec_reserve(void *items, size_t *room, size_t wanted, size_t item_size)
 FILE *open_text(char **ret_text, size_t *ret_size)
 {
 	return must_have(open_memstream(ret_text, ret_size));
-}
-
-void write_printable(FILE *out, const char *text)
-{
-	for (; *text; text++) {
-		if ((unsigned char)*text < ' ' || *text == '\x7f')
-			fprintf(out, "\\x%02x", *text);
-		else
-			fputc(*text, out);
-	}
-}
-
-void say(const char *format, ...)
-{
-	char line[8192];
-	va_list arguments;
-
-	va_start(arguments, format);
-	vsnprintf(line, sizeof(line), format, arguments);
-	va_end(arguments);
-	write_line(line);
-}
-
-void log_to_syslog(void)
-{
-	openlog("soakfs", LOG_PID, LOG_DAEMON);
-	use_syslog = true;
-	int null = open("/dev/null", O_RDWR);
-
-	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
-		dup2(null, fd);
-	if (null > STDERR_FILENO)
-		close(null);
 }
