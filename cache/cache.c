@@ -105,9 +105,10 @@ static int open_files(struct cache *cache, char **ret_damage)
 	struct statfs disk;
 	int r = store_open(cache->folder, &cache->store);
 	if (r >= 0)
-		r = open_index(cache, ret_damage);
-	if (r >= 0)
 		r = cache->batch_folder = disk_folder(cache->folder, "batches");
+	/* Last, since it syncs the cache's folder. */
+	if (r >= 0)
+		r = open_index(cache, ret_damage);
 	if (r >= 0)
 		r = checked(fstatfs(cache->folder, &disk));
 	if (r < 0)
