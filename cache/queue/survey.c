@@ -98,7 +98,7 @@ static void warn(struct cache *cache, uint32_t uid, int error, bool cannot_be_ma
 	else if (error == -EPERM)
 		cause = xprintf("this user's folder there is not their own and private. Run: rm -r %s/%u", folder, uid);
 	else if (error == -EACCES)
-		cause = xprintf("this user cannot write there. Run: chmod 1777 %s", folder);
+		cause = xprintf("this user cannot write there. As a user who may, run: install -d -m 1777 %s", folder);
 	else
 		cause = xprintf("the last batch could not be shipped: %s", strerror(-error));
 	problem_add(cache, &status->warnings, uid, cache->config->state_dir, cause);
