@@ -152,7 +152,10 @@ struct publication lane_publication(struct lane *lane)
 
 	return (struct publication){.batch = lane->batch,
 	                            .root = lane->cache->share,
-	                            .depot = lane->row.shipping ? lane->depot.fd : -1,
+	                            .depot = lane->row.shipping == SHIPPING_BEGUN ||
+	                                                     (lane->row.shipping && lane->trusts_files)
+	                                             ? lane->depot.fd
+	                                             : -1,
 	                            .engine = lane->cache->engine,
 	                            .hooks = &hooks,
 	                            .context = lane,

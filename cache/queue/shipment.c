@@ -87,7 +87,7 @@ static int send(struct lane *lane, bool is_new)
 	if (r >= 0)
 		r = publish_ship(&publication, &lane->parcel, owner);
 	free(publication.culprit);
-	lane->holds_parcel = r >= 0;
+	lane->holds_parcel = lane->trusts_files = r >= 0;
 	lane->touched = cache_now(cache);
 	int removal = r < 0 ? parcels_remove(lane->depot, lane->batch->id) : 0;
 
@@ -144,6 +144,7 @@ static int claim(struct lane *lane)
 
 	if (r < 0 || lane->parcel.kind == PARCEL_DONE)
 		return r < 0 ? r : HOLDING_PUBLISHED;
+	lane->trusts_files &= lane->parcel.holder == lane->cache->id;
 	if (lane->parcel.holder && lane->parcel.holder != lane->cache->id &&
 	    (r = parcel_silence(lane->depot, &lane->parcel)) < USUAL_SILENCE)
 		return r < 0 ? r : HOLDING_THEIRS;
