@@ -327,6 +327,11 @@ bool cache_has_acls(const struct cache *cache)
 	return cache->share_has_acls;
 }
 
+bool cache_wants_passthrough(const struct cache *cache)
+{
+return cache->config->passthrough;
+}
+
 bool cache_adopt(struct cache *cache, uint64_t key, int fd)
 {
 	return key & 1 ? handle_adopt(cache, key, fd) : locks_adopt(cache, key, fd);

@@ -46,6 +46,7 @@ int cache_open(const struct config *config, const char *path, int share, int ros
 int cache_open_to_read(const struct config *config, const char *path, struct cache **ret_cache, char **ret_message);
 /* Whether the share has POSIX ACLs. */
 bool cache_has_acls(const struct cache *cache);
+bool cache_wants_passthrough(const struct cache *cache);
 /* Takes over a descriptor that the earlier daemon had kept. Returns whether it is still needed. */
 bool cache_adopt(struct cache *cache, uint64_t key, int fd);
 /* Something is mounted on this folder, which the kernel would detach if a lookup on the way there ever failed. */

@@ -18,6 +18,8 @@
 /* A folder's mtime proves its listing unchanged only once the share's clock has moved past it. */
 #define COARSEST_TICK SECOND
 #define LARGEST_SKEW 10
+/* An admin who sets a longer ttl wants misses to be cached too. */
+#define LONGEST_STRICT_TTL SECOND
 #define LISTING_CHUNK 256
 #define LARGEST_AWAITED (256 * KIB)
 #define PINNED_TTL (SECOND * 3600 * 24 * 3650)
@@ -208,7 +210,8 @@ int fetch_missing(struct op *op, uint64_t ino, const char *text)
 	struct name name = name_get(op->cache, ino, text);
 
 	if (name.shown || name.pending || name.flags & NAME_LOCAL || !folder->nlink ||
-	    MAX(name.checked, folder->listed) >= op->start || burst_of(op))
+	    MAX(name.checked, folder->listed) >= op->start || burst_of(op) ||
+	    op->cache->config->ttl > LONGEST_STRICT_TTL)
 		return 0;
 	if (folder->busy && (name.checked || folder->flags & INODE_COMPLETE) && errand_is_wise(op, folder))
 		return errand_send(op, fetch_missing, ino, text);

@@ -73,6 +73,19 @@ static int64_t run_xattr(const struct share_call *c)
 	}
 }
 
+/* A short read would mean the end of the file. */
+static int64_t splice_fully(const struct share_call *c)
+{
+	loff_t offset = c->offset;
+
+	for (int64_t moved = 1; moved && offset - c->offset < c->size;) {
+		moved = splice(c->fd, &offset, c->fd2, NULL, c->size - (offset - c->offset), SPLICE_F_NONBLOCK);
+		if (moved < 0)
+			return -1;
+	}
+	return offset - c->offset;
+}
+
 static int64_t system_call(const struct share_call *c)
 {
 	const char *name = c->name ? c->name : "";
@@ -93,7 +106,9 @@ static int64_t system_call(const struct share_call *c)
 		return close(c->fd);
 	case SHARE_READ:
 		return pread(c->fd, c->buffer, c->size, c->offset);
-	case SHARE_WRITE:
+	case SHARE_SPLICE:
+return splice_fully(c);
+case SHARE_WRITE:
 		return pwritev2(c->fd, &(struct iovec){c->buffer, c->size}, 1, c->offset, c->flags);
 	case SHARE_SYNC:
 		return fsync(c->fd);

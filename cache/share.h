@@ -13,7 +13,8 @@ enum share_op {
 	SHARE_OPEN, /* `name` may be a path of folders */
 	SHARE_CLOSE,
 	SHARE_READ,
-	SHARE_WRITE, /* `flags`: RWF_* */
+	SHARE_SPLICE, /* reads into the pipe `fd2` */
+SHARE_WRITE, /* `flags`: RWF_* */
 	SHARE_SYNC,
 	SHARE_STAT, /* into a struct statx; `flags`: AT_STATX_* */
 	SHARE_MKDIR,

@@ -6,6 +6,7 @@
 #include <sys/ioctl.h>
 #include <sys/uio.h>
 #include <unistd.h>
+#include <sys/sysmacros.h>
 
 /* Lookups in one folder run in parallel, and a write is not preceded by a request for security.capability. */
 #define WANTED (FUSE_PARALLEL_DIROPS | FUSE_HANDLE_KILLPRIV_V2)
@@ -41,7 +42,7 @@ struct open_reply {
 };
 
 static atomic_bool has_passthrough, has_expiry;
-static _Thread_local bool amends_init;
+static _Thread_local const struct server *initialising;
 static _Thread_local int next_backing;
 
 static void amend_init(struct init_reply *reply)
@@ -55,9 +56,22 @@ static void amend_init(struct init_reply *reply)
 	}
 }
 
+/*
+ * Without passthrough, large files need large requests. With it they do not, and a fault in a library had better not
+ * read a whole MiB. The answer to INIT can only lower the limit, so this follows it.
+ */
+static void raise_readahead(dev_t mount)
+{
+	auto_free char *path = xprintf("/sys/class/bdi/%u:%u/read_ahead_kb", major(mount), minor(mount));
+	auto_close int fd = open(path, O_WRONLY | O_CLOEXEC);
+
+	if (fd >= 0)
+		dprintf(fd, "%d\n", (int)(LARGEST_REQUEST / KIB));
+}
+
 static ssize_t write_reply(int device, struct iovec *parts, int count, void *unused)
 {
-	if (amends_init && count == 2 && parts[1].iov_len >= sizeof(struct init_reply))
+	if (initialising && count == 2 && parts[1].iov_len >= sizeof(struct init_reply))
 		amend_init(parts[1].iov_base);
 	if (next_backing && count == 2) {
 		struct open_reply *reply = (struct open_reply *)((char *)parts[1].iov_base + parts[1].iov_len) - 1;
@@ -65,9 +79,13 @@ static ssize_t write_reply(int device, struct iovec *parts, int count, void *unu
 		reply->flags |= OPEN_PASSTHROUGH;
 		reply->backing = next_backing;
 	}
-	amends_init = false;
-	next_backing = 0;
-	return writev(device, parts, count);
+	ssize_t written = writev(device, parts, count);
+
+if (initialising && !has_passthrough)
+raise_readahead(initialising->handover->mount_id);
+initialising = NULL;
+next_backing = 0;
+return written;
 }
 
 static ssize_t read_request(int device, void *buffer, size_t size, void *unused)
@@ -91,14 +109,15 @@ int compat_attach(struct fuse_session *session, int device)
 	return fuse_session_custom_io(session, &io, device);
 }
 
-void compat_amend_init(const void *request, size_t size)
+void compat_amend_init(const struct server *server, const void *request, size_t size)
 {
 	struct init_request init = {0};
 
 	memcpy(&init, request, MIN(size, sizeof(init)));
-	has_passthrough = init.flags & INIT_EXTENDED && init.flags2 & INIT2_PASSTHROUGH;
+	initialising = server;
+has_passthrough = cache_wants_passthrough(server->cache) && init.flags & INIT_EXTENDED && init.flags2 & INIT2_PASSTHROUGH;
 	has_expiry = init.minor >= EXPIRY_MINOR;
-	amends_init = true;
+	
 }
 
 void compat_amend_open(int backing)

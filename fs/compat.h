@@ -12,7 +12,7 @@ int compat_clone(int device);
 int compat_attach(struct fuse_session *session, int device);
 
 /* This thread's next reply is to this INIT request. */
-void compat_amend_init(const void *request, size_t size);
+void compat_amend_init(const struct server *server, const void *request, size_t size);
 /* This thread's next reply is to an open, which is to use passthrough. */
 void compat_amend_open(int backing);
 int compat_open_backing(int device, int fd);

@@ -10,6 +10,8 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "fs/splice.h"
+
 #define HEADER_ROOM (4 * KIB)
 #define SPARE_THREADS 32
 /* A busy caller's next request comes sooner than a sleeping thread would wake for it. */
@@ -128,6 +130,7 @@ static void *serve(void *argument)
 	while ((is_reader || await_turn(loop)) && (request.size = receive(loop, request.mem)))
 		fuse_session_process_buf(loop->session, &request);
 	current = NULL;
+splice_close();
 	free(request.mem);
 	pthread_mutex_lock(&loop->lock);
 	join_finished(loop);

@@ -6,6 +6,7 @@
 #include "fs/control.h"
 #include "fs/loop.h"
 #include "fs/notify.h"
+#include "fs/splice.h"
 
 #include <pthread.h>
 #include <string.h>
@@ -82,7 +83,7 @@ static void on_init(void *server, struct fuse_conn_info *connection)
 	size_t size;
 	const void *request = loop_request(&size);
 
-	compat_amend_init(request, size);
+	compat_amend_init(server, request, size);
 	if (size <= sizeof(handover->init)) {
 		memcpy(handover->init, request, size);
 		handover->init_size = size;
@@ -257,10 +258,19 @@ static void on_open(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 static void on_read(fuse_req_t req, fuse_ino_t ino, size_t size, off_t offset, struct fuse_file_info *info)
 {
 	auto_free char *buffer = xrealloc(NULL, size);
+	int pipe = size >= LONG_TRANSFER ? splice_begin() : -1;
+	struct destination to = {.buffer = buffer, .pipe = pipe};
 
 	if (size >= LONG_TRANSFER)
 		loop_hand_on(server_of(req)->loop);
-	reply_bytes(req, file_read(file_of(req, ino, info), buffer, size, offset), buffer);
+	int64_t r = file_read(file_of(req, ino, info), &to, size, offset);
+
+	if (to.pipe != pipe || (to.used_pipe && r < 0))
+		splice_close();
+	if (to.used_pipe && r >= 0)
+		splice_reply(req, r);
+	else
+		reply_bytes(req, r, buffer);
 }
 
 static void on_write(fuse_req_t req, fuse_ino_t ino, const char *data, size_t size, off_t offset,

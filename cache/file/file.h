@@ -24,7 +24,14 @@ int file_open(struct cache *cache, const struct caller *caller, uint64_t ino, in
 int file_flush(struct file file, pid_t pid, uint64_t owner);
 void file_release(struct file file);
 
-int64_t file_read(struct file file, void *buffer, size_t size, uint64_t offset);
+/* Where a read's bytes go. */
+struct destination {
+void *buffer;
+int pipe; /* -1, or an empty one with room, which takes what comes from the share without a copy */
+bool used_pipe;
+};
+
+int64_t file_read(struct file file, struct destination *to, size_t size, uint64_t offset);
 int64_t file_write(struct file file, const void *data, size_t size, uint64_t offset, bool append);
 int file_allocate(struct file file, int mode, uint64_t offset, uint64_t size);
 /* For SEEK_DATA and SEEK_HOLE. */

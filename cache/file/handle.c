@@ -44,7 +44,7 @@ static bool should_pass_through(struct cache *cache, const struct inode *inode, 
 {
 	bool is_output = (flags & (O_ACCMODE | O_APPEND)) == O_WRONLY && !inode->size;
 
-	return cache->hooks.open_backing && cache->config->passthrough && !is_open(cache, inode->ino) &&
+	return cache->hooks.open_backing && !is_open(cache, inode->ino) &&
 	       !has_content(inode) && !has_copy(inode) && !inode->pending &&
 	       (is_output ? !is_tool_mode(verdict.mode)
 	                  : !keeps_content(verdict) && inode->size > cache->config->large_file);

@@ -17,7 +17,21 @@ static int64_t call_through(struct op *op, struct handle *handle, struct share_c
 	return r < 0 ? r : handle_call(op, handle, call);
 }
 
-static int64_t read_file(struct op *op, struct file file, void *buffer, size_t size, uint64_t offset)
+static int64_t read_through(struct op *op, struct handle *handle, struct destination *to, size_t size, uint64_t offset)
+{
+	struct share_call call = {.op = to->pipe < 0 ? SHARE_READ : SHARE_SPLICE, .fd2 = to->pipe, .buffer = to->buffer, .size = size, .offset = offset};
+	int64_t r = call_through(op, handle, &call);
+
+	to->used_pipe = to->pipe >= 0 && r >= 0;
+	/* Not every filesystem can splice. */
+	if (to->pipe >= 0 && r < 0 && r != -ERESTART) {
+		to->pipe = -1;
+		return -ERESTART;
+	}
+	return r;
+}
+
+static int64_t read_file(struct op *op, struct file file, struct destination *to, size_t size, uint64_t offset)
 {
 	struct handle *handle = handle_get(op->cache, file.ino, file.handle);
 	const struct inode *inode = inode_get(op->cache, file.ino);
@@ -35,19 +49,16 @@ static int64_t read_file(struct op *op, struct file file, void *buffer, size_t s
 		lead_reader(op, handle, inode, offset, offset + size, false);
 	if (r <= 0)
 		return r < 0 ? r
-		             : call_through(
-		                       op, handle,
-		                       &(struct share_call){
-		                               .op = SHARE_READ, .buffer = buffer, .size = size, .offset = offset});
+		             : read_through(op, handle, to, size, offset);
 	size = offset < inode->size ? MIN(size, inode->size - offset) : 0;
-	r = content_read(op, file.ino, buffer, size, offset);
+	r = content_read(op, file.ino, to->buffer, size, offset);
 
 	return r == -EBADMSG ? content_damaged(op, file.ino) : r < 0 ? r : (int64_t)size;
 }
 
-int64_t file_read(struct file file, void *buffer, size_t size, uint64_t offset)
+int64_t file_read(struct file file, struct destination *to, size_t size, uint64_t offset)
 {
-	return RUN(file.cache, NULL, read_file(op, file, buffer, size, offset));
+	return RUN(file.cache, NULL, read_file(op, file, to, size, offset));
 }
 
 static int64_t change_through(struct op *op, struct handle *handle, struct share_call *call)
