@@ -1,0 +1,95 @@
+"""Clean content on the cache disk."""
+
+import mmap
+import os
+import random
+
+import pytest
+
+from mounted.rig import LONG_TTL, opened, read_tree, sample_tree, write_tree
+
+pytestmark = pytest.mark.one_engine
+MIB = 1 << 20
+CONTENT = random.Random(1).randbytes(24 * MIB)
+BLOB = "hub/models--a--b/blobs/0123"
+
+
+def forget_everything(rig):
+    """Leaves only the cache disk: no page of the mount's, or of the share's client's."""
+    rig.fs.unmount()
+    rig.share.stop()
+    rig.share.start()
+    rig.fs.start()
+    rig.share.reset_counts()
+
+
+@pytest.mark.parametrize("name", [BLOB, "image.sqsh", "image.sif", "site-packages/lib.so", "ruled/f"])
+def test_content_is_kept_across_a_remount(rig, name):
+    write_tree(rig.backing, {name: CONTENT})
+    mnt = rig.mount(mode=None, rules="[path /ruled]\ncache_data = yes\n")
+    assert (mnt / name).read_bytes() == CONTENT
+    assert rig.share.bytes_read() == len(CONTENT)
+    forget_everything(rig)
+    assert (mnt / name).read_bytes() == CONTENT
+    assert rig.share.bytes_read() == 0
+
+
+def test_large_file_is_fetched_only_as_read_and_once_for_all_readers(rig):
+    write_tree(rig.backing, {"image.sqsh": CONTENT})
+    mnt = rig.mount(mode=None)
+    rig.share.set_latency(5)
+
+    def read():
+        with opened(mnt / "image.sqsh", os.O_RDONLY | os.O_DIRECT) as fd, mmap.mmap(-1, 8192) as buffer:
+            for at in (20, 3, 11):
+                os.preadv(fd, [buffer], at * MIB)
+                assert buffer[:] == CONTENT[at * MIB :][:8192]
+
+    for reader in [rig.child(read) for _ in range(8)]:
+        reader.result()
+    assert rig.fs.status()["fetched_bytes"] == 3 * 8192
+
+
+def test_chunks_of_two_versions_never_mix(rig):
+    write_tree(rig.backing, {BLOB: CONTENT})
+    mnt = rig.mount(mode=None)
+    with opened(mnt / BLOB, os.O_RDONLY) as fd:
+        os.pread(fd, MIB, 0)
+    (rig.other_node() / BLOB).write_bytes(CONTENT[::-1])
+    assert (mnt / BLOB).read_bytes() == CONTENT[::-1]
+    with opened(mnt / BLOB) as fd:
+        os.pwrite(fd, b"ours", 0)
+    forget_everything(rig)
+    assert (mnt / BLOB).read_bytes() == b"ours" + CONTENT[::-1][4:]
+
+
+def test_data_is_evicted_before_package_trees(rig):
+    package = {"site-packages/lib.so": CONTENT[: 8 * MIB]}
+    write_tree(rig.backing, package | {f"{index}.sqsh": CONTENT[: 8 * MIB] for index in range(8)})
+    mnt = rig.mount(mode=None, options={"cache.size": "32M"})
+    for name in *package, *(f"{index}.sqsh" for index in range(8)):
+        assert (mnt / name).read_bytes() == CONTENT[: 8 * MIB]
+    assert rig.fs.status()["cache_bytes"] <= 32 * MIB < rig.fs.status()["fetched_bytes"]
+    forget_everything(rig)
+    assert read_tree(mnt / "site-packages") == {"lib.so": CONTENT[: 8 * MIB]}
+    assert rig.share.bytes_read() == 0
+
+
+def test_warm_keeps_any_tree(rig):
+    files = sample_tree(4, 10) | {"large": CONTENT}
+    write_tree(rig.backing / "data", files)
+    mnt = rig.mount(mode=None, options={"flush.large_file": "1M"})
+    rig.fs.run("warm", mnt / "data")
+    forget_everything(rig)
+    assert read_tree(mnt / "data") == files
+    assert rig.share.bytes_read() == 0
+
+
+def test_aged_files_are_confirmed_a_folder_at_a_time(rig):
+    files = sample_tree(2, 100)
+    write_tree(rig.backing / "site-packages", files)
+    mnt = rig.mount(mode=None, options=LONG_TTL)
+    assert read_tree(mnt / "site-packages") == files
+    forget_everything(rig)
+    assert {name: (mnt / "site-packages" / name).read_bytes() for name in files} == files
+    assert rig.share.round_trips() < len(files) // 5
