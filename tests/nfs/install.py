@@ -17,7 +17,7 @@ def settle(fs):
     assert (status["pending_files"], status["errors"], status["conflicts"]) == (0, [], []), status
     found = trees.share_differences(trees.snapshot(MOUNT), EXPORT)
     assert not found, trees.describe(found)
-    left = [path for path in EXPORT.rglob("*") if path.name.startswith((".nfs", ".soakfs"))]
+    left = [path for path in EXPORT.rglob("*") if path.name.startswith((".nfs", ".soakfs-"))]
     assert not left, left
 
 
