@@ -1,6 +1,7 @@
 #include "cache/fetch.h"
 
 #include "cache/acl.h"
+#include "cache/ahead/ahead.h"
 #include "cache/burst.h"
 #include "cache/errand.h"
 #include "cache/file/handle.h"
@@ -30,11 +31,9 @@ static int64_t time_left(const struct op *op, int64_t stamp, int64_t ttl)
 }
 
 /* When the server itself last vouched for the folder's listing. Other answers come from the client's cache. */
-static int64_t last_asked(const struct op *op, const struct inode *folder)
+static int64_t last_asked(const struct inode *folder)
 {
-	const struct live *live = live_find(op->cache, folder->ino);
-
-	return MAX(folder->listed, live ? live->confirmed : 0);
+	return MAX(folder->listed, folder->confirmed);
 }
 
 /* The share's client trusts its cached attributes of a folder for the names that it knows, but not for others. */
@@ -50,7 +49,7 @@ static int64_t listing_time_left(const struct op *op, const struct inode *folder
 		return -1;
 	if (folder->flags & INODE_RACY)
 		return time_left(op, folder->listed, ttl);
-	return time_left(op, MAX(last_asked(op, folder), is_known ? folder->checked : 0), ttl);
+	return time_left(op, MAX(last_asked(folder), is_known ? folder->checked : 0), ttl);
 }
 
 int64_t name_time_left(struct op *op, const struct inode *folder, const struct name *name)
@@ -191,16 +190,22 @@ static int confirm_listing(struct op *op, uint64_t ino)
 {
 	int64_t when = cache_now(op->cache);
 	struct statx status;
-	int r = on_share(op, ino, op->caller.cred, confirm_action, &status);
-	struct inode *folder = inode_get(op->cache, ino);
-	struct live *live = live_find(op->cache, ino);
 
-	if (r < 0 || !folder || !live)
+	if (op->caller.pid)
+		ahead_confirmed(op, ino);
+	op->listing = ino;
+	op->is_listing = true;
+	int r = on_share(op, ino, op->caller.cred, confirm_action, &status);
+
+	op->is_listing = false;
+	cache_wake(op->cache);
+	struct inode *folder = inode_get(op->cache, ino);
+	if (r < 0 || !folder)
 		return r;
 	/* A later look at the client's cache must not outrank this answer. */
 	folder->checked = MIN(folder->checked, when - 1);
 	observe_inode(op->cache, folder, &status, when);
-	live->confirmed = MAX(live->confirmed, when);
+	folder->confirmed = MAX(folder->confirmed, when);
 	return -ERESTART;
 }
 
@@ -231,14 +236,14 @@ int fetch_name(struct op *op, uint64_t ino, const char *text)
 	    (folder->busy && !(name.flags & NAME_DOUBT) && (name.checked || folder->flags & INODE_COMPLETE) &&
 	     errand_is_wise(op, folder)))
 		return errand_send(op, fetch_name, ino, text);
+	if (is_being_listed(op, folder))
+		return op_wait(op, FOREVER);
 	/* One look at the folder confirms all of its names. */
-	if (is_settled(folder) && (name.held ? !inode_is_fresh(op, folder) : last_asked(op, folder) < op->start)) {
+	if (is_settled(folder) && (name.held ? !inode_is_fresh(op, folder) : last_asked(folder) < op->start)) {
 		int r = name.held ? fetch_inode(op, ino) : confirm_listing(op, ino);
 
 		return r == -ERESTART ? r : ask_name(op, ino, text);
 	}
-	if (is_being_listed(op, folder))
-		return op_wait(op, FOREVER);
 	if (!op->blocked && is_worth_listing(op, folder) && fetch_listing(op, ino) == -ERESTART)
 		return -ERESTART;
 	return ask_name(op, ino, text);
@@ -527,6 +532,8 @@ static int ask_listing(struct op *op, uint64_t ino)
 	auto_free struct lister *lister = xrealloc(NULL, sizeof(*lister));
 	auto_close int fd = -1;
 	struct statx status;
+	if (op->caller.pid && inode_get(op->cache, ino)->flags & INODE_COMPLETE)
+		ahead_confirmed(op, ino);
 	int r = place_of(op, ino, 0, &place);
 
 	lister->op = op;
@@ -576,7 +583,7 @@ static bool listing_is_fresh(struct op *op, const struct inode *folder)
 		return true;
 	/* The holder of a lock sees what the last holder made. */
 	return listing_time_left(op, folder, false) >= 0 &&
-	       last_asked(op, folder) >= MIN(op->cache->last_locked, op->start);
+	       last_asked(folder) >= MIN(op->cache->last_locked, op->start);
 }
 
 int fetch_listing(struct op *op, uint64_t ino)
@@ -608,4 +615,14 @@ int fetch_members(struct op *op, uint64_t ino)
 	if (members_are_known(op, folder))
 		return 0;
 	return is_being_listed(op, folder) ? op_wait(op, FOREVER) : ask_listing(op, ino);
+}
+
+int fetch_confirmation(struct op *op, uint64_t ino)
+{
+	const struct inode *folder = inode_get(op->cache, ino);
+
+	if (!folder || !folder->nlink || folder->flags & INODE_NEW || is_being_listed(op, folder) ||
+	    listing_time_left(op, folder, false) > op->cache->config->ttl / 2)
+		return 0;
+	return is_settled(folder) ? confirm_listing(op, ino) : ask_listing(op, ino);
 }

@@ -14,6 +14,8 @@ int fetch_inode(struct op *op, uint64_t ino);
 int fetch_listing(struct op *op, uint64_t folder);
 /* Lists a folder of a tool's so that its entries' attributes last a while yet. Two calls share one listing. */
 int fetch_members(struct op *op, uint64_t folder);
+/* Makes a listing that is here last a while yet. One call is enough. */
+int fetch_confirmation(struct op *op, uint64_t folder);
 bool members_are_known(const struct op *op, const struct inode *folder);
 int fetch_acls(struct op *op, uint64_t ino);
 

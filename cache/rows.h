@@ -43,6 +43,7 @@ struct inode {
 	int64_t checked; /* when the share last confirmed `seen` */
 	int64_t changed; /* when this node last changed it on the share: older observations are void */
 	int64_t listed, acls_checked;
+	int64_t confirmed; /* when the server last said that a folder had not changed */
 
 	uint32_t names, homes;         /* the name rows that show it, and that hold it */
 	uint32_t pending, pending_uid; /* the queue entries about it, which are all one user's */

@@ -64,8 +64,8 @@ struct live {
 
 	/* For folders. */
 	uint32_t misses, missed_files;
-	int64_t listed_ahead;
-	int64_t confirmed;             /* when the server last said that it had not changed */
+	int64_t listed_ahead, confirmed_ahead;
+
 	int64_t raced;                 /* when an open last came too late for a file that was replaced here */
 	const struct cred *may_change; /* whom the share last allowed to change its entries */
 	int64_t may_change_checked;

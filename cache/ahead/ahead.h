@@ -16,6 +16,8 @@ bool ahead_open(struct op *op, struct inode *inode, bool is_start);
 void ahead_read(struct op *op, const struct inode *inode, uint64_t start, uint64_t size);
 /* An open has had to go to the share for a small file. */
 void ahead_missed(struct op *op, const struct inode *inode);
+/* A call has had to wait for the share to confirm a listing. */
+void ahead_confirmed(struct op *op, uint64_t folder);
 void ahead_listed(struct op *op, const struct inode *folder);
 /* The caller has given a file a name, or taken one away, in a tree that a tool owns. */
 void ahead_changed(struct op *op, uint64_t folder, const char *name, uint64_t ino, struct verdict verdict);

@@ -87,3 +87,4 @@ bool itinerary_advance(struct op *op, struct itinerary *itinerary, uint32_t rang
 /* nearby.c */
 void siblings_fetch(struct op *op, const struct inode *inode);
 void subfolders_list(struct op *op, uint64_t folder);
+void neighbours_confirm(struct op *op, uint64_t folder, bool with_siblings);

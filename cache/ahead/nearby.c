@@ -9,6 +9,7 @@
 
 #define SIBLINGS_AT_ONCE 24
 #define SUBFOLDER_LIMIT 32
+#define CONFIRMED_AT_ONCE 48
 #define SCAN_LIMIT 1024
 #define BACKLOG_LIMIT 512
 
@@ -109,5 +110,39 @@ void subfolders_list(struct op *op, uint64_t folder)
 	VEC_FOREACH (ino, inos)
 		if (!members_are_known(op, inode_get(cache, *ino)))
 			ahead_run(cache, (struct chore){.run = list_folder, .cred = op->caller.cred, .a = *ino});
+	free(inos.items);
+}
+
+static void confirm_folder(struct op *op, const struct chore *chore)
+{
+	if (!op->cache->stopping)
+		fetch_confirmation(op, chore->a);
+}
+
+void neighbours_confirm(struct op *op, uint64_t folder, bool with_siblings)
+{
+	struct cache *cache = op->cache;
+	number_list inos = {0};
+	size_t count = 0;
+
+	VEC_PUSH(inos, folder);
+	if (with_siblings)
+		VEC_PUSH(inos, inode_get(cache, folder)->parent);
+	for (size_t i = 0;
+	     i < inos.count && i < 2 * CONFIRMED_AT_ONCE && count < CONFIRMED_AT_ONCE && !is_swamped(cache); i++) {
+		const struct inode *inode = inode_get(cache, inos.items[i]);
+		struct live *live = live_find(cache, inos.items[i]);
+
+		if (!inode || !(inode->flags & INODE_COMPLETE) || inode->flags & INODE_NEW ||
+		    (live && op->start - live->confirmed_ahead < cache->config->ttl / 2))
+			continue;
+		if (live)
+			live->confirmed_ahead = op->start;
+		if (i)
+			ahead_run(cache,
+			          (struct chore){.run = confirm_folder, .cred = op->caller.cred, .a = inode->ino});
+		count++;
+		find_subfolders(cache, inode->ino, &inos, false);
+	}
 	free(inos.items);
 }

@@ -305,6 +305,17 @@ void ahead_listed(struct op *op, const struct inode *folder)
 		subfolders_list(op, folder->ino);
 }
 
+void ahead_confirmed(struct op *op, uint64_t ino)
+{
+	const struct inode *folder = inode_get(op->cache, ino);
+	size_t top;
+	auto_free char *path = folder ? folder_path(op->cache, ino, &top) : NULL;
+
+	/* Most of what is at the top of a package tree has nothing to do with the caller. */
+	if (path && top && strlen(path) > top && !has_packs(op, ino, folder->uid, false))
+		neighbours_confirm(op, ino, strchr(path + top + 1, '/'));
+}
+
 /* A file that a tool makes of one that it has just read, such as x.pyc of x.py, is what the next start reads. */
 static void replace_source(struct op *op, struct tree *tree, const char *name, uint64_t ino)
 {
