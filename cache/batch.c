@@ -195,6 +195,7 @@ static bool valid_step(const struct batch *batch, uint32_t number)
 	bool takes = step->kind == STEP_MOVE || step->kind == STEP_REMOVE;
 
 	return step->kind <= STEP_UPDATE && step->cred < batch->creds.count && step->node < batch->nodes.count &&
+	       (step->node != ROOT_NODE || step->kind == STEP_UPDATE) && step->victim != ROOT_NODE &&
 	       (step->victim == NONE || step->victim < batch->nodes.count) &&
 	       (step->source == NONE || step->source < number) &&
 	       (step->victim_source == NONE || step->victim_source < number) &&
@@ -206,6 +207,7 @@ static bool valid_step(const struct batch *batch, uint32_t number)
 static bool valid(const struct batch *batch)
 {
 	bool good = batch->nodes.count && batch->nodes.items[ROOT_NODE].folder == NONE &&
+	            S_ISDIR(batch->nodes.items[ROOT_NODE].mode) &&
 	            (!batch->text.count || !batch->text.items[batch->text.count - 1]);
 
 	for (uint32_t i = 0; good && i < batch->nodes.count; i++)
