@@ -191,12 +191,14 @@ static int make_steps(struct publisher *p, uint32_t first, uint32_t end)
 {
 	const struct step *step = step_at(p, first);
 
-	if (step->kind == STEP_PUT || step->kind == STEP_MOVE)
+	if (step->kind == STEP_PUT || (step->kind == STEP_MOVE && !S_ISDIR(node_at(p, step->node)->mode)))
 		return make_name(p, first);
-	/* Hidden links that are left must go before their folder is removed or shut. */
+	/* Hidden links that are left must go before their folder is moved, removed or shut. */
 	int r = jobs_run(p);
 
-	return r < 0 ? r : step->kind == STEP_REMOVE ? make_removals(p, first, end) : make_update(p, first);
+	if (r < 0 || step->kind == STEP_MOVE)
+		return r < 0 ? r : make_name(p, first);
+	return step->kind == STEP_REMOVE ? make_removals(p, first, end) : make_update(p, first);
 }
 
 int reveal(struct publisher *p)
