@@ -28,5 +28,8 @@ int place_reopen(struct op *op, const struct cred *cred, struct place *place);
 /* Finds one of an inode's homes. `name` has room for NAME_MAX bytes and a NUL. */
 bool home_of(struct cache *cache, uint64_t ino, unsigned which, uint64_t *ret_folder, char *name);
 
+/* Whether the modes on the way let `cred` into a folder. A file's other links may be in folders where they don't. */
+bool can_reach(struct cache *cache, uint64_t folder, const struct cred *cred);
+
 /* Keeps other calls off the inode's path until the op ends or stands back. -ERESTART: it had to wait. */
 int move_begin(struct op *op, uint64_t ino);

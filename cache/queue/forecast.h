@@ -11,6 +11,7 @@ struct future_home {
 
 struct forecast {
 	struct cache *cache;
+const struct cred *cred; /* of the entry that is being planned */
 	struct map names; /* to an inode, or to none */
 	struct map nodes; /* inode to the node of the last batch that writes it */
 	struct map last_home;
@@ -21,7 +22,7 @@ void forecast_add_lanes(struct forecast *forecast, const struct user *user);
 void forecast_clear(struct forecast *forecast);
 
 uint64_t forecast_held(const struct forecast *forecast, uint64_t folder, const char *name);
-/* As home_of(). */
+/* As home_of(), but one that the user can reach comes first. */
 bool forecast_home(const struct forecast *forecast, uint64_t ino, uint64_t *ret_folder, char *name);
 /* Gives a copy of the inode, as its row will be. */
 bool forecast_inode(const struct forecast *forecast, uint64_t ino, struct inode *ret_inode);

@@ -286,7 +286,8 @@ static void plan_file_change(struct planner *p, const struct entry *entry, uint6
 
 static void plan_entry(struct planner *p, const struct entry *entry, bool file_changes)
 {
-	if (file_changes) {
+p->forecast.cred = cred_by_id(p->cache, entry->cred);
+if (file_changes) {
 		plan_file_change(p, entry, entry->ino);
 		plan_file_change(p, entry, entry->victim);
 	} else if (entry->kind == ENTRY_ADD) {

@@ -191,8 +191,9 @@ static int link_name(struct op *op, uint64_t ino, uint64_t folder, const char *n
 		r = through_link(op, &change);
 	if (r < 0)
 		return r;
-	if (change.route == ROUTE_QUEUE)
-		home_of(op->cache, ino, 0, &change.entry.from_folder, home);
+	for (unsigned which = 0; change.route == ROUTE_QUEUE && home_of(op->cache, ino, which, &change.entry.from_folder, home); which++)
+if (can_reach(op->cache, change.entry.from_folder, op->caller.cred))
+break;
 	apply(op, &change, false);
 	return hand_out(op, ino, found);
 }

@@ -160,3 +160,24 @@ def test_default_acl_is_inherited_and_outranks_the_umask(rig, stage):
     stage.settle()
     assert os.getxattr(rig.backing / "ana/d", "system.posix_acl_default") == default
     assert stat.S_IMODE((rig.backing / "ana/d/f").stat().st_mode) == 0o660
+
+
+def test_link_to_a_file_that_also_has_a_name_in_a_private_folder(rig):
+    private, home = rig.home("ana", ANA, 0o700), rig.home("ben", BEN)
+    (rig.backing / "ana/f").write_bytes(b"shared")
+    os.chown(rig.backing / "ana/f", BEN.uid, BEN.gid)
+    os.link(rig.backing / "ana/f", rig.backing / "ben/f")
+    rig.mount()
+    os.stat(private / "f")
+    run_as(BEN, os.link, home / "f", home / "link")
+    rig.settle()
+
+
+def test_waiting_for_another_users_folder_keeps_their_order(rig):
+    home = rig.home("ana", ANA, 0o777)
+    rig.mount()
+    run_as(ANA, write_tree, home, {"data": b"data"})
+    run_as(ANA, write_tree, home, {"out/done": b""})
+    run_as(ANA, os.chmod, home / "out", 0o777)
+    run_as(BEN, write_tree, home, {"out/bens": b""})
+    assert rig.on_share(home / "out/done") and rig.on_share(home / "data")
