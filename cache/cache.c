@@ -2,7 +2,7 @@
 #include "cache/burst.h"
 #include "cache/engine.h"
 #include "cache/errand.h"
-#include "cache/fetch.h"
+#include "cache/fetch/fetch.h"
 #include "cache/file/lock.h"
 #include "cache/file/roster.h"
 #include "cache/folder.h"

@@ -4,7 +4,7 @@
  */
 #include "cache/ahead/internal.h"
 #include "cache/content.h"
-#include "cache/fetch.h"
+#include "cache/fetch/fetch.h"
 #include "cache/policy.h"
 #include "cache/space.h"
 

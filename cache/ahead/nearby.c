@@ -3,7 +3,7 @@
 
 #include "cache/ahead/internal.h"
 #include "cache/content.h"
-#include "cache/fetch.h"
+#include "cache/fetch/fetch.h"
 #include "cache/file/handle.h"
 #include "cache/policy.h"
 

@@ -1,7 +1,7 @@
 #include "cache/file/handle.h"
 
 #include "cache/content.h"
-#include "cache/fetch.h"
+#include "cache/fetch/fetch.h"
 #include "cache/file/roster.h"
 #include "cache/observe.h"
 #include "cache/policy.h"

@@ -3,7 +3,7 @@
  * .nfsXXXX, and its folder could not be removed.
  */
 #include "cache/content.h"
-#include "cache/fetch.h"
+#include "cache/fetch/fetch.h"
 #include "cache/file/handle.h"
 #include "cache/queue/queue.h"
 

@@ -1,7 +1,7 @@
 /* Opening, closing and syncing. */
 #include "cache/ahead/ahead.h"
 #include "cache/content.h"
-#include "cache/fetch.h"
+#include "cache/fetch/fetch.h"
 #include "cache/file/handle.h"
 #include "cache/file/lock.h"
 #include "cache/observe.h"

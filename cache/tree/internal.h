@@ -1,7 +1,7 @@
 /* What the calls on names share. */
 #pragma once
 
-#include "cache/fetch.h"
+#include "cache/fetch/fetch.h"
 #include "cache/policy.h"
 #include "cache/queue/queue.h"
 #include "cache/tree/tree.h"

@@ -1,0 +1,240 @@
+/* Names, inodes and ACLs. */
+#include "cache/fetch/internal.h"
+
+#include "cache/acl.h"
+#include "cache/burst.h"
+#include "cache/errand.h"
+#include "cache/file/handle.h"
+#include "cache/observe.h"
+#include "cache/policy.h"
+#include "cache/queue/queue.h"
+#include "cache/xattrs.h"
+
+/* An admin who sets a longer ttl wants misses to be cached too. */
+#define LONGEST_STRICT_TTL SECOND
+#define PINNED_TTL (SECOND * 3600 * 24 * 3650)
+
+int64_t time_left(const struct op *op, int64_t stamp, int64_t ttl)
+{
+	return stamp < op->cache->born ? -1 : MIN(stamp + ttl - op->start, ttl);
+}
+
+int64_t name_time_left(struct op *op, const struct inode *folder, const struct name *name)
+{
+	int64_t ttl = op->cache->config->ttl;
+
+	if (map_get(&op->cache->pinned, name->shown))
+		return PINNED_TTL;
+	if (name->pending || name->flags & NAME_LOCAL || folder->flags & INODE_NEW)
+		return ttl;
+	if (name->flags & NAME_DOUBT)
+		return name->checked >= op->start || folder->listed >= op->start ? 0 : -1;
+	return MAX(time_left(op, name->checked, ttl), listing_time_left(op, folder, name->held));
+}
+
+int64_t inode_time_left(struct op *op, const struct inode *inode)
+{
+	const struct config *config = op->cache->config;
+
+	if (inode->flags & (INODE_NEW | INODE_OWN))
+		return config->ttl;
+	if (is_folder(inode))
+		return time_left(op, inode->checked, config->ttl);
+	if (is_written(op->cache, inode))
+		return -1;
+	return time_left(op, inode->checked,
+	                 is_tool_mode(verdict_of(op->cache, inode).mode) ? config->package_ttl : config->ttl);
+}
+
+bool inode_is_fresh(struct op *op, const struct inode *inode)
+{
+	return inode->checked >= op->start || inode_time_left(op, inode) >= 0;
+}
+
+static int ask_name(struct op *op, uint64_t folder, const char *name)
+{
+	PLACE(place);
+	struct statx status;
+	int64_t when = cache_now(op->cache);
+	int r = place_in(op, folder, name, &place);
+	bool is_stale = false;
+
+	if (r >= 0) {
+		op->cache->counters.misses++;
+		op_go_to_share(op);
+		r = place_open(op, op->caller.cred, &place);
+		if (r >= 0)
+			r = SHARE(STAT, op->caller.cred, .fd = place.fd, .name = name, .buffer = &status);
+		is_stale = r == -ESTALE;
+		if (is_stale && (r = place_reopen(op, op->caller.cred, &place)) >= 0)
+			r = SHARE(STAT, op->caller.cred, .fd = place.fd, .name = name, .buffer = &status);
+		op_return(op);
+		await_renames(op, folder);
+	}
+	if (r < 0 && r != -ENOENT && r != -ESTALE)
+		return after_refusal(op, folder, r);
+	if (place.fd < 0 || is_stale)
+		doubt_folder(op->cache, folder);
+	observe_name(op->cache, folder, name, r < 0 ? NULL : &status, when);
+	return -ERESTART;
+}
+
+int fetch_missing(struct op *op, uint64_t ino, const char *text)
+{
+	const struct inode *folder = inode_get(op->cache, ino);
+	struct name name = name_get(op->cache, ino, text);
+
+	if (name.shown || name.pending || name.flags & NAME_LOCAL || !folder->nlink ||
+	    MAX(name.checked, folder->listed) >= op->start || burst_of(op) ||
+	    op->cache->config->ttl > LONGEST_STRICT_TTL)
+		return 0;
+	if (folder->busy && (name.checked || folder->flags & INODE_COMPLETE) && errand_is_wise(op, folder))
+		return errand_send(op, fetch_missing, ino, text);
+	return ask_name(op, ino, text);
+}
+
+int fetch_name(struct op *op, uint64_t ino, const char *text)
+{
+	struct inode *folder = inode_get(op->cache, ino);
+	if (!folder)
+		return -ESTALE;
+	struct name name = name_get(op->cache, ino, text);
+
+	if (!folder->nlink || name_time_left(op, folder, &name) >= 0)
+		return 0;
+	if (errand_is_wise(op, inode_get(op->cache, name.shown)) ||
+	    (folder->busy && !(name.flags & NAME_DOUBT) && (name.checked || folder->flags & INODE_COMPLETE) &&
+	     errand_is_wise(op, folder)))
+		return errand_send(op, fetch_name, ino, text);
+	if (is_being_listed(op, folder))
+		return op_wait(op, FOREVER);
+	/* One look at the folder confirms all of its names. */
+	if (is_settled(folder) && (name.held ? !inode_is_fresh(op, folder) : last_asked(folder) < op->start)) {
+		int r = name.held ? fetch_inode(op, ino) : confirm_listing(op, ino);
+
+		return r == -ERESTART ? r : ask_name(op, ino, text);
+	}
+	if (!op->blocked && is_worth_listing(op, folder) && fetch_listing(op, ino) == -ERESTART)
+		return -ERESTART;
+	return ask_name(op, ino, text);
+}
+
+static int64_t stat_action(struct op *op, const struct inode *inode, struct place *place, void *status)
+{
+	return confirm_place(op->caller.cred, inode, place, status);
+}
+
+static int inode_question(struct op *op, uint64_t ino, const char *unused)
+{
+	return fetch_inode(op, ino);
+}
+
+static int acls_question(struct op *op, uint64_t ino, const char *unused)
+{
+	return fetch_acls(op, ino);
+}
+
+int fetch_inode(struct op *op, uint64_t ino)
+{
+	struct inode *inode = inode_get(op->cache, ino);
+	struct statx status;
+
+	if (!inode)
+		return -ESTALE;
+	if (inode_is_fresh(op, inode))
+		return 0;
+	if (errand_is_wise(op, inode) && !is_written(op->cache, inode))
+		return errand_send(op, inode_question, ino, "");
+	const struct inode *folder = is_folder(inode) || !inode->checked || !inode->names || op->has_listed
+	                                     ? NULL
+	                                     : inode_get(op->cache, inode->parent);
+
+	/* Files that have aged are confirmed a folder at a time. */
+	if (folder && is_tool_mode(verdict_of(op->cache, inode).mode) && !members_are_known(op, folder) &&
+	    (is_being_listed(op, folder) || is_worth_listing(op, folder))) {
+		op->has_listed = true;
+		fetch_members(op, folder->ino);
+		return -ERESTART;
+	}
+	int64_t when = cache_now(op->cache);
+	struct handle *handle = handle_on_share(op->cache, ino);
+	int r;
+
+	if (handle)
+		r = handle_call(op, handle, &(struct share_call){.op = SHARE_STAT, .buffer = &status});
+	else if (!inode->nlink || (!inode->names && inode->flags & INODE_CACHED && is_open(op->cache, ino)))
+		return 0;
+	else
+		r = on_share(op, ino, op->caller.cred, stat_action, &status);
+	/* The caller may have it open, in a folder that it cannot enter. */
+	if (r == -EACCES && !handle && (handle = any_handle(op->cache, ino)))
+		return handle->fd < 0 ? handle_connect(op, handle) : -ERESTART;
+	inode = inode_get(op->cache, ino);
+	if (!inode || r == -ERESTART)
+		return inode ? r : -ESTALE;
+	if (r >= 0)
+		observe_inode(op->cache, inode, &status, when);
+	else if (r != -ESTALE || !(inode->pending || inode->busy || inode->kept))
+		return r;
+	/* What holds queued work is served as it is. A change that overtook the answer is newer than this call. */
+	inode->checked = MAX(inode->checked, r < 0 ? when : op->start);
+	return -ERESTART;
+}
+
+struct acls {
+	int64_t sizes[2];
+	char values[2][XATTR_SIZE_MAX];
+};
+
+static const char *const acl_names[] = {ACCESS_ACL, DEFAULT_ACL};
+
+static int64_t acls_action(struct op *op, const struct inode *inode, struct place *place, void *context)
+{
+	struct acls *acls = context;
+
+	acls->sizes[1] = -ENODATA;
+	for (int i = 0; i <= is_folder(inode); i++) {
+		acls->sizes[i] =
+		        SHARE(GETXATTR, op->caller.cred, .fd = place->fd, .name = place->name, .name2 = acl_names[i],
+		              .buffer = acls->values[i], .size = sizeof(acls->values[i]));
+		if (acls->sizes[i] < 0 && acls->sizes[i] != -ENODATA && acls->sizes[i] != -EOPNOTSUPP)
+			return acls->sizes[i];
+	}
+	return 0;
+}
+
+static bool acls_are_fresh(struct op *op, const struct inode *inode)
+{
+	const struct config *config = op->cache->config;
+
+	if (!op->cache->share_has_acls || inode->flags & INODE_NEW || !inode->nlink || inode->acls_checked >= op->start)
+		return true;
+	if (!inode->acls_checked || !(inode->flags & INODE_ACLS_DOUBT))
+		return inode->acls_checked;
+	return time_left(op, inode->acls_checked,
+	                 is_tool_mode(verdict_of(op->cache, inode).mode) ? config->package_ttl : config->ttl) >= 0;
+}
+
+int fetch_acls(struct op *op, uint64_t ino)
+{
+	struct inode *inode = inode_get(op->cache, ino);
+
+	if (!inode || acls_are_fresh(op, inode))
+		return inode ? 0 : -ESTALE;
+	if (errand_is_wise(op, inode) && inode->acls_checked)
+		return errand_send(op, acls_question, ino, "");
+	auto_free struct acls *acls = xrealloc(NULL, sizeof(*acls));
+	int64_t when = cache_now(op->cache);
+	int r = on_share(op, ino, op->caller.cred, acls_action, acls);
+
+	inode = inode_get(op->cache, ino);
+	/* What is no longer on the share keeps the rights that it had. */
+	if (!inode || (r < 0 && r != -ESTALE))
+		return inode ? r : -ESTALE;
+	for (size_t i = 0; i < ARRAY_SIZE(acl_names) && r >= 0; i++)
+		xattr_put(op->cache, inode, acl_names[i], acls->sizes[i] > 0 ? acls->values[i] : NULL, acls->sizes[i]);
+	inode->acls_checked = when;
+	inode->flags = (inode->flags & ~INODE_ACLS_DOUBT) | (inode->changed >= when ? INODE_ACLS_DOUBT : 0);
+	return -ERESTART;
+}
+

@@ -1,0 +1,15 @@
+/* What the parts of fetch/ share. */
+#pragma once
+
+#include "cache/fetch/fetch.h"
+
+/* Negative once an answer from the time `stamp` is too old for this call. */
+int64_t time_left(const struct op *op, int64_t stamp, int64_t ttl);
+
+/* listings.c */
+int64_t last_asked(const struct inode *folder);
+int64_t listing_time_left(const struct op *op, const struct inode *folder, bool is_known);
+bool is_worth_listing(struct op *op, const struct inode *folder);
+bool is_being_listed(struct op *op, const struct inode *folder);
+bool is_settled(const struct inode *folder);
+int confirm_listing(struct op *op, uint64_t ino);

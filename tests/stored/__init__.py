@@ -1,0 +1,1 @@
+"""What each release has stored, which every later one must open."""
