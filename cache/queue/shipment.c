@@ -141,7 +141,11 @@ static struct progress joint_progress(const struct lane *lane)
 static int claim(struct lane *lane)
 {
 	int64_t r = find_parcel(lane);
+	/* A removal that was cut short has left the large files, as second links of published ones. */
+	int removal = r == -ENOENT && lane->depot.fd >= 0 ? parcels_remove(lane->depot, lane->batch->id) : 0;
 
+	if (removal < 0)
+		return removal;
 	if (r < 0 || lane->parcel.kind == PARCEL_DONE)
 		return r < 0 ? r : HOLDING_PUBLISHED;
 	lane->trusts_files &= lane->parcel.holder == lane->cache->id;
