@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <linux/fuse.h>
+#include <malloc.h>
 #include <poll.h>
 #include <pthread.h>
 #include <sched.h>
@@ -42,6 +43,10 @@ struct loop *loop_new(struct fuse_session *session, void (*ended)(void *context)
 	struct loop *loop = xcalloc(1, sizeof(*loop));
 	cpu_set_t cpus;
 
+	/* Left to itself, glibc keeps each thread's largest buffers for good, in up to eight arenas a core. */
+	mallopt(M_MMAP_THRESHOLD, 2 * LARGEST_REQUEST);
+	mallopt(M_TRIM_THRESHOLD, 8 * MIB);
+	mallopt(M_ARENA_MAX, 4);
 	*loop = (struct loop){.session = session,
 	                      .stop_event = -1,
 	                      .ended = ended,
@@ -77,7 +82,7 @@ static size_t receive_again(struct loop *loop, void *buffer)
 }
 
 /* Returns the request's size, or 0 if there will be no more. */
-static size_t receive(struct loop *loop, void *buffer)
+static size_t receive(struct loop *loop, void *buffer, int64_t spin)
 {
 	if (loop->replayed < loop->replay.count)
 		return receive_again(loop, buffer);
@@ -91,7 +96,7 @@ static size_t receive(struct loop *loop, void *buffer)
 			loop->ended(loop->context);
 			break;
 		}
-		until = until ? until : monotonic_now() + loop->spin;
+		until = until ? until : monotonic_now() + spin;
 		if (monotonic_now() < until)
 			sched_yield();
 		else
@@ -127,10 +132,12 @@ static void *serve(void *argument)
 	struct fuse_buf request = {.mem = xrealloc(NULL, LARGEST_REQUEST + HEADER_ROOM)};
 
 	current = &request;
-	while ((is_reader || await_turn(loop)) && (request.size = receive(loop, request.mem)))
+	/* A thread that has just taken over does not spin: the last caller is still waiting for the share. */
+	for (int64_t spin = 0; (is_reader || await_turn(loop)) && (request.size = receive(loop, request.mem, spin));
+	     spin = is_reader ? loop->spin : 0)
 		fuse_session_process_buf(loop->session, &request);
 	current = NULL;
-splice_close();
+	splice_close();
 	free(request.mem);
 	pthread_mutex_lock(&loop->lock);
 	join_finished(loop);
