@@ -14,7 +14,8 @@ typedef VEC(struct problem) problem_list;
 
 struct status {
 	uint64_t pending_files, pending_bytes;
-	int64_t age; /* of the oldest queued change */
+	uint64_t prepared_files; /* about so many of them are written under hidden names */
+	int64_t age;             /* of the oldest queued change */
 	problem_list errors, conflicts, warnings;
 	uint64_t shipped_batches;                    /* this node's, that are not yet published */
 	uint64_t foreign_batches, abandoned_batches; /* other nodes', and those of them that wait for `recover` */

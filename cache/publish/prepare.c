@@ -7,6 +7,8 @@ static int start_put(struct publisher *p, struct job *job)
 {
 	const struct step *step = step_at(p, job->subject);
 
+	if (p->publication->begun)
+		++*p->publication->begun;
 	name_hidden(p, job->subject, job->hidden);
 	job->name = step->flags & STEP_INNER ? batch_text(p->batch, step->name) : job->hidden;
 	job->cred = cred_of(p, step);

@@ -65,8 +65,9 @@ struct publication {
 	const struct publish_hooks *hooks;
 	void *context;
 	struct progress progress;
-	bool attempted; /* an earlier run may have left hidden names; kept up to date */
-	char *culprit;  /* after a failure, the path that it concerns; the caller frees it */
+	_Atomic uint32_t *begun; /* counts the names that it has begun to prepare; may be NULL */
+	bool attempted;          /* an earlier run may have left hidden names; kept up to date */
+	char *culprit;           /* after a failure, the path that it concerns; the caller frees it */
 };
 
 int publish(struct publication *publication);

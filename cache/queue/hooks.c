@@ -160,5 +160,6 @@ struct publication lane_publication(struct lane *lane)
 	                            .hooks = &hooks,
 	                            .context = lane,
 	                            .progress = lane->row.progress,
+	                            .begun = &lane->begun,
 	                            .attempted = lane->attempted};
 }

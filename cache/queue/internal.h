@@ -68,6 +68,7 @@ struct lane {
 	struct parcel parcel;
 	bool holds_parcel;
 	unsigned has_held;
+	_Atomic uint32_t begun; /* see struct publication */
 	int64_t touched;
 	bool running, joinable, ended;
 	int result;

@@ -343,6 +343,7 @@ static void *lane_thread(void *argument)
 	locks_catch_up(&op);
 	lane->result = MIN(r, 0);
 	lane->running = false;
+	lane->begun = 0;
 	lane->op = NULL;
 	op.cache->lanes_ended++;
 	pthread_cond_signal(&op.cache->cut_due);

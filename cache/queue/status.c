@@ -101,8 +101,10 @@ static void add_user(struct cache *cache, const struct user *user, struct status
 	status->pending_bytes += user->bytes;
 	if (entry_first(cache, user->uid, &first, &text))
 		status->age = MAX(status->age, cache_now(cache) - MAX(first.time, cache->born));
-	LIST_FOREACH (lane, &cache->lanes, link)
+	LIST_FOREACH (lane, &cache->lanes, link) {
 		status->shipped_batches += lane->user == user && !lane->ended && lane->row.shipping == SHIPPING_DONE;
+		status->prepared_files += lane->user == user ? lane->begun : 0;
+	}
 	if (user->error)
 		problem_add(cache, &status->errors, user->uid, user->culprit,
 		            user->error == -EBADMSG ? "its content in the cache is damaged" : strerror(-user->error));
