@@ -12,6 +12,21 @@ int check_name(const char *name)
 	return strlen(name) > NAME_MAX ? -ENAMETOOLONG : is_hidden_name(name) ? -EPERM : 0;
 }
 
+/*
+ * Only under `run` is the daemon not root. Its user namespace has no ids but the user's own, and the kernel lets nobody
+ * change what has others. So those are shown as the user's wherever the share, which has the last word, may allow it.
+ */
+static void lend_own_ids(struct stat *status)
+{
+	const struct cred *own = cred_own();
+
+	if (!own->uid)
+		return;
+	status->st_gid = own->gid;
+	if (status->st_mode & (S_IWGRP | S_IWOTH))
+		status->st_uid = own->uid;
+}
+
 void describe(struct op *op, const struct inode *inode, struct found *found)
 {
 	found->status =
@@ -27,6 +42,7 @@ void describe(struct op *op, const struct inode *inode, struct found *found)
 	                      .st_atim = inode->atime,
 	                      .st_mtim = inode->mtime,
 	                      .st_ctim = inode->ctime};
+	lend_own_ids(&found->status);
 	found->status_valid = MAX(inode_time_left(op, inode), 0);
 }
 
