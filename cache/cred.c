@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 static struct cred *own;
+static bool can_switch;
 static pthread_once_t own_once = PTHREAD_ONCE_INIT;
 static _Thread_local bool entered;
 
@@ -49,6 +50,7 @@ static void learn_own(void)
 
 	count = getgroups(count, groups);
 	own = cred_new(geteuid(), getegid(), groups, MAX(count, 0));
+	can_switch = syscall(SYS_setgroups, own->group_count, own->groups) >= 0;
 }
 
 /*
@@ -111,6 +113,9 @@ int cred_enter(const struct cred *cred)
 {
 	if (!cred || cred_equal(cred, cred_own()))
 		return 0;
+	/* As under `run`. Its one user's groups are fixed, though those of a thread that has ended read as none. */
+	if (!can_switch)
+		return cred->uid == own->uid ? 0 : -EPERM;
 	entered = true;
 	return become(cred);
 }
