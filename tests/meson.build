@@ -1,2 +1,3 @@
+subdir('durability')
 subdir('simshare')
 subdir('unit')

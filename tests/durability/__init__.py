@@ -1,0 +1,1 @@
+"""What survives kills, power cuts, lost nodes and damage."""
