@@ -1,3 +1,4 @@
 subdir('durability')
+subdir('fuzz')
 subdir('simshare')
 subdir('unit')
