@@ -1,17 +1,20 @@
 /* One run of changes, with a fault at each call on the share or the cache disk in turn. No mount is needed. */
 #include "cache/file/file.h"
+#include "cache/ship/recover.h"
 #include "cache/status.h"
 #include "cache/tree/tree.h"
 #include "tests/unit/scratch.h"
 #include "tests/unit/suite.h"
 
 #include <dirent.h>
+#include <glob.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 /* A call that fails must have changed nothing, so that it succeeds when it is made again. */
 #define SURELY(call) ck_assert_msg((call) >= 0 || (fault_has_fired() && (call) >= 0), "%s", #call)
+#define LARGE_SIZE (MIB + 1)
 
 static const char *const old_folders[] = {"share", "share/doomed", "share/old"};
 static const char *const old_files[] = {"share/doomed/a", "share/old/b", "share/replaced", "share/wandering"};
@@ -109,10 +112,30 @@ static void make_changes(void)
 	SURELY(tree_set(cache, &caller, old, &(struct setting){.set = SET_MODE, .mode = 0700}, &found));
 }
 
-static int flush(void)
+/* It is shipped apart from its batch. */
+static void make_large_file(void)
 {
+	auto_free char *content = xcalloc(1, LARGE_SIZE + 1);
+
+	memset(content, 'x', LARGE_SIZE);
+	make((struct making){ROOT_INO, "large", .mode = S_IFREG | 0644}, content);
+}
+
+static void take_large_file(void)
+{
+	auto_free char *content = xcalloc(1, LARGE_SIZE + 2);
+	auto_close int fd = openat(share, "large", O_RDONLY);
+
+	ck_assert_int_eq(read(fd, content, LARGE_SIZE + 1), LARGE_SIZE);
+	ck_assert_uint_eq(strspn(content, "x"), LARGE_SIZE);
+	ck_assert_int_eq(unlinkat(share, "large", 0), 0);
+}
+
+static int flush(bool durable)
+{
+	struct flush request = {.folder = ROOT_INO, .uid = ALL_USERS, .durable = durable};
 	struct status status;
-	int r = cache_flush(cache, &(struct flush){.folder = ROOT_INO, .uid = ALL_USERS}, 60 * SECOND, &status);
+	int r = cache_flush(cache, &request, 60 * SECOND, &status);
 
 	ck_assert_msg(!status.conflicts.count, "%s", status.conflicts.count ? status.conflicts.items->path : "");
 	status_clear(&status);
@@ -130,7 +153,8 @@ static void describe_tree(FILE *out, const char *prefix)
 		char text[100] = "";
 		struct stat status;
 
-		if (strcmp(entries[i]->d_name, ".") == 0 || strcmp(entries[i]->d_name, "..") == 0)
+		if (strcmp(entries[i]->d_name, ".") == 0 || strcmp(entries[i]->d_name, "..") == 0 ||
+		    strcmp(path, config->state_dir) == 0)
 			continue;
 		ck_assert_int_eq(fstatat(share, path, &status, AT_SYMLINK_NOFOLLOW), 0);
 		if (S_ISDIR(status.st_mode)) {
@@ -150,17 +174,29 @@ static void describe_tree(FILE *out, const char *prefix)
 }
 
 /* Returns whether the run was long enough to meet the fault. */
-static bool run_with_fault_at(unsigned number, const char *engine, bool remounts)
+static bool end_run(unsigned number)
 {
+	auto_free char *pattern = xprintf("%s/share/%s/*/*.{batch,file,part}", scratch_path, config->state_dir);
 	auto_free char *tree = NULL;
+	glob_t batches;
 	size_t size;
+	FILE *out = open_memstream(&tree, &size);
 
-	fault_arm(0);
-	set_up(engine);
-	fault_arm(number);
-	open_cache();
-	make_changes();
-	int r = flush();
+	describe_tree(out, "");
+	fclose(out);
+	ck_assert_msg(strcmp(tree, expected) == 0, "after a fault at call %u the share has: %s", number, tree);
+	ck_assert_msg(glob(pattern, GLOB_BRACE, NULL, &batches) == GLOB_NOMATCH, "a fault at call %u leaves %s", number,
+	              batches.gl_pathv[0]);
+	close(share);
+	config_free(config);
+	scratch_teardown();
+	scratch_setup();
+	return fault_has_fired();
+}
+
+static void flush_to_the_end(bool remounts)
+{
+	int r = flush(false);
 
 	fault_arm(0);
 	ck_assert_msg(r >= 0 || fault_has_fired(), "%s", strerror(-r));
@@ -168,18 +204,89 @@ static bool run_with_fault_at(unsigned number, const char *engine, bool remounts
 		cache_close(cache);
 		open_cache();
 	}
-	ck_assert_int_eq(flush(), 0);
+	ck_assert_int_eq(flush(false), 0);
 	cache_close(cache);
-	FILE *out = open_memstream(&tree, &size);
+}
 
-	describe_tree(out, "");
-	fclose(out);
-	ck_assert_msg(strcmp(tree, expected) == 0, "after a fault at call %u the share has: %s", number, tree);
-	close(share);
-	config_free(config);
-	scratch_teardown();
-	scratch_setup();
-	return fault_has_fired();
+static bool run_with_fault_at(unsigned number, const char *engine, bool remounts)
+{
+	fault_arm(0);
+	set_up(engine);
+	fault_arm(number);
+	open_cache();
+	make_changes();
+	flush_to_the_end(remounts);
+	return end_run(number);
+}
+
+static void queue_changes(void)
+{
+	fault_arm(0);
+	set_up("auto");
+	open_cache();
+	make_changes();
+	make_large_file();
+}
+
+static bool ship_with_fault_at(unsigned number)
+{
+	queue_changes();
+	fault_arm(number);
+	ck_assert(flush(true) >= 0 || fault_has_fired());
+	flush_to_the_end(true);
+	take_large_file();
+	return end_run(number);
+}
+
+/* Publishing gets as far as the changes' one rmdir. */
+static int stall(const struct share_call *call)
+{
+	return call->op == SHARE_UNLINK && call->flags & AT_REMOVEDIR && strcmp(call->name, "doomed") == 0 ? -EIO : 0;
+}
+
+/* It gets nowhere. */
+static int stall_early(const struct share_call *call)
+{
+	return call->op == SHARE_SYMLINK ? -EIO : 0;
+}
+
+static int recover_share(void)
+{
+	auto_free char *report = NULL;
+	size_t size;
+	struct recovery recovery = {.root = share,
+	                            .path = "share",
+	                            .state_dir = config->state_dir,
+	                            .engine = ENGINE_THREADS,
+	                            .uid = ALL_USERS,
+	                            .report = open_text(&report, &size)};
+	int r = recover(&recovery);
+
+	fclose(recovery.report);
+	ck_assert_msg(!recovery.conflicts, "%s", report);
+	return r;
+}
+
+static bool recover_with_fault_at(unsigned number, bool is_half_revealed, bool owner_returns)
+{
+	queue_changes();
+	share_fault = is_half_revealed ? stall : stall_early;
+	/* The changes make two batches. A flush ends at a refusal that comes before the second is cut. */
+	if (flush(true) < 0)
+		ck_assert_int_eq(flush(true), 0);
+	ck_assert_int_eq(flush(false), -EREMOTEIO);
+	cache_close(cache);
+	share_fault = fault_on_share;
+	fault_arm(number);
+	ck_assert(recover_share() >= 0 || fault_has_fired());
+	fault_arm(0);
+	ck_assert_int_eq(recover_share(), 0);
+	if (owner_returns) {
+		open_cache();
+		flush_to_the_end(false);
+	}
+	take_large_file();
+	return end_run(number);
 }
 
 START_TEST(any_share_call_can_fail)
@@ -202,6 +309,26 @@ START_TEST(any_disk_call_can_fail)
 	ck_assert_uint_gt(number, 1);
 }
 
+START_TEST(any_call_can_fail_while_a_batch_is_shipped)
+{
+	unsigned number = 0;
+
+	do {
+		share_fault = _i ? fault_on_share : NULL;
+		disk_fault = _i ? NULL : fault_on_disk;
+	} while (ship_with_fault_at(++number));
+	ck_assert_uint_gt(number, 1);
+}
+
+START_TEST(any_call_of_a_recovery_can_fail)
+{
+	unsigned number = 0;
+
+	while (recover_with_fault_at(++number, _i, !_i))
+		continue;
+	ck_assert_uint_gt(number, 1);
+}
+
 Suite *test_suite(void)
 {
 	Suite *suite = suite_create("faults");
@@ -211,6 +338,8 @@ Suite *test_suite(void)
 	tcase_set_timeout(cases, 240);
 	tcase_add_loop_test(cases, any_share_call_can_fail, 0, 4);
 	tcase_add_loop_test(cases, any_disk_call_can_fail, 0, 2);
+	tcase_add_loop_test(cases, any_call_can_fail_while_a_batch_is_shipped, 0, 2);
+	tcase_add_loop_test(cases, any_call_of_a_recovery_can_fail, 0, 2);
 	suite_add_tcase(suite, cases);
 	return suite;
 }
