@@ -118,8 +118,12 @@ void log_finish(void)
 		kind->left_out = 0;
 	}
 	pthread_mutex_unlock(&lock);
-	if (left_out)
-		say("%u more messages like those above were left out", left_out);
+	if (left_out) {
+		char message[64];
+
+		snprintf(message, sizeof(message), "%u more messages like those above were left out", left_out);
+		write_line(message, 0);
+	}
 }
 
 /* A container seldom has a syslog. A file can stand in, but a pipe or a terminal could stall the daemon. */

@@ -129,7 +129,7 @@ void neighbours_confirm(struct op *op, uint64_t folder, bool with_siblings)
 	if (with_siblings)
 		VEC_PUSH(inos, inode_get(cache, folder)->parent);
 	for (size_t i = 0;
-	     i < inos.count && i < 2 * CONFIRMED_AT_ONCE && count < CONFIRMED_AT_ONCE && !is_swamped(cache); i++) {
+	     i < inos.count && i / 2 < CONFIRMED_AT_ONCE && count < CONFIRMED_AT_ONCE && !is_swamped(cache); i++) {
 		const struct inode *inode = inode_get(cache, inos.items[i]);
 		struct live *live = live_find(cache, inos.items[i]);
 

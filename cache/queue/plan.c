@@ -286,8 +286,8 @@ static void plan_file_change(struct planner *p, const struct entry *entry, uint6
 
 static void plan_entry(struct planner *p, const struct entry *entry, bool file_changes)
 {
-p->forecast.cred = cred_by_id(p->cache, entry->cred);
-if (file_changes) {
+	p->forecast.cred = cred_by_id(p->cache, entry->cred);
+	if (file_changes) {
 		plan_file_change(p, entry, entry->ino);
 		plan_file_change(p, entry, entry->victim);
 	} else if (entry->kind == ENTRY_ADD) {
@@ -388,7 +388,7 @@ struct batch *plan_batch(struct op *op, const struct selection *selection)
 	}
 	arrange_steps(batch, &p.drafts);
 	VEC_FOREACH (step, batch->steps) {
-		if (step->kind == STEP_PUT || step->kind == STEP_UPDATE)
+		if (step->kind == STEP_PUT || (step->kind == STEP_UPDATE && !S_ISDIR(node_at(&p, step->node)->mode)))
 			add_content(&p, step);
 		if (++count % ROWS_AT_ONCE == 0)
 			op_commit(op);

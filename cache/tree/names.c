@@ -135,7 +135,10 @@ static int make_here(struct op *op, struct change *change, const struct making *
 
 static int make(struct op *op, const struct making *making, int *fd, struct found *found, struct opened *opened)
 {
-	struct change change = {.entry = {.kind = ENTRY_ADD, .folder = making->folder, .name = making->name},
+	struct change change = {.entry = {.kind = ENTRY_ADD,
+	                                  .mode = making->mode & ~making->umask,
+	                                  .folder = making->folder,
+	                                  .name = making->name},
 	                        .of_folder = S_ISDIR(making->mode),
 	                        .exclusive = S_ISDIR(making->mode) || (making->opens && making->open_flags & O_EXCL)};
 	int r = check_free(op, making->folder, making->name);
@@ -191,9 +194,10 @@ static int link_name(struct op *op, uint64_t ino, uint64_t folder, const char *n
 		r = through_link(op, &change);
 	if (r < 0)
 		return r;
-	for (unsigned which = 0; change.route == ROUTE_QUEUE && home_of(op->cache, ino, which, &change.entry.from_folder, home); which++)
-if (can_reach(op->cache, change.entry.from_folder, op->caller.cred))
-break;
+	for (unsigned which = 0;
+	     change.route == ROUTE_QUEUE && home_of(op->cache, ino, which, &change.entry.from_folder, home); which++)
+		if (can_reach(op->cache, change.entry.from_folder, op->caller.cred))
+			break;
 	apply(op, &change, false);
 	return hand_out(op, ino, found);
 }

@@ -198,12 +198,21 @@ static bool is_irrevocable(struct op *op, const struct entry *entry)
 	return inode && folder && folder->mode & S_ISVTX && uid && inode->uid != uid && folder->uid != uid;
 }
 
+/* The publisher opens a new folder to its owner while it fills it. Only the group's members keep setgid in a chmod. */
+static bool would_lose_setgid(struct op *op, const struct entry *entry)
+{
+	const struct inode *folder = S_ISDIR(entry->mode) ? inode_get(op->cache, entry->folder) : NULL;
+
+	return folder && folder->mode & S_ISGID && (entry->mode & 0700) != 0700 && op->caller.cred->uid &&
+	       !cred_in_group(op->caller.cred, folder->gid);
+}
+
 static bool is_absorbed(struct op *op, const struct change *change, bool depends)
 {
 	const struct entry *entry = &change->entry;
 	enum mode mode = change->verdict.mode;
 
-	if (mode == MODE_THROUGH || op->cannot_list || is_irrevocable(op, entry))
+	if (mode == MODE_THROUGH || op->cannot_list || is_irrevocable(op, entry) || would_lose_setgid(op, entry))
 		return false;
 	if (mode != MODE_CACHE)
 		burst_count(op);

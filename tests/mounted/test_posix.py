@@ -268,3 +268,14 @@ def test_inode_numbers_are_not_reused(rig, mnt):
         (mnt / "f").unlink()
         step()
     assert len(numbers) == 5
+
+
+def test_new_folder_keeps_its_xattrs_through_a_chmod_and_a_rename(rig, mnt):
+    (mnt / "d").mkdir()
+    os.chmod(mnt / "d", 0o750)
+    os.rename(mnt / "d", mnt / "e")
+    os.setxattr(mnt / "e", "user.a", b"kept")
+    (mnt / "between").touch()
+    (mnt / "e/f").touch()
+    rig.settle()
+    assert os.getxattr(rig.backing / "e", "user.a") == b"kept"

@@ -181,3 +181,11 @@ def test_waiting_for_another_users_folder_keeps_their_order(rig):
     run_as(ANA, os.chmod, home / "out", 0o777)
     run_as(BEN, write_tree, home, {"out/bens": b""})
     assert rig.on_share(home / "out/done") and rig.on_share(home / "data")
+
+
+def test_read_only_folder_inherits_setgid_of_a_group_that_is_not_the_users(rig):
+    home = rig.home("open", ANA, 0o2777)
+    rig.mount()
+    run_as(BEN, os.mkdir, home / "d", 0o555)
+    rig.settle()
+    assert stat.S_IMODE((rig.backing / "open/d").stat().st_mode) == 0o2555

@@ -10,9 +10,8 @@ from harness.mount import Soakfs
 from mounted.rig import HELD, run, write_tree
 from mounted.system import scratch_folder
 
-SHIPPED = {f"tree/d{index % 3}/f{index}": b"%d " % index * index for index in range(20)} | {
-    "tree/big": b"big" * 500_000
-}
+SHIPPED = {f"tree/d{index % 3}/f{index}": b"%d " % index * index for index in range(20)}
+SHIPPED["tree/big"] = b"big" * 500_000
 QUEUED = {"queued": b"only in the journal"}
 
 
