@@ -1,6 +1,8 @@
 #include "cache/config.h"
 
 #include <ctype.h>
+#include <inttypes.h>
+#include <netdb.h>
 #include <search.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -23,15 +25,15 @@ struct loader {
 	const char *file, *option;
 	struct ini *ini;
 	const char *section;
-	char *pattern; /* of a [path] section, relative to the mount */
-	uint32_t rank; /* of its rule */
-	void *seen;    /* a search tree of struct sighting */
+	size_t rule; /* the [path] section at hand, in the config's list */
+	void *seen;  /* a search tree of struct sighting */
 	char *message;
 };
 
 struct key {
 	const char *section, *name;
-	int (*set)(struct loader *loader, const struct key *key, const char *value); /* NULL: not supported yet */
+	int (*set)(struct loader *loader, const struct key *key, const char *value);
+	void (*write)(FILE *out, const void *field); /* NULL for the keys of [path] */
 	size_t offset;
 	const char *initial;
 	uint64_t minimum;
@@ -161,6 +163,11 @@ static void *field_of(const struct loader *loader, const struct key *key)
 	return (char *)loader->config + key->offset;
 }
 
+static struct path_section *rule_of(const struct loader *loader)
+{
+	return &loader->config->sections.items[loader->rule];
+}
+
 static int set_folder(struct loader *loader, const struct key *key, const char *value)
 {
 	char **field = field_of(loader, key);
@@ -218,11 +225,12 @@ static int set_count(struct loader *loader, const struct key *key, const char *v
 	return 0;
 }
 
+static const char *const engine_names[] = {
+        [ENGINE_AUTO] = "auto", [ENGINE_IO_URING] = "io_uring", [ENGINE_THREADS] = "threads", NULL};
+
 static int set_engine(struct loader *loader, const struct key *key, const char *value)
 {
-	static const char *const names[] = {
-	        [ENGINE_AUTO] = "auto", [ENGINE_IO_URING] = "io_uring", [ENGINE_THREADS] = "threads", NULL};
-	int engine = choose(loader, key, value, names);
+	int engine = choose(loader, key, value, engine_names);
 
 	if (engine < 0)
 		return engine;
@@ -239,13 +247,15 @@ static bool has_dots(const char *path)
 
 static int add_bypassed(struct loader *loader)
 {
-	if (loader->rank == RANK_DEFAULT)
+	const char *pattern = rule_of(loader)->pattern;
+
+	if (!loader->rule)
 		return refuse(loader, "the whole mount cannot be bypassed; the closest mode is \"through\"");
-	auto_free char *tidy = tidy_path(loader->pattern);
+	auto_free char *tidy = tidy_path(pattern);
 
 	if (!strchr(tidy, '/') || strpbrk(tidy, "*?[\\") || has_dots(tidy))
 		return refuse(loader, "bypass needs one literal folder, not " TYPED "; write it like [path /datasets]",
-		              loader->pattern);
+		              pattern);
 	VEC_PUSH(loader->config->bypassed, xstrdup(tidy + (*tidy == '/')));
 	return 0;
 }
@@ -256,7 +266,8 @@ static int set_mode(struct loader *loader, const struct key *key, const char *va
 
 	if (mode < 0 || (mode == MODE_BYPASS && add_bypassed(loader) < 0))
 		return -EINVAL;
-	rules_set_mode(loader->config->rules, loader->rank, mode);
+	rule_of(loader)->mode = mode;
+	rule_of(loader)->sets_mode = true;
 	return 0;
 }
 
@@ -280,7 +291,8 @@ static int set_cache_data(struct loader *loader, const struct key *key, const ch
 {
 	int yes = choose_yes(loader, key, value);
 
-	rules_set_cache_data(loader->config->rules, loader->rank, yes > 0);
+	rule_of(loader)->cache_data = yes > 0;
+	rule_of(loader)->sets_cache_data = true;
 	return MIN(yes, 0);
 }
 
@@ -298,34 +310,113 @@ static int set_state_dir(struct loader *loader, const struct key *key, const cha
 	return 0;
 }
 
+int config_parse_address(const char *text, struct addrinfo **ret_address)
+{
+	/* A name is not looked up, since a mount must not wait for DNS. */
+	struct addrinfo hints = {.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
+	const char *colon = strrchr(text, ':'), *port = colon ? colon + 1 : text;
+	auto_free char *host = colon ? xprintf("%.*s", (int)(colon - text), text) : xstrdup("localhost");
+	bool has_brackets = *host == '[' && host[strlen(host) - 1] == ']';
+	char *end;
+	unsigned long number = strtoul(port, &end, 10);
+
+	if (!isdigit((unsigned char)*port) || *end || !number || number > UINT16_MAX ||
+	    has_brackets != !!strchr(host, ':'))
+		return -EINVAL;
+	if (has_brackets)
+		host[strlen(host) - 1] = '\0';
+	const char *address = is_word(host, "localhost") ? "127.0.0.1" : *host ? host + has_brackets : "0.0.0.0";
+
+	return getaddrinfo(address, port, &hints, ret_address) ? -EINVAL : 0;
+}
+
+static int set_listen(struct loader *loader, const struct key *key, const char *value)
+{
+	bool is_off = is_word(value, "off") || is_word(value, "no") || is_word(value, "false");
+	struct addrinfo *address = NULL;
+
+	if (!is_off && config_parse_address(value, &address) < 0)
+		return refuse_number(loader, key, value, -EINVAL,
+		                     "an IP address and a port, such as 127.0.0.1:9477 or [::1]:9477, or off");
+	if (address)
+		freeaddrinfo(address);
+	free(loader->config->listen);
+	loader->config->listen = is_off ? NULL : xstrdup(value);
+	return 0;
+}
+
+/* Writing values. Each reads back exactly. */
+
+static void write_text(FILE *out, const void *field)
+{
+	const char *text = *(char *const *)field;
+
+	if (text)
+		ini_write(out, text);
+	else
+		fputs("off", out);
+}
+
+static void write_size(FILE *out, const void *field)
+{
+	uint64_t size = *(const uint64_t *)field;
+	const char *unit = " KMGTP";
+
+	for (; size && size % KIB == 0 && unit[1]; unit++)
+		size /= KIB;
+	fprintf(out, "%" PRIu64 "%.*s", size, *unit != ' ', unit);
+}
+
+static void write_duration(FILE *out, const void *field)
+{
+	static const char *const units[] = {"ns", "us", "ms", "s"};
+	int64_t duration = *(const int64_t *)field;
+	size_t unit = 0;
+
+	for (; duration % 1000 == 0 && unit + 1 < ARRAY_SIZE(units); unit++)
+		duration /= 1000;
+	fprintf(out, "%" PRId64 "%s", duration, units[unit]);
+}
+
+static void write_count(FILE *out, const void *field)
+{
+	fprintf(out, "%" PRIu64, *(const uint64_t *)field);
+}
+
+static void write_engine(FILE *out, const void *field)
+{
+	fputs(engine_names[*(const enum engine_kind *)field], out);
+}
+
+static void write_flag(FILE *out, const void *field)
+{
+	fputs(*(const bool *)field ? "yes" : "no", out);
+}
+
 /* Keys */
 
 #define FIELD(name) .offset = offsetof(struct config, name)
 
 /* A section's keys stand together. No two keys share a name, which lets an option leave the section out. */
 static const struct key keys[] = {
-        {"cache", "dir", set_folder, FIELD(cache_dir)},
-        {"cache", "size", set_size, FIELD(cache_size), .minimum = 16 * MIB},
-        {"cache", "memory", set_size, FIELD(memory), .initial = "512M", .minimum = 64 * MIB},
-        {"cache", "ttl", set_duration, FIELD(ttl), .initial = "1s"},
-        {"cache", "package_ttl", set_duration, FIELD(package_ttl), .initial = "60s"},
-        {"flush", "delay", set_duration, FIELD(delay), .initial = "1s"},
-        {"flush", "max_delay", set_duration, FIELD(max_delay), .initial = "30s"},
-        {"flush", "large_file", set_size, FIELD(large_file), .initial = "64M"},
-        {"flush", "iops", set_count, FIELD(iops), .initial = "0"},
-        {"flush", "engine", set_engine, .initial = "auto"},
+        {"cache", "dir", set_folder, write_text, FIELD(cache_dir)},
+        {"cache", "size", set_size, write_size, FIELD(cache_size), .minimum = 16 * MIB},
+        {"cache", "memory", set_size, write_size, FIELD(memory), .initial = "512M", .minimum = 64 * MIB},
+        {"cache", "ttl", set_duration, write_duration, FIELD(ttl), .initial = "1s"},
+        {"cache", "package_ttl", set_duration, write_duration, FIELD(package_ttl), .initial = "60s"},
+        {"flush", "absorb", set_flag, write_flag, FIELD(absorb), .initial = "yes"},
+        {"flush", "delay", set_duration, write_duration, FIELD(delay), .initial = "1s"},
+        {"flush", "max_delay", set_duration, write_duration, FIELD(max_delay), .initial = "30s"},
+        {"flush", "large_file", set_size, write_size, FIELD(large_file), .initial = "64M"},
+        {"flush", "iops", set_count, write_count, FIELD(iops), .initial = "0"},
+        {"flush", "engine", set_engine, write_engine, FIELD(engine), .initial = "auto"},
         {PATH_SECTION, "mode", set_mode, .initial = "auto"},
         {PATH_SECTION, "cache_data", set_cache_data, .initial = "no"},
-        {"share", "state_dir", set_state_dir, .initial = ".soakfs"},
-        {"share", "pack_size", set_size, FIELD(pack_size), .initial = "20G"},
-        {"share", "passthrough", set_flag, FIELD(passthrough), .initial = "yes"},
-        {"metrics", "listen", .set = NULL},
+        {"share", "state_dir", set_state_dir, write_text, FIELD(state_dir), .initial = ".soakfs"},
+        {"share", "pack_size", set_size, write_size, FIELD(pack_size), .initial = "20G"},
+        {"share", "passthrough", set_flag, write_flag, FIELD(passthrough), .initial = "yes"},
+        {"metrics", "listen", set_listen, write_text, FIELD(listen), .initial = "off"},
 };
-
-static int refuse_unsupported(struct loader *loader, const char *section)
-{
-	return refuse(loader, "this version does not support the [%s] settings; remove them", section);
-}
 
 static int enter_section(struct loader *loader, const char *typed)
 {
@@ -335,9 +426,9 @@ static int enter_section(struct loader *loader, const char *typed)
 	for (const struct key *key = keys; key < keys + ARRAY_SIZE(keys); key++) {
 		if (is_word(typed, key->section)) {
 			loader->section = key->section;
-			return key->set ? 0 : refuse_unsupported(loader, key->section);
+			return 0;
 		}
-		if (key->set && (!count || strcmp(names[count - 1], key->section) != 0))
+		if (!count || strcmp(names[count - 1], key->section) != 0)
 			names[count++] = key->section;
 	}
 	return refuse_word(loader, "section", typed, names);
@@ -356,13 +447,11 @@ static const struct key *find_key(struct loader *loader, const char *typed)
 
 	for (const struct key *key = keys; key < keys + ARRAY_SIZE(keys); key++) {
 		if (!is_word(typed, key->name)) {
-			if (key->set && in_section(loader, key))
+			if (in_section(loader, key))
 				names[count++] = key->name;
 			continue;
 		}
-		if (!key->set)
-			refuse_unsupported(loader, key->section);
-		else if (!in_section(loader, key) || (!loader->section && !loader->option))
+		if (!in_section(loader, key) || (!loader->section && !loader->option))
 			refuse(loader, "key \"%s\" is out of place; put it in a [%s%s] section", key->name,
 			       key->section, strcmp(key->section, PATH_SECTION) == 0 ? " PATTERN" : "");
 		else
@@ -371,6 +460,17 @@ static const struct key *find_key(struct loader *loader, const char *typed)
 	}
 	refuse_word(loader, "key", typed, names);
 	return NULL;
+}
+
+/* Also takes SECTION.KEY, which then becomes the section at hand; "path" means `[path /]`. */
+static const struct key *find_full_key(struct loader *loader, char *typed)
+{
+	if (strchr(typed, '.')) {
+		loader->rule = 0;
+		if (enter_section(loader, ini_unwrap(strsep(&typed, "."))) < 0)
+			return NULL;
+	}
+	return find_key(loader, ini_unwrap(typed));
 }
 
 static int set_key(struct loader *loader, const struct key *key, const char *value)
@@ -391,7 +491,7 @@ static int compare_sightings(const void *left, const void *right)
 
 static int refuse_repeat(struct loader *loader, const struct key *key)
 {
-	const char *pattern = loader->pattern ? loader->pattern : "";
+	const char *pattern = key->write ? "" : rule_of(loader)->pattern;
 	struct sighting *sighting = xcalloc(1, sizeof(*sighting) + strlen(pattern) + 1);
 
 	sighting->key = key;
@@ -418,13 +518,16 @@ static int start_rule(struct loader *loader, const char *typed)
 		return refuse(loader, "[path] needs a pattern; write [path /scratch], or [path /] for the whole mount");
 	if (strncmp(typed, "~/", 2) == 0)
 		return refuse(loader, "bad pattern " TYPED ": \"~\" is not expanded; write the path in full", typed);
-	loader->pattern = relative_pattern(loader->mount_path, typed);
-	loader->rank = RANK_DEFAULT;
-	if (strcmp(loader->pattern, "/") == 0)
+	auto_free char *relative = relative_pattern(loader->mount_path, typed);
+
+	loader->rule = 0;
+	if (strcmp(relative, "/") == 0)
 		return 0;
-	if (pattern_compile(loader->pattern, &pattern, &cause) < 0)
+	if (pattern_compile(relative, &pattern, &cause) < 0)
 		return refuse(loader, "bad pattern " TYPED ": %s", typed, cause);
-	loader->rank = rules_add(loader->config->rules, pattern);
+	pattern_free(pattern);
+	loader->rule = loader->config->sections.count;
+	VEC_PUSH(loader->config->sections, (struct path_section){.pattern = xstrdup(relative)});
 	return 0;
 }
 
@@ -434,8 +537,6 @@ static int load_section(struct loader *loader, const struct ini_item *item)
 
 	if (error < 0)
 		return error;
-	free(loader->pattern);
-	loader->pattern = NULL;
 	if (is_word(item->word, PATH_SECTION))
 		return start_rule(loader, item->text);
 	if (*item->text)
@@ -446,10 +547,16 @@ static int load_section(struct loader *loader, const struct ini_item *item)
 
 static int load_setting(struct loader *loader, const struct ini_item *item)
 {
-	const struct key *key = find_key(loader, item->word);
+	const char *section = loader->section;
+	size_t rule = loader->rule;
+	const struct key *key = find_full_key(loader, item->word);
 	int error = key ? refuse_repeat(loader, key) : -EINVAL;
 
-	return error < 0 ? error : set_key(loader, key, item->text);
+	if (error >= 0)
+		error = set_key(loader, key, item->text);
+	loader->section = section;
+	loader->rule = rule;
+	return error;
 }
 
 static int load_file(struct loader *loader, bool must_exist)
@@ -483,19 +590,45 @@ static int load_option(struct loader *loader, const char *option)
 
 	loader->option = option;
 	loader->section = NULL;
-	loader->rank = RANK_DEFAULT;
+	loader->rule = 0;
 	if (!value)
 		return refuse(loader, "there is no \"=\"; write KEY=VALUE, such as size=10G");
-	if (strchr(name, '.')) {
-		int error = enter_section(loader, ini_unwrap(strsep(&name, ".")));
-
-		if (error < 0)
-			return error;
-	}
-
-	const struct key *key = find_key(loader, ini_unwrap(name));
+	const struct key *key = find_full_key(loader, name);
 
 	return key ? set_key(loader, key, ini_unwrap(value)) : -EINVAL;
+}
+
+/* Rules */
+
+static uint32_t add_rule(struct rules *rules, const char *text)
+{
+	struct pattern *pattern = NULL;
+	const char *cause;
+
+	/* start_rule() has checked it. */
+	pattern_compile(text, &pattern, &cause);
+	return rules_add(rules, pattern);
+}
+
+static enum mode mode_in_force(const struct config *config, enum mode mode)
+{
+	return config->absorb || mode == MODE_LOCAL || mode == MODE_BYPASS ? mode : MODE_THROUGH;
+}
+
+static void make_rules(struct config *config)
+{
+	struct rules *rules = config->rules = rules_new();
+
+	/* This outranks the built-in rules, which absorb. */
+	if (!config->absorb)
+		rules_set_mode(rules, add_rule(rules, "*"), mode_in_force(config, config->sections.items[0].mode));
+	VEC_FOREACH (section, config->sections) {
+		section->rank = section == config->sections.items ? RANK_DEFAULT : add_rule(rules, section->pattern);
+		if (section->sets_mode)
+			rules_set_mode(rules, section->rank, mode_in_force(config, section->mode));
+		if (section->sets_cache_data)
+			rules_set_cache_data(rules, section->rank, section->cache_data);
+	}
 }
 
 int config_load(const char *mount_path, const char *file, char *const *options, struct config **ret_config,
@@ -505,11 +638,9 @@ int config_load(const char *mount_path, const char *file, char *const *options, 
 	        .config = xcalloc(1, sizeof(struct config)),
 	        .mount_path = tidy_path(mount_path),
 	        .file = file ? file : CONFIG_DEFAULT_FILE,
-	        .rank = RANK_DEFAULT,
 	};
 
-	loader.config->rules = rules_new();
-	loader.config->cache_dir = default_cache_dir(loader.mount_path);
+	VEC_PUSH(loader.config->sections, (struct path_section){.pattern = xstrdup("/")});
 	for (const struct key *key = keys; key < keys + ARRAY_SIZE(keys); key++)
 		if (key->initial)
 			key->set(&loader, key, key->initial);
@@ -521,13 +652,16 @@ int config_load(const char *mount_path, const char *file, char *const *options, 
 
 	tdestroy(loader.seen, free);
 	ini_close(loader.ini);
-	free(loader.pattern);
+	loader.config->has_default_dir = !loader.config->cache_dir;
+	if (loader.config->has_default_dir)
+		loader.config->cache_dir = default_cache_dir(loader.mount_path);
 	free(loader.mount_path);
 	if (error < 0) {
 		config_free(loader.config);
 		*ret_message = loader.message;
 		return error;
 	}
+	make_rules(loader.config);
 	*ret_config = loader.config;
 	return 0;
 }
@@ -540,7 +674,62 @@ void config_free(struct config *config)
 	VEC_FOREACH (path, config->bypassed)
 		free(*path);
 	free(config->bypassed.items);
+	VEC_FOREACH (section, config->sections)
+		free(section->pattern);
+	free(config->sections.items);
+	free(config->listen);
 	free(config->state_dir);
 	free(config->cache_dir);
 	free(config);
+}
+
+/* Showing a config */
+
+void config_write_header(const char *pattern, FILE *out)
+{
+	fputs("[" PATH_SECTION " ", out);
+	ini_write(out, pattern);
+	fputc(']', out);
+}
+
+static void write_path_section(const struct path_section *section, FILE *out)
+{
+	fputc('\n', out);
+	config_write_header(section->pattern, out);
+	fputc('\n', out);
+	if (section->sets_mode)
+		fprintf(out, "mode = %s\n", mode_name(section->mode));
+	if (section->sets_cache_data)
+		fprintf(out, "cache_data = %s\n", section->cache_data ? "yes" : "no");
+}
+
+void config_write(const struct config *config, FILE *out)
+{
+	for (const struct key *key = keys; key < keys + ARRAY_SIZE(keys); key++) {
+		const void *field = (const char *)config + key->offset;
+
+		if (!key->write)
+			continue;
+		if (key == keys || strcmp(key[-1].section, key->section) != 0)
+			fprintf(out, "%s[%s]\n", key == keys ? "" : "\n", key->section);
+		if (field == &config->cache_size && !config->cache_size) {
+			fputs("# size: half of the free space\n", out);
+		} else if (field == &config->cache_dir && !config->cache_dir) {
+			fputs("# dir: in " DEFAULT_DIR_PARENT ", named after the mount\n", out);
+		} else {
+			fprintf(out, "%s = ", key->name);
+			key->write(out, field);
+			fputc('\n', out);
+		}
+	}
+	VEC_FOREACH (section, config->sections)
+		write_path_section(section, out);
+}
+
+const struct path_section *config_section(const struct config *config, uint32_t rank)
+{
+	VEC_FOREACH (section, config->sections)
+		if (section->rank == rank)
+			return section;
+	return NULL;
 }

@@ -12,8 +12,18 @@ enum engine_kind {
 	ENGINE_THREADS,
 };
 
+/* A [path] section, as the file has it. */
+struct path_section {
+	char *pattern; /* relative to the mount */
+	uint32_t rank; /* of its rule */
+	enum mode mode;
+	bool cache_data;
+	bool sets_mode, sets_cache_data;
+};
+
 struct config {
 	char *cache_dir;
+	bool has_default_dir;
 	uint64_t cache_size; /* 0: half of the free space */
 	uint64_t memory;
 	int64_t ttl, package_ttl;
@@ -21,11 +31,14 @@ struct config {
 	uint64_t large_file;
 	uint64_t iops; /* 0: no cap */
 	enum engine_kind engine;
+	bool absorb;     /* `rules` has taken this in */
 	char *state_dir; /* relative to the mount */
 	uint64_t pack_size;
 	bool passthrough;
+	char *listen; /* ADDRESS:PORT, or NULL */
 	struct rules *rules;
-	VEC(char *) bypassed; /* folders, relative to the mount */
+	VEC(struct path_section) sections; /* `[path /]` first */
+	VEC(char *) bypassed;              /* folders, relative to the mount */
 };
 
 /*
@@ -36,3 +49,14 @@ struct config {
 int config_load(const char *mount_path, const char *file, char *const *options, struct config **ret_config,
                 char **ret_message);
 void config_free(struct config *config);
+
+/* Writes every setting, as a file that loads to the same config. */
+void config_write(const struct config *config, FILE *out);
+/* Writes the header of a [path] section, with no line end. */
+void config_write_header(const char *pattern, FILE *out);
+/* The section that made the rule of this rank, or NULL for a built-in one. */
+const struct path_section *config_section(const struct config *config, uint32_t rank);
+
+struct addrinfo;
+/* Reads the value of `listen`. The result is for freeaddrinfo(). */
+int config_parse_address(const char *text, struct addrinfo **ret_address);

@@ -176,6 +176,26 @@ static const char *encoding_fault(const char *text)
 	return NULL;
 }
 
+bool ini_can_hold(const char *text)
+{
+	return !encoding_fault(text);
+}
+
+void ini_write(FILE *out, const char *text)
+{
+	bool is_plain = !opening_quotes(text) && !strpbrk(text, "#;");
+
+	for (const char *at = text; *at; at++)
+		is_plain &= !blank_length(at);
+	for (size_t i = 0; !is_plain && i < ARRAY_SIZE(quote_pairs); i++) {
+		if (!strstr(text, quote_pairs[i].close)) {
+			fprintf(out, "%s%s%s", quote_pairs[i].open, text, quote_pairs[i].close);
+			return;
+		}
+	}
+	fputs(text, out);
+}
+
 static const char *parse_line(char *line, struct ini_item *item)
 {
 	const char *fault = *line == '[' ? parse_section(line, item) : parse_setting(line, item);

@@ -1,7 +1,9 @@
 /* The syntax of an INI file as people type it. It knows no section or key, and limits no line's length. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
+#include <stdio.h>
 
 #define INI_LARGEST_FILE ((size_t)1 << 20)
 
@@ -25,3 +27,7 @@ int ini_next(struct ini *ini, struct ini_item *ret_item, const char **ret_cause)
 unsigned ini_line(const struct ini *ini);
 /* Strips blanks and one pair of quotes, in place, from text that has no comment. */
 char *ini_unwrap(char *text);
+/* Writes a value or a pattern, in quotes if it would not read back without. */
+void ini_write(FILE *out, const char *text);
+/* Whether a file can hold this text at all. */
+bool ini_can_hold(const char *text);

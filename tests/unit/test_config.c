@@ -216,7 +216,7 @@ static const struct {
         {"[path /caf\xe9]", 1, "not UTF-8"},
         {"[path /a\033]", 1, "control character"},
         {"[share]\nstate_dir = ../x", 2, "not a folder inside the share"},
-        {"[Metrics]", 1, "this version does not support"},
+        {"[Metrics]\nlisten = node7:9477", 2, "an IP address and a port"},
         {"[path /a*]\nmode = Bypass", 2, "one literal folder"},
         {"[path a]\nmode = bypass", 2, "one literal folder"},
         {"[path /]\nmode = bypass", 2, "whole mount"},
@@ -273,7 +273,7 @@ static const struct {
         {"flsh.delay=1", "did you mean \"flush\"?"},
         {"cache.delay=1", "[flush]"},
         {"passthrough=maybe", "yes, no"},
-        {"metrics.listen=x", "this version does not support"},
+        {"metrics.listen=x", "an IP address and a port"},
 };
 
 START_TEST(bad_options_are_explained)
