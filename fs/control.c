@@ -17,14 +17,16 @@
 #define LONGEST_WAIT SECOND
 
 struct answers {
+	const struct config *config;
 	pthread_mutex_t lock;
 	struct map texts; /* by the folder's handle */
 };
 
-struct answers *answers_new(void)
+struct answers *answers_new(const struct config *config)
 {
 	struct answers *answers = xcalloc(1, sizeof(*answers));
 
+	answers->config = config;
 	pthread_mutex_init(&answers->lock, NULL);
 	return answers;
 }
@@ -78,7 +80,8 @@ static char *look(struct cache *cache, uint64_t folder, struct control *control)
 		control->ticket = flush.ticket;
 		text = text_of_problems(&status);
 	} else {
-		cache_survey(cache);
+		if (control->timeout != WITHOUT_SURVEY)
+			cache_survey(cache);
 		cache_status(cache, control->uid, &status);
 		text = control->command == CONTROL_STATUS ? text_of_status(&status) : json_of_status(&status);
 	}
@@ -132,15 +135,16 @@ static bool shares_namespace(const struct caller *caller, const char *entry)
 	return fstat(theirs, &a) >= 0 && fstat(ours, &b) >= 0 && a.st_ino == b.st_ino;
 }
 
-static int restart(struct server *server, const struct caller *caller, FILE *report)
+/* A reload is a restart as the program that is running already. */
+static int restart(struct server *server, const struct caller *caller, bool is_reload, FILE *report)
 {
 	if (caller->cred->uid || !shares_namespace(caller, "ns/mnt") || !shares_namespace(caller, "ns/user"))
 		return -EACCES;
-	auto_close int program = open_of_caller(caller, "exe", 0);
+	auto_close int program = open_of_caller(is_reload ? &(struct caller){.pid = getpid()} : caller, "exe", 0);
 	int r = program < 0 ? program
 	                    : channel_ask(server->channel, (struct message){.kind = MESSAGE_RESTART}, program);
 
-	if (r == -ENOEXEC)
+	if (r >= 0 || r == -ENOEXEC)
 		fputs(server->handover->complaint, report);
 	if (r >= 0)
 		kill(getpid(), HAND_ON_SIGNAL);
@@ -162,8 +166,10 @@ static char *act(struct server *server, const struct caller *caller, uint64_t fo
 		control->result = cache_pack(server->cache, caller, folder);
 	else if (control->command == CONTROL_KEEP)
 		control->result = cache_keep_content(server->cache, control->offset);
+	else if (control->command == CONTROL_CONFIG)
+		config_write(server->answers->config, report);
 	else
-		control->result = restart(server, caller, report);
+		control->result = restart(server, caller, control->command == CONTROL_RELOAD, report);
 	control->offset = 0;
 	fclose(report);
 	return text;

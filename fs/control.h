@@ -20,8 +20,13 @@ enum control_command {
 	CONTROL_RESTART, /* as the caller's program */
 	CONTROL_PACK,
 	CONTROL_KEEP, /* the content of the inode `offset` */
+	CONTROL_RELOAD,
+	CONTROL_CONFIG, /* the settings in force, as a file */
 	CONTROL_COUNT,
 };
+
+/* As the `timeout` of a status: do not look at the state folder, so that the share gets no call. */
+#define WITHOUT_SURVEY (-1)
 
 struct control {
 	uint32_t command;
@@ -42,7 +47,7 @@ struct control {
 
 void control_serve(fuse_req_t req, uint64_t folder, uint64_t handle, const void *input);
 
-/* The texts that have not been read to their end. */
-struct answers *answers_new(void);
+/* What commands are answered from: the settings, and the texts that have not been read to their end. */
+struct answers *answers_new(const struct config *config);
 void answers_drop(struct answers *answers, uint64_t handle);
 void answers_free(struct answers *answers);

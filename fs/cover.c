@@ -5,12 +5,14 @@
 
 #include <fcntl.h>
 #include <limits.h>
+#include <mntent.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
 #include <sys/statvfs.h>
+#include <sys/syscall.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
@@ -43,6 +45,46 @@ bool is_covered(const char *path)
 	return cover_at(&mounts, path);
 }
 
+bool cover_has_twin(const char *path)
+{
+	auto_mounts mount_list mounts = mounts_read();
+	const struct mount_entry *cover = cover_at(&mounts, path);
+
+	VEC_FOREACH (mount, mounts)
+		if (cover && mount != cover && mount->device == cover->device)
+			return true;
+	return false;
+}
+
+static bool is_in_fstab(const char *path)
+{
+	FILE *table = setmntent(_PATH_MNTTAB, "re");
+	bool found = false;
+
+	for (struct mntent *line; table && !found && (line = getmntent(table));) {
+		size_t length = strlen(path);
+
+		found = !strstr(line->mnt_type, "soakfs") && strncmp(line->mnt_dir, path, length) == 0 &&
+		        !line->mnt_dir[length + strspn(line->mnt_dir + length, "/")];
+	}
+	if (table)
+		endmntent(table);
+	return found;
+}
+
+char *cover_missing_share(const char *path)
+{
+	auto_mounts mount_list mounts = mounts_read();
+	const struct mount_entry *mount = mount_of(&mounts, path, true);
+	char *place = xstrdup(path);
+
+	for (; mount && strlen(place) > strlen(mount->path); *strrchr(place, '/') = '\0')
+		if (is_in_fstab(place))
+			return place;
+	free(place);
+	return NULL;
+}
+
 int cover_clear_dead(const char *path)
 {
 	struct statfs status;
@@ -56,20 +98,26 @@ int cover_clear_dead(const char *path)
 	return 0;
 }
 
-/* What is unmounted in the copy must stay mounted in the original. */
+/*
+ * What is unmounted in the copy must stay mounted in the original. Here and below, the system calls are raw because
+ * glibc before 2.36 has no wrappers for them.
+ */
 static int copy_mount(int folder, const char *path, unsigned flags, uint64_t propagation)
 {
-	int fd = checked(open_tree(folder, path, OPEN_TREE_CLONE | AT_NO_AUTOMOUNT | flags));
+	int fd = checked(syscall(SYS_open_tree, folder, path, OPEN_TREE_CLONE | AT_NO_AUTOMOUNT | flags));
 
 	if (fd >= 0)
-		mount_setattr(fd, "", AT_EMPTY_PATH | AT_RECURSIVE, &(struct mount_attr){.propagation = propagation},
-		              sizeof(struct mount_attr));
+		syscall(SYS_mount_setattr, fd, "", AT_EMPTY_PATH | AT_RECURSIVE,
+		        &(struct mount_attr){.propagation = propagation}, sizeof(struct mount_attr));
 	return fd;
 }
 
 int cover_open_share(const char *path)
 {
-	return copy_mount(AT_FDCWD, path, 0, MS_PRIVATE);
+	int fd = copy_mount(AT_FDCWD, path, 0, MS_PRIVATE);
+
+	/* In a user namespace, a mount cannot be parted from those beneath it. */
+	return fd == -EINVAL ? copy_mount(AT_FDCWD, path, AT_RECURSIVE, MS_PRIVATE) : fd;
 }
 
 static int id_of(const char *path, dev_t *ret_id)
@@ -149,7 +197,7 @@ graft_list grafts_gather(const char *path, int share, const struct config *confi
 void grafts_attach(const graft_list *grafts)
 {
 	VEC_FOREACH (graft, *grafts)
-		if (move_mount(graft->fd, "", AT_FDCWD, graft->path, MOVE_MOUNT_F_EMPTY_PATH) < 0)
+		if (syscall(SYS_move_mount, graft->fd, "", AT_FDCWD, graft->path, MOVE_MOUNT_F_EMPTY_PATH) < 0)
 			say("cannot show %s inside the mount as it is: %s", graft->path, strerror(errno));
 }
 

@@ -10,6 +10,10 @@
 int cover_resolve(const char *path, char **ret_path);
 /* Whether the topmost mount at exactly this canonical path is soakfs. */
 bool is_covered(const char *path);
+/* Whether this cover's filesystem is mounted at another path too. */
+bool cover_has_twin(const char *path);
+/* The place at or above `path` where fstab lists a filesystem that is not mounted, or NULL. The caller frees it. */
+char *cover_missing_share(const char *path);
 /* Removes what a killed daemon has left. Returns -EBUSY if a live one serves the path. */
 int cover_clear_dead(const char *path);
 /* Opens the folder as the root of a private mount, from which no path leads back into the cover. */

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "cache/log.h"
 #include "cache/mounts.h"
 #include "cache/units.h"
 #include "fs/caller.h"
@@ -12,6 +13,7 @@
 #include "fs/control.h"
 #include "fs/cover.h"
 #include "fs/loop.h"
+#include "fs/metrics.h"
 #include "fs/notify.h"
 #include "fs/text.h"
 
@@ -21,7 +23,7 @@ struct daemon {
 	const char *path;
 	const struct config *config;
 	struct server server;
-
+	struct metrics *metrics;
 	int device; /* this daemon's own: closing it fails the requests that were read from it */
 	bool has_parked;
 };
@@ -144,7 +146,7 @@ static int start_serving(struct daemon *daemon)
 	if (r < 0)
 		return r;
 	server->callers = callers_new();
-	server->answers = answers_new();
+	server->answers = answers_new(daemon->config);
 	server->loop = loop_new(server->session, on_unmounted, NULL);
 	/* The kernel ignores a second answer to its first request, which libfuse needs to see. */
 	loop_replay(server->loop, handover->init, handover->init_size);
@@ -203,6 +205,9 @@ static int serve_until_ended(struct daemon *daemon)
 	sigset_t signals = awaited_signals();
 	int signal;
 
+	/* Users are better off with a mount that nobody watches than with none. */
+	if (daemon->config->listen)
+		daemon->metrics = metrics_start(daemon->config->listen, daemon->server.cache, daemon->path);
 	if (handover->is_background)
 		log_to_syslog();
 	channel_ask(daemon->server.channel, (struct message){.kind = MESSAGE_SERVING}, -1);
@@ -235,6 +240,7 @@ int daemon_run(const struct config *config, const char *path, struct handover *h
 	sigset_t signals = awaited_signals();
 
 	sigprocmask(SIG_BLOCK, &signals, NULL);
+	log_limit_rate();
 	int r = cache_open(config, path, handover->share, handover->roster, &server->cache, &message);
 
 	if (r < 0)
@@ -243,7 +249,9 @@ int daemon_run(const struct config *config, const char *path, struct handover *h
 		say("cannot mount %s: %s", path, strerror(-r));
 	int code = r < 0 ? EXIT_FAILURE : serve_until_ended(&daemon);
 
+	metrics_stop(daemon.metrics);
 	cache_close(server->cache);
+	log_finish();
 	notifier_free(server->notifier);
 	loop_free(server->loop);
 	if (server->session)

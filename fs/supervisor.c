@@ -13,8 +13,11 @@
 #include <unistd.h>
 
 #include "cache/engine.h"
+#include "cache/mounts.h"
 #include "fs/cover.h"
 #include "fs/daemon.h"
+#include "fs/metrics.h"
+#include "fs/systemd.h"
 
 #define NEEDS_ROOT "mounting needs root: use sudo, or give the container CAP_SYS_ADMIN"
 /* After so many daemons in a row have failed to serve, the share is uncovered, so that it can be used. */
@@ -22,6 +25,9 @@
 #define FIRST_PAUSE (20 * MILLISECOND)
 #define LONGEST_PAUSE (2 * SECOND)
 #define CHECK_SECONDS 10
+/* Beside CHECK_VARIABLE: settings in force, for the new program to compare with those that it has read. */
+#define STATE_DIR_VARIABLE "SOAKFS_OLD_STATE_DIR"
+#define LISTEN_VARIABLE "SOAKFS_OLD_LISTEN"
 
 struct supervisor {
 	struct supervision plan;
@@ -29,7 +35,7 @@ struct supervisor {
 	int handover_fd, signals, channel;
 	int program; /* the one that `restart` has brought */
 	graft_list grafts;
-	pid_t daemon;
+	pid_t daemon, announcer;
 	bool has_served, is_serving, is_asked_to_end;
 };
 
@@ -74,7 +80,14 @@ static int open_device(void)
 static int open_share(const char *path)
 {
 	int r = cover_clear_dead(path);
+	auto_free char *missing = r < 0 ? NULL : cover_missing_share(path);
 
+	/* What users wrote would go to the local folder beneath. */
+	if (missing) {
+		say("cannot cover %s: the share that fstab lists at %s is not mounted; mount that first", path,
+		    missing);
+		return -ENOMEDIUM;
+	}
 	if (r >= 0)
 		r = cover_open_share(path);
 	if (r == -EBUSY)
@@ -129,6 +142,8 @@ static int check_program(struct supervisor *s, int program)
 	if (!child) {
 		dup2(output, STDERR_FILENO);
 		setenv(CHECK_VARIABLE, "1", true);
+		setenv(STATE_DIR_VARIABLE, s->plan.config->state_dir, true);
+		setenv(LISTEN_VARIABLE, s->plan.config->listen ? s->plan.config->listen : "", true);
 		alarm(CHECK_SECONDS);
 		become(s, program);
 		_exit(EXIT_FAILURE);
@@ -161,6 +176,9 @@ static void on_serving(struct supervisor *s)
 		announce(s);
 	if (!child)
 		_exit(EXIT_SUCCESS);
+	if (child < 0)
+		systemd_notify("READY=1");
+	s->announcer = child;
 	grafts_clear(&s->grafts);
 	close_at_exit(&(int){take_fd(&s->plan.ready)});
 	if (s->handover->is_background)
@@ -225,9 +243,13 @@ static int watch(struct supervisor *s)
 			s->is_asked_to_end = true;
 			kill(s->daemon, SIGTERM);
 		}
-		for (pid_t child; (child = waitpid(-1, &status, WNOHANG)) > 0;)
+		for (pid_t child; (child = waitpid(-1, &status, WNOHANG)) > 0;) {
 			if (child == s->daemon)
 				return status;
+			/* systemd listens to this process alone. */
+			if (child == s->announcer)
+				systemd_notify("READY=1");
+		}
 	}
 }
 
@@ -318,10 +340,51 @@ static int map_again(struct supervisor *s)
 	return r;
 }
 
+static int check_listen(const struct config *config)
+{
+	const char *old = getenv(LISTEN_VARIABLE);
+	const char *old_port = old ? strrchr(old, ':') : NULL;
+	const char *port = config->listen ? strrchr(config->listen, ':') : NULL;
+
+	/* The daemon in force has its own port until it makes way. */
+	if (!config->listen || !old || strcmp(old_port ? old_port + 1 : old, port ? port + 1 : config->listen) == 0)
+		return 0;
+	auto_close int fd = metrics_listen(config->listen);
+
+	return MIN(fd, 0);
+}
+
+static bool is_bypassed(const struct config *config, const char *relative)
+{
+	VEC_FOREACH (folder, config->bypassed)
+		if (path_is_under(relative, *folder))
+			return true;
+	return false;
+}
+
+/* A bypass is a mount, which can only be made while the share is still in sight. */
+static void mention_bypasses(const char *path, const struct config *config)
+{
+	auto_mounts mount_list mounts = mounts_read();
+	const struct mount_entry *cover = mount_of(&mounts, path, false), *share = mount_of(&mounts, path, true);
+
+	VEC_FOREACH (folder, config->bypassed) {
+		auto_free char *full = path_join(path, *folder);
+
+		if (mount_of(&mounts, full, false) == cover)
+			say("%s is bypassed from the next mount on; until then its mode is through", full);
+	}
+	VEC_FOREACH (mount, mounts)
+		if (cover && share && mount->parent == cover->id && mount->device == share->device &&
+		    strlen(mount->path) > strlen(path) && !is_bypassed(config, mount->path + strlen(path) + 1))
+			say("%s stays bypassed until the next mount", mount->path);
+}
+
 int supervise_check(const struct supervision *supervision, int fd)
 {
 	struct supervisor s = supervisor_of(supervision, fd);
 	const struct config *config = supervision->config;
+	const char *state_dir = getenv(STATE_DIR_VARIABLE);
 	enum engine_kind engine;
 	int r = map_again(&s);
 
@@ -330,8 +393,17 @@ int supervise_check(const struct supervision *supervision, int fd)
 		    s.handover->cache_dir);
 		return -EINVAL;
 	}
+	if (r >= 0 && state_dir && strcmp(config->state_dir, state_dir) != 0) {
+		say("share.state_dir cannot change while %s is mounted; set it back to %s, or unmount",
+		    supervision->path, state_dir);
+		return -EINVAL;
+	}
 	if (r >= 0 && (r = engine_choose(config->engine, &engine)) < 0)
 		say("this node refuses io_uring: %s; set flush.engine to auto or threads", strerror(-r));
+	if (r >= 0)
+		r = check_listen(config);
+	if (r >= 0)
+		mention_bypasses(supervision->path, config);
 	return r;
 }
 
