@@ -1,6 +1,7 @@
 #include "tools/client.h"
 
 #include "cache/units.h"
+#include "tools/progress.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -63,6 +64,35 @@ int client_run(const char *path, struct control *control, char **ret_text)
 	return folder < 0 ? folder : client_ask(folder, path, control, ret_text);
 }
 
+uint64_t json_number(const char *json, const char *name)
+{
+	auto_free char *lead = xprintf("\n  \"%s\": ", name);
+	const char *found = strstr(json, lead);
+
+	return found ? strtoull(found + strlen(lead), NULL, 10) : 0;
+}
+
+uint64_t files_left(const char *json)
+{
+	uint64_t pending = json_number(json, "pending_files");
+
+	return pending - MIN(json_number(json, "prepared_files"), pending);
+}
+
+/* `*most` is the largest that the queue has been. */
+static void show_progress(int folder, const struct arguments *arguments, struct progress_bar *bar, uint64_t *most)
+{
+	struct control control = {.command = CONTROL_STATUS_JSON, .uid = arguments->uid, .timeout = WITHOUT_SURVEY};
+	auto_free char *json = NULL;
+	char size[32];
+
+	if (client_ask(folder, arguments->path, &control, &json) < 0 || !json)
+		return;
+	*most = MAX(*most, control.pending_files);
+	progress_show(bar, *most - files_left(json), *most, "Publishing %" PRIu64 " files (%s)", control.pending_files,
+	              format_size(control.pending_bytes, size));
+}
+
 static void say_lines(char *text)
 {
 	for (char *line; (line = strsep(&text, "\n")) && *line;)
@@ -76,24 +106,21 @@ int client_flush(int folder, const struct arguments *arguments, pid_t *ret_daemo
 	                          .result = -ETIMEDOUT};
 	int64_t start = monotonic_now();
 	auto_free char *problems = NULL;
-	bool shows_progress = false;
+	struct progress_bar bar = {0};
+	int64_t longest_wait = progress_is_shown() ? SECOND / 4 : NO_TIMEOUT;
+	uint64_t most = 0;
 	char size[32];
 	int r = 0;
 
 	while (r >= 0 && control.result == -ETIMEDOUT && (!problems || monotonic_now() - start < arguments->timeout)) {
-		if (problems && isatty(STDERR_FILENO)) {
-			shows_progress = true;
-			fprintf(stderr, "\rPublishing %" PRIu64 " files (%s): %" PRId64 " s\033[K",
-			        control.pending_files, format_size(control.pending_bytes, size),
-			        (monotonic_now() - start) / SECOND);
-		}
+		if (problems && progress_is_shown())
+			show_progress(folder, arguments, &bar, &most);
 		free(problems);
 		problems = NULL;
-		control.timeout = arguments->timeout - (monotonic_now() - start);
+		control.timeout = MIN(arguments->timeout - (monotonic_now() - start), longest_wait);
 		r = client_ask(folder, arguments->path, &control, &problems);
 	}
-	if (shows_progress)
-		fputs("\r\033[K", stderr);
+	progress_clear(&bar);
 	if (r < 0)
 		return r;
 	say_lines(problems);

@@ -14,9 +14,10 @@ enum exit_code {
 #define NO_TIMEOUT INT64_MAX
 
 struct arguments {
-	const char *path, *second, *config_file, *export, *to;
+	const char *path, *second, *config_file, *export, *to, *explain;
+	char **command;      /* what follows `--` */
 	VEC(char *) options; /* KEY=VALUE */
-	bool foreground, json, durable;
+	bool foreground, json, durable, watch;
 	int64_t timeout, older_than;
 	uint32_t uid; /* or ALL_USERS */
 };
@@ -37,5 +38,12 @@ enum exit_code run_check(const struct arguments *arguments);
 enum exit_code run_warm(const struct arguments *arguments);
 enum exit_code run_pack(const struct arguments *arguments);
 enum exit_code run_unpack(const struct arguments *arguments);
+enum exit_code run_reload(const struct arguments *arguments);
+enum exit_code run_config(const struct arguments *arguments);
+enum exit_code run_doctor(const struct arguments *arguments);
+/* Returns the command's own exit status, which may be any. */
+enum exit_code run_run(const struct arguments *arguments);
+/* For the systemd unit: clears a dead mount away, and fails if there is a live one. */
+enum exit_code run_vacate(const struct arguments *arguments);
 /* What `restart` turns the supervisor into. */
 enum exit_code run_take_over(const struct arguments *arguments);

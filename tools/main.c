@@ -4,38 +4,55 @@
 #include "cache/status.h"
 #include "cache/units.h"
 #include "tools/command.h"
+#include "tools/fstab.h"
 
 #include <getopt.h>
 #include <pwd.h>
 #include <stdio.h>
 #include <string.h>
 
+enum operands {
+	ONE_PATH,
+	TWO_PATHS,
+	OPTIONAL_PATH,
+	PATH_AND_COMMAND,
+};
+
 static const struct command {
 	const char *name, *synopsis, *summary; /* no summary: not for users */
 	const char *flags;                     /* the letters of its options */
 	enum exit_code (*run)(const struct arguments *arguments);
-	bool takes_two;
+	enum operands operands;
 } commands[] = {
         {"mount", "PATH [--config FILE] [--foreground] [-o KEY=VALUE]", "Cover the share at PATH.", "cfo", run_mount,
-         false},
-        {"unmount", "PATH [--timeout T]", "Publish everything, then uncover the share.", "t", run_unmount, false},
+         ONE_PATH},
+        {"unmount", "PATH [--timeout T]", "Publish everything, then uncover the share.", "t", run_unmount, ONE_PATH},
         {"flush", "PATH [--durable] [--timeout T] [--user U]",
          "Wait until what is queued under PATH is on the share, or with --durable would outlive this node.", "dtu",
-         run_flush, false},
-        {"status", "PATH [--json] [--user U]", "Show the queue, errors and conflicts.", "ju", run_status, false},
+         run_flush, ONE_PATH},
+        {"status", "PATH [--json] [--watch] [--user U]",
+         "Show the queue, errors and conflicts, or with --watch the rates too.", "jwu", run_status, ONE_PATH},
         {"discard", "PATH --export DIR [--user U]", "Save a queue that cannot be published, then drop it.", "eu",
-         run_discard, false},
+         run_discard, ONE_PATH},
         {"recover", "PATH [--older-than T] [--user U] [--config FILE] [-o KEY=VALUE]",
-         "Publish what nodes had shipped that have been silent for T (2m).", "Ouco", run_recover, false},
-        {"restart", "PATH", "Hand the live mount to this program.", "", run_restart, false},
+         "Publish what nodes had shipped that have been silent for T (2m).", "Ouco", run_recover, ONE_PATH},
+        {"restart", "PATH", "Hand the live mount to this program.", "", run_restart, ONE_PATH},
+        {"reload", "PATH", "Read the config again, or keep the old settings if it is bad.", "", run_reload, ONE_PATH},
         {"check", "PATH [--config FILE] [-o KEY=VALUE] [--export DIR]",
-         "Verify the cache of a PATH that is not mounted, and save its queue.", "coe", run_check, false},
-        {"warm", "PATH", "Fetch a tree or a file into the local cache.", "", run_warm, false},
+         "Verify the cache of a PATH that is not mounted, and save its queue.", "coe", run_check, ONE_PATH},
+        {"warm", "PATH", "Fetch a tree or a file into the local cache.", "", run_warm, ONE_PATH},
         {"pack", "DIR [--to FILE] [--config FILE] [-o KEY=VALUE]",
-         "Pack a tree on the share for cold nodes, or any tree into FILE.", "Tco", run_pack, false},
+         "Pack a tree on the share for cold nodes, or any tree into FILE.", "Tco", run_pack, ONE_PATH},
         {"unpack", "DIR|FILE DEST [--config FILE] [-o KEY=VALUE]",
-         "Restore a packed tree to a new folder on local disk.", "co", run_unpack, true},
-        {"take-over", "PATH FD", NULL, "co", run_take_over, true},
+         "Restore a packed tree to a new folder on local disk.", "co", run_unpack, TWO_PATHS},
+        {"run", "PATH [--config FILE] [-o KEY=VALUE] -- COMMAND...",
+         "Run one command under a private mount, then flush. It needs no root.", "co", run_run, PATH_AND_COMMAND},
+        {"doctor", "PATH [--config FILE] [-o KEY=VALUE]", "Measure the share, check this node, and advise a config.",
+         "co", run_doctor, ONE_PATH},
+        {"config", "[PATH] [--config FILE] [-o KEY=VALUE] [--explain PATH]",
+         "Check and print the settings, or tell which rule governs a path.", "cox", run_config, OPTIONAL_PATH},
+        {"vacate", "PATH", NULL, "", run_vacate, ONE_PATH},
+        {"take-over", "PATH FD", NULL, "co", run_take_over, TWO_PATHS},
 };
 
 static const struct option long_options[] = {
@@ -48,6 +65,8 @@ static const struct option long_options[] = {
         {"to", required_argument, NULL, 'T'},
         {"export", required_argument, NULL, 'e'},
         {"older-than", required_argument, NULL, 'O'},
+        {"explain", required_argument, NULL, 'x'},
+        {"watch", no_argument, NULL, 'w'},
         {"help", no_argument, NULL, 'h'},
         {0},
 };
@@ -95,12 +114,31 @@ static bool take_option(int letter, char *value, struct arguments *arguments)
 		arguments->export = value;
 	if (letter == 'T')
 		arguments->to = value;
+	if (letter == 'x')
+		arguments->explain = value;
+	arguments->watch |= letter == 'w';
 	arguments->durable |= letter == 'd';
 	arguments->foreground |= letter == 'f';
 	arguments->json |= letter == 'j';
 	for (char *option; letter == 'o' && (option = strsep(&value, ","));)
 		VEC_PUSH(arguments->options, option);
 	return true;
+}
+
+/* Takes what getopt has left, which ends in NULL. Returns what should have been there, or NULL. */
+static const char *take_operands(enum operands operands, char **rest, struct arguments *arguments)
+{
+	if (operands == PATH_AND_COMMAND) {
+		arguments->command = rest;
+		return arguments->path && *rest ? NULL : "a PATH and a command";
+	}
+	if (!arguments->path && *rest)
+		arguments->path = *rest++;
+	if (operands == TWO_PATHS && !arguments->second && *rest)
+		arguments->second = *rest++;
+	if (operands == TWO_PATHS)
+		return arguments->second && !*rest ? NULL : "two paths";
+	return (arguments->path || operands == OPTIONAL_PATH) && !*rest ? NULL : "one PATH";
 }
 
 /* `words` starts at the command's name. */
@@ -114,7 +152,10 @@ static enum exit_code run(const struct command *command, int count, char **words
 		}
 		if (letter == 1 && !arguments->path) {
 			arguments->path = optarg;
-		} else if (letter == 1 && command->takes_two && !arguments->second) {
+		} else if (letter == 1 && command->operands == PATH_AND_COMMAND) {
+			optind--;
+			break;
+		} else if (letter == 1 && command->operands == TWO_PATHS && !arguments->second) {
 			arguments->second = optarg;
 		} else if (!strchr(command->flags, letter)) {
 			say("%s '%s'. Usage: soakfs %s %s", letter == ':' ? "a value must follow" : "unexpected",
@@ -124,13 +165,10 @@ static enum exit_code run(const struct command *command, int count, char **words
 			return EXIT_MISUSED;
 		}
 	}
-	if (!arguments->path && optind < count)
-		arguments->path = words[optind++];
-	if (command->takes_two && !arguments->second && optind < count)
-		arguments->second = words[optind++];
-	if (!arguments->path || optind < count || (command->takes_two && !arguments->second)) {
-		say("give %s. Usage: soakfs %s %s", command->takes_two ? "two paths" : "one PATH", command->name,
-		    command->synopsis);
+	const char *wanted = take_operands(command->operands, words + optind, arguments);
+
+	if (wanted) {
+		say("give %s. Usage: soakfs %s %s", wanted, command->name, command->synopsis);
 		return EXIT_MISUSED;
 	}
 	VEC_PUSH(arguments->options, NULL);
@@ -162,6 +200,12 @@ static enum exit_code dispatch(int count, char **words, struct arguments *argume
 
 int main(int count, char **words)
 {
+	const char *name = program_invocation_short_name;
+
+	if (strncmp(name, "mount.", strlen("mount.")) == 0)
+		return fstab_mount(count, words);
+	if (strncmp(name, "umount.", strlen("umount.")) == 0)
+		return fstab_unmount(count, words);
 	struct arguments arguments = {.timeout = NO_TIMEOUT, .older_than = USUAL_SILENCE, .uid = ALL_USERS};
 	enum exit_code code = dispatch(count, words, &arguments);
 

@@ -1,8 +1,12 @@
+#include "tools/mount.h"
+
 #include <fcntl.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "fs/cover.h"
 #include "fs/supervisor.h"
 #include "tools/client.h"
 
@@ -27,10 +31,11 @@ static word_list command_for_restart(const struct arguments *arguments, const ch
 }
 
 /* `ready` is the pipe to the command that waits, or -1. */
-static enum exit_code serve(const struct arguments *arguments, struct config *config, const char *path, int ready)
+static enum exit_code serve(const struct arguments *arguments, struct config *config, const char *path, int ready,
+                            bool is_background)
 {
 	word_list again = command_for_restart(arguments, path);
-	struct supervision supervision = {path, config, again.items, ready >= 0, ready};
+	struct supervision supervision = {path, config, again.items, is_background, ready};
 	int handover = arguments->second ? (int)strtol(arguments->second, NULL, 10) : -1;
 
 	/* A working folder would keep some mount busy. */
@@ -57,7 +62,7 @@ static void mention_batches(const char *path)
 		    control.foreign_batches, path);
 }
 
-static enum exit_code serve_in_background(const struct arguments *arguments, struct config *config, const char *path)
+pid_t mount_start(const struct arguments *arguments, struct config *config, const char *path, bool is_lasting)
 {
 	int ends[2], status;
 	char byte;
@@ -65,23 +70,35 @@ static enum exit_code serve_in_background(const struct arguments *arguments, str
 
 	if (child < 0) {
 		say("cannot start the daemon: %s", strerror(errno));
-		return EXIT_FAILED;
+		return -1;
 	}
 	close(ends[child ? 1 : 0]);
 	if (!child) {
 		setsid();
+		/* Whatever service has run this command, it is not the mount. */
+		unsetenv("NOTIFY_SOCKET");
+		if (!is_lasting)
+			prctl(PR_SET_PDEATHSIG, SIGTERM);
 		/* An inherited descriptor, such as an init script's lock, must not live as long as the mount. */
 		close_range(STDERR_FILENO + 1, ends[1] - 1, 0);
 		close_range(ends[1] + 1, ~0U, 0);
-		return serve(arguments, config, path, ends[1]);
+		exit(serve(arguments, config, path, ends[1], is_lasting));
 	}
-	if (read(ends[0], &byte, 1) == 1) {
-		mention_batches(path);
-		return EXIT_DONE;
-	}
+	auto_close int ready = ends[0];
+
+	if (read(ready, &byte, 1) == 1)
+		return child;
 	if (waitpid(child, &status, 0) == child && WIFSIGNALED(status))
 		say("the daemon died while it was starting: %s", strsignal(WTERMSIG(status)));
-	return EXIT_FAILED;
+	return -1;
+}
+
+static enum exit_code serve_in_background(const struct arguments *arguments, struct config *config, const char *path)
+{
+	if (mount_start(arguments, config, path, true) < 0)
+		return EXIT_FAILED;
+	mention_batches(path);
+	return EXIT_DONE;
 }
 
 enum exit_code run_mount(const struct arguments *arguments)
@@ -91,7 +108,7 @@ enum exit_code run_mount(const struct arguments *arguments)
 	enum exit_code code = load_settings(arguments, &path, &config);
 
 	if (code == EXIT_DONE)
-		code = arguments->foreground ? serve(arguments, config, path, -1)
+		code = arguments->foreground ? serve(arguments, config, path, -1, false)
 		                             : serve_in_background(arguments, config, path);
 	config_free(config);
 	return code;
@@ -107,7 +124,18 @@ enum exit_code run_take_over(const struct arguments *arguments)
 	if (config_load(arguments->path, arguments->config_file, arguments->options.items, &config, &message) < 0)
 		say("%s", message);
 	else
-		code = serve(arguments, config, arguments->path, -1);
+		code = serve(arguments, config, arguments->path, -1, false);
 	config_free(config);
 	return code;
+}
+
+enum exit_code run_vacate(const struct arguments *arguments)
+{
+	auto_free char *path = NULL;
+
+	/* Any other fault is for `mount` to explain. */
+	if (cover_resolve(arguments->path, &path) < 0 || cover_clear_dead(path) != -EBUSY)
+		return EXIT_DONE;
+	say("%s is already mounted, and is left as it is", path);
+	return EXIT_FAILED;
 }

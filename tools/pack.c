@@ -4,6 +4,7 @@
 #include "cache/mounts.h"
 #include "fs/cover.h"
 #include "tools/client.h"
+#include "tools/progress.h"
 #include "tools/trees.h"
 
 #define ONLY_OWNER "only its owner or root can pack %s, and not the top of a share; `--to FILE` takes any tree"
@@ -46,10 +47,16 @@ static enum exit_code ask_daemon(const struct arguments *arguments)
 	struct packing packing = packing_begin("packing");
 	auto_close int folder = client_open(arguments->path);
 	auto_free char *text = NULL;
+	struct progress_bar bar = {0};
 	pid_t daemon;
 
-	if (folder < 0 || client_flush(folder, arguments, &daemon) < 0 ||
-	    client_ask(folder, arguments->path, &control, &text) < 0)
+	if (folder < 0 || client_flush(folder, arguments, &daemon) < 0)
+		return EXIT_FAILED;
+	progress_show(&bar, 0, 0, "The daemon is packing it");
+	int r = client_ask(folder, arguments->path, &control, &text);
+
+	progress_clear(&bar);
+	if (r < 0)
 		return EXIT_FAILED;
 	if (control.result != -EACCES && control.result != -EINVAL)
 		return packing_end(&packing, arguments->path, control.result);

@@ -1,4 +1,5 @@
 #include "tools/client.h"
+#include "tools/watch.h"
 
 #include <stdio.h>
 
@@ -9,6 +10,8 @@ enum exit_code run_status(const struct arguments *arguments)
 
 	auto_free char *text = NULL;
 
+	if (arguments->watch)
+		return watch_status(arguments);
 	if (client_run(arguments->path, &control, &text) < 0)
 		return EXIT_FAILED;
 	fputs(text, stdout);

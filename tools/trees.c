@@ -6,26 +6,25 @@
 
 #include "cache/mounts.h"
 #include "cache/units.h"
+#include "tools/progress.h"
 
 #define THREADS 16
-#define REDRAW (100 * MILLISECOND)
+
+/* A command works on one tree, from many threads. */
+static pthread_mutex_t bar_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct progress_bar bar;
 
 static int on_progress(void *verb, uint64_t done, uint64_t total)
 {
-	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-	static int64_t drawn;
 	char size[32], whole[32];
 
-	pthread_mutex_lock(&lock);
-	if (monotonic_now() - drawn > REDRAW) {
-		drawn = monotonic_now();
-		if (total)
-			fprintf(stderr, "\r%s: %s of %s\033[K", (char *)verb, format_size(done, size),
-			        format_size(total, whole));
-		else
-			fprintf(stderr, "\r%s: %llu names\033[K", (char *)verb, (unsigned long long)done);
-	}
-	pthread_mutex_unlock(&lock);
+	pthread_mutex_lock(&bar_lock);
+	if (total)
+		progress_show(&bar, done, total, "%s: %s of %s", (char *)verb, format_size(done, size),
+		              format_size(total, whole));
+	else
+		progress_show(&bar, 0, 0, "%s: %llu names", (char *)verb, (unsigned long long)done);
+	pthread_mutex_unlock(&bar_lock);
 	return 0;
 }
 
@@ -33,7 +32,7 @@ struct packing packing_begin(const char *verb)
 {
 	return (struct packing){.root = -1,
 	                        .threads = THREADS,
-	                        .progress = isatty(STDERR_FILENO) ? on_progress : NULL,
+	                        .progress = progress_is_shown() ? on_progress : NULL,
 	                        .context = (void *)verb};
 }
 
@@ -58,8 +57,7 @@ enum exit_code packing_end(struct packing *packing, const char *path, int result
 	auto_free char *culprit = packing->culprit;
 	auto_free char *full = path_join(path, culprit ? culprit : "");
 
-	if (packing->progress)
-		fputs("\r\033[K", stderr);
+	progress_clear(&bar);
 	if (result < 0)
 		say("%s failed at %s: %s", (char *)packing->context, full, cause_of(result));
 	return result < 0 ? EXIT_FAILED : EXIT_DONE;

@@ -87,6 +87,12 @@ def test_mount_returns_once_it_serves_and_unmount_waits_for_the_daemon(rig):
     assert read_tree(rig.backing) == {"d/f": b"content"}
 
 
+def test_second_mount_fails_and_harms_nothing(rig, mnt):
+    write_tree(mnt, {"f": b"queued"})
+    assert_refused(rig, mount_args(rig), 1, "already mounted")
+    rig.settle()
+
+
 def test_relative_paths(rig):
     rig.start_share()
     assert soakfs(*mount_args(rig, path="mount/"), cwd=rig.folder).returncode == 0
@@ -169,7 +175,20 @@ def test_command_on_a_folder_without_soakfs(rig, command):
 
 
 @pytest.mark.parametrize(
-    "args", ["", "frobnicate", "mount", "flush", "status . --frobnicate", "flush . --timeout soon", "unmount a b"]
+    "args",
+    [
+        "",
+        "frobnicate",
+        "mount",
+        "flush",
+        "status . --frobnicate",
+        "flush . --timeout soon",
+        "unmount a b",
+        "run .",
+        "run -- true",
+        "config a b",
+        "reload . --watch",
+    ],
 )
 def test_bad_command_line(rig, args):
     result = soakfs(*args.split(), cwd=rig.folder)
