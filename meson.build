@@ -24,6 +24,8 @@ subdir('cache')
 subdir('fs')
 subdir('tools')
 executable('soakfs', command_sources, dependencies : fs, install : true)
+subdir('tools/manual')
+subdir('tools/package')
 
 if get_option('tests')
   subdir('tests')

@@ -1,0 +1,22 @@
+converter = find_program('man.py')
+
+foreach page : [
+  ['commands.md', 'soakfs', '1', 'run small-file work on a network share at local speed'],
+  ['config.md', 'soakfs.conf', '5', 'settings and path rules of soakfs'],
+  ['consistency.md', 'soakfs-consistency', '7', 'what other nodes see of a soakfs mount, and when'],
+  ['install.md', 'soakfs-install', '7', 'install soakfs and start it on a node'],
+  ['operations.md', 'soakfs-operations', '7', 'watch and troubleshoot soakfs'],
+]
+  name = page[1] + '.' + page[2]
+  custom_target(name,
+    input : '../../docs' / page[0],
+    output : name,
+    command : [converter, '@INPUT@', name, page[3], meson.project_version()],
+    capture : true,
+    install : true,
+    install_dir : get_option('mandir') / 'man' + page[2])
+endforeach
+
+foreach name : ['mount.soakfs', 'umount.fuse.soakfs', 'soakfs-node']
+  install_symlink(name + '.8', pointing_to : '../man7/soakfs-install.7', install_dir : get_option('mandir') / 'man8')
+endforeach
