@@ -1,0 +1,1 @@
+"""Tests of what admins touch: packages, init, hooks, config, metrics and the manual."""
