@@ -44,8 +44,8 @@ static bool should_pass_through(struct cache *cache, const struct inode *inode, 
 {
 	bool is_output = (flags & (O_ACCMODE | O_APPEND)) == O_WRONLY && !inode->size;
 
-	return cache->hooks.open_backing && !is_open(cache, inode->ino) &&
-	       !has_content(inode) && !has_copy(inode) && !inode->pending &&
+	return cache->hooks.open_backing && !is_open(cache, inode->ino) && !has_content(inode) && !has_copy(inode) &&
+	       !inode->pending &&
 	       (is_output ? !is_tool_mode(verdict.mode)
 	                  : !keeps_content(verdict) && inode->size > cache->config->large_file);
 }
@@ -215,6 +215,20 @@ static int open_nameless(struct op *op, struct handle *handle, struct share_open
 	return r < 0 ? r : take_fd(&fd);
 }
 
+/*
+ * A file that another node or an earlier daemon has published is known by its size and mtime alone. After a write
+ * through this descriptor, nothing else would tell that its names still hold it.
+ */
+static void learn_id(struct cache *cache, uint64_t ino, const struct statx *status)
+{
+	struct inode *inode = inode_get(cache, ino);
+	struct version found = version_of(status);
+
+	found.ctime = (struct timespec){0};
+	if (inode && !inode->seen.id && !(inode->flags & INODE_NEW))
+		inode_set_seen(cache, inode, &found);
+}
+
 int open_on_share(struct op *op, uint64_t ino, struct share_open *request)
 {
 	const struct inode *inode = inode_get(op->cache, ino);
@@ -223,7 +237,11 @@ int open_on_share(struct op *op, uint64_t ino, struct share_open *request)
 		return open_nameless(op, handle_on_share(op->cache, ino), request);
 	int fd = on_share(op, ino, request->cred, open_action, request);
 
-	return fd == -EACCES && request->again ? borrow_rights(op, ino, request) : fd;
+	if (fd == -EACCES && request->again)
+		fd = borrow_rights(op, ino, request);
+	if (fd >= 0)
+		learn_id(op->cache, ino, &request->status);
+	return fd;
 }
 
 int close_on_share(struct op *op, uint64_t ino, const struct cred *cred, int fd, uint64_t key)

@@ -1,9 +1,11 @@
 """`restart`, and the supervisor: jobs go on when the daemon is replaced."""
 
+import errno
 import fcntl
 import os
 import shutil
 import subprocess
+import time
 
 import pytest
 
@@ -107,3 +109,22 @@ def test_refused_restart_leaves_the_daemon_serving(rig, mnt):
     assert result.returncode == 1 and "szie" in result.stderr
     assert rig.fs.status()["pid"] == pid
     rig.fs.kill_daemon()
+
+
+def test_file_published_across_a_kill_stays_one_file_when_written(rig):
+    mnt = rig.mount()
+    (mnt / "d").mkdir()
+    with open(mnt / "d/log", "ab", buffering=0) as log:
+        log.write(b"one")
+        os.link(mnt / "d/log", mnt / "d/link")
+        number = os.fstat(log.fileno()).st_ino
+        rig.share.fail("rename", errno.EIO)
+        assert rig.try_flush().returncode == 1
+        rig.fs.kill_daemon()
+        rig.share.clear_faults()
+        rig.fs.flush()
+        log.write(b"two")
+        time.sleep(1.1)
+        found = [os.stat(mnt / "d" / name) for name in ("log", "link")]
+        assert [(status.st_ino, status.st_size) for status in found] == [(number, 6)] * 2
+    rig.settle()
