@@ -60,6 +60,10 @@ int op_commit(struct op *op)
 {
 	struct cache *cache = op->cache;
 
+	if (cache->dozing && cache->dozing != op) {
+		cache->dozing = NULL;
+		pthread_cond_signal(&cache->upkeep_due);
+	}
 	rows_write_back(cache);
 	queue_write_back(cache);
 	int r = index_commit(cache->index);

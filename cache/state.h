@@ -126,6 +126,7 @@ struct cache {
 
 	pthread_t upkeep_thread, cut_thread;
 	bool has_upkeep_thread, has_cut_thread;
+	const struct op *dozing; /* the upkeep thread's, while any other call is to wake it */
 	bool reclaiming;
 	uint64_t used_after_reclaim;
 	int64_t next_trim, next_room;

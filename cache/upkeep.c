@@ -49,9 +49,15 @@ static void *upkeep_thread(void *argument)
 			say("cannot write to the cache in %s: %s", cache->config->cache_dir, strerror(-r));
 		upkeep.error = r;
 		locks_catch_up(&op);
-		ahead_tick(&op);
+		int64_t pause = ahead_tick(&op);
+		bool is_idle = upkeep.idle >= IDLE_BEFORE_CHECKPOINT &&
+		               upkeep.synced == index_commit_count(cache->index) && !upkeep.error &&
+		               LIST_EMPTY(&cache->lagging_locks);
+
+		cache->dozing = is_idle && pause != INTERVAL ? &op : NULL;
 		if (!cache->stopping)
-			op_wait_on(&op, &cache->upkeep_due, INTERVAL);
+			op_wait_on(&op, &cache->upkeep_due, is_idle ? pause : INTERVAL);
+		cache->dozing = NULL;
 	}
 	op_end(&op, 0);
 	return NULL;

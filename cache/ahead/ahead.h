@@ -25,8 +25,8 @@ void ahead_changed(struct op *op, uint64_t folder, const char *name, uint64_t in
 /* Returns -ERESTART once a pack has been asked for the byte at `position`, and 0 if no pack has it. */
 int ahead_supply(struct op *op, const struct inode *inode, uint64_t position);
 
-/* Builds the packs that are due, and forgets idle trees. Returns whether it needs to be called again. */
-bool ahead_tick(struct op *op);
+/* Builds the packs that are due, and forgets idle trees. Returns when to call it again, or FOREVER. */
+int64_t ahead_tick(struct op *op);
 /* The share has refused the user for want of room. Returns whether that has freed any. It lets the lock go. */
 bool ahead_make_room(struct op *op, const struct cred *cred);
 

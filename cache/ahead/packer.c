@@ -250,15 +250,18 @@ static bool consider(struct op *op, struct tree *tree, int64_t idle)
 	return true;
 }
 
-bool ahead_tick(struct op *op)
+int64_t ahead_tick(struct op *op)
 {
 	struct ahead *ahead = op->cache->ahead;
 	number_list idle = {0};
+	bool has_work = false;
 
 	MAP_FOREACH (slot, ahead->trees) {
 		struct tree *tree = (struct tree *)slot->value;
 
-		if (!consider(op, tree, IDLE) && !tree->chores && cache_now(op->cache) - tree->used > FORGET_AFTER)
+		if (consider(op, tree, IDLE) || tree->chores)
+			has_work = true;
+		else if (cache_now(op->cache) - tree->used > FORGET_AFTER)
 			VEC_PUSH(idle, slot->key);
 	}
 	VEC_FOREACH (key, idle) {
@@ -266,7 +269,7 @@ bool ahead_tick(struct op *op)
 		map_remove(&ahead->trees, *key);
 	}
 	free(idle.items);
-	return ahead->trees.count;
+	return has_work ? SECOND : ahead->trees.count ? FORGET_AFTER / 10 : FOREVER;
 }
 
 void cache_finish_packs(struct cache *cache)
