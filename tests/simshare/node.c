@@ -217,10 +217,14 @@ static void expire_name(const void *item, VISIT visit, void *folder)
 {
 	const char *name = *(const char *const *)item;
 
-	/* Kernels before 6.2 refuse this, and there the names last until their timeout. */
-	if (visit == postorder || visit == leaf)
-		fuse_lowlevel_notify_expire_entry(loop_session(), node_id(folder), name, strlen(name),
-		                                  FUSE_LL_EXPIRE_ONLY);
+	if (visit != postorder && visit != leaf)
+		return;
+/* Kernels before 6.2 refuse this, and there the names last until their timeout. */
+#if FUSE_VERSION < FUSE_MAKE_VERSION(3, 15)
+	fuse_lowlevel_notify_expire_entry(loop_session(), node_id(folder), name, strlen(name), FUSE_LL_EXPIRE_ONLY);
+#else
+	fuse_lowlevel_notify_expire_entry(loop_session(), node_id(folder), name, strlen(name));
+#endif
 }
 
 bool node_revalidate(struct node *node)
