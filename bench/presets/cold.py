@@ -26,7 +26,6 @@ from bench.workloads import Site
 SQUASHFS = "squashfs"
 PAGES = "pages-used"
 _FETCHED = "Fetched, MiB"
-_BESIDES_INDEX = "Less the index, MiB"
 _WITH_MOUNT = "With the mount, s"
 _PACKAGE_TTL = 60  # the setting's default
 _NODES = 16
@@ -140,9 +139,6 @@ class Start(Experiment):
                 sample.round_trips = node.share.round_trips()
                 sample.round_trips_by_kind = {kind: count for kind, count in node.share.counts().items() if count}
                 sample.figures[_FETCHED] = node.share.bytes_read() / MIB
-            if trial.case.column == SOAKFS:
-                index = node.soakfs.status().get("pack_index_bytes", 0)
-                sample.figures[_BESIDES_INDEX] = sample.figures[_FETCHED] - index / MIB
             node.set_profile(NO_DELAY)
             self.tree.check_start(site, output, self._backing)
 
@@ -191,9 +187,9 @@ class Start(Experiment):
         )
 
     def _few_bytes(self) -> Target:
-        fetched = Median(self._case(SOAKFS, FAST), figure(_BESIDES_INDEX), "MiB")
+        fetched = Median(self._case(SOAKFS, FAST), figure(_FETCHED), "MiB")
         used = Median(self._case(PAGES, NO_DELAY), figure(_FETCHED), "MiB")
-        return ratio(self.tree.name, "bytes fetched besides the index, times those used", fetched, used, AT_MOST, 2)
+        return ratio(self.tree.name, "bytes fetched, the index included, times those used", fetched, used, AT_MOST, 2)
 
     def _faster_than_plain(self, bound: float) -> Target:
         plain, ours = (seconds(self._case(column, TYPICAL)) for column in (PLAIN, SOAKFS))
