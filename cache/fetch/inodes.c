@@ -191,7 +191,13 @@ static const char *const acl_names[] = {ACCESS_ACL, DEFAULT_ACL};
 static int64_t acls_action(struct op *op, const struct inode *inode, struct place *place, void *context)
 {
 	struct acls *acls = context;
+	struct statx status;
 
+	/* An NFS client that learns of a change from a listing keeps the old ACL until it next asks for the attributes.
+	 */
+	if (inode->acls_checked)
+		SHARE(STAT, op->caller.cred, .fd = place->fd, .name = place->name, .flags = AT_STATX_FORCE_SYNC,
+		      .buffer = &status);
 	acls->sizes[1] = -ENODATA;
 	for (int i = 0; i <= is_folder(inode); i++) {
 		acls->sizes[i] =
@@ -237,4 +243,3 @@ int fetch_acls(struct op *op, uint64_t ino)
 	inode->flags = (inode->flags & ~INODE_ACLS_DOUBT) | (inode->changed >= when ? INODE_ACLS_DOUBT : 0);
 	return -ERESTART;
 }
-
