@@ -76,6 +76,10 @@ void handle_new(struct op *op, uint64_t ino, int flags, int fd, struct verdict v
 
 	if (fd >= 0 && should_pass_through(cache, inode, flags, verdict))
 		pass_through(op, live, fd);
+	/* For a lone writer, the page cache would add a copy, split writes at part-pages and ask for an xattr. */
+	bool is_direct = live->backing ? writes_through && live->backing_cred != op->caller.cred
+	                               : is_alone && (flags & O_ACCMODE) == O_WRONLY;
+
 	handle_get(cache, ino, id)->fd = fd;
 	entry->ino = ino;
 	entry->backing = live->backing;
@@ -83,9 +87,7 @@ void handle_new(struct op *op, uint64_t ino, int flags, int fd, struct verdict v
 	entry->id = id;
 	*ret_opened = (struct opened){.handle = id,
 	                              .backing = live->backing,
-	                              .is_direct = writes_through &&
-	                                           (live->backing ? live->backing_cred != op->caller.cred
-	                                                          : is_alone && (flags & O_ACCMODE) == O_WRONLY),
+	                              .is_direct = is_direct,
 	                              .keep_pages = !live->stale_pages && !live->backing,
 	                              .skip_flush = is_tool_mode(verdict.mode) && !writes_through && !live->locks};
 	live->stale_pages = live->backing || ret_opened->is_direct;
