@@ -88,7 +88,7 @@ def test_new_name_does_not_wait_for_the_clients_attribute_cache(cluster, mode):
 def test_open_finds_a_file_that_another_node_has_just_made(cluster, mode):
     """Every rank makes or lists the folder, one writes there, and after a barrier the others read."""
     (cluster.backing / "listed").mkdir()
-    (node,) = cluster.mount(1, mode, LONG_TTL)
+    (node,) = cluster.mount(1, mode, {"cache.ttl": "1s"})
     (node.path / "made").mkdir()
     assert names(node.path / "listed") == []
     for name in "made/f", "listed/f":
