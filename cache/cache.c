@@ -329,7 +329,7 @@ bool cache_has_acls(const struct cache *cache)
 
 bool cache_wants_passthrough(const struct cache *cache)
 {
-return cache->config->passthrough;
+	return cache->config->passthrough;
 }
 
 bool cache_adopt(struct cache *cache, uint64_t key, int fd)

@@ -242,7 +242,8 @@ static int probe_ring(void)
 		return r;
 	struct io_uring_probe *probe = io_uring_get_probe_ring(&ring);
 
-	for (enum share_op op = 0; op <= SHARE_UNLINK; op++) if (!probe || !io_uring_opcode_supported(probe, opcode_of(op)))
+	for (enum share_op op = 0; op <= SHARE_UNLINK; op++)
+		if (!probe || !io_uring_opcode_supported(probe, opcode_of(op)))
 			r = -EOPNOTSUPP;
 	io_uring_free_probe(probe);
 	io_uring_queue_exit(&ring);

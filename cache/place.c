@@ -30,8 +30,11 @@ bool home_of(struct cache *cache, uint64_t ino, unsigned which, uint64_t *ret_fo
 
 bool can_reach(struct cache *cache, uint64_t ino, const struct cred *cred)
 {
-	for (const struct inode *folder = inode_get(cache, ino); folder && cred->uid; folder = inode_get(cache, folder->parent))
-		if (!(folder->mode & (folder->uid == cred->uid ? S_IXUSR : cred_in_group(cred, folder->gid) ? S_IXGRP : S_IXOTH)))
+	for (const struct inode *folder = inode_get(cache, ino); folder && cred->uid;
+	     folder = inode_get(cache, folder->parent))
+		if (!(folder->mode & (folder->uid == cred->uid           ? S_IXUSR
+		                      : cred_in_group(cred, folder->gid) ? S_IXGRP
+		                                                         : S_IXOTH)))
 			return false;
 	return true;
 }

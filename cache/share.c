@@ -107,8 +107,8 @@ static int64_t system_call(const struct share_call *c)
 	case SHARE_READ:
 		return pread(c->fd, c->buffer, c->size, c->offset);
 	case SHARE_SPLICE:
-return splice_fully(c);
-case SHARE_WRITE:
+		return splice_fully(c);
+	case SHARE_WRITE:
 		return pwritev2(c->fd, &(struct iovec){c->buffer, c->size}, 1, c->offset, c->flags);
 	case SHARE_SYNC:
 		return fsync(c->fd);

@@ -14,7 +14,7 @@ enum share_op {
 	SHARE_CLOSE,
 	SHARE_READ,
 	SHARE_SPLICE, /* reads into the pipe `fd2` */
-SHARE_WRITE, /* `flags`: RWF_* */
+	SHARE_WRITE,  /* `flags`: RWF_* */
 	SHARE_SYNC,
 	SHARE_STAT, /* into a struct statx; `flags`: AT_STATX_* */
 	SHARE_MKDIR,

@@ -5,6 +5,8 @@
 #include "cache/xattrs.h"
 
 #define ROWS_AT_ONCE 1024
+/* For the labels of the segments that new content may start. */
+#define LABEL_ROOM (4 * KIB)
 /* Time for the next batch to be cut, or for another call to finish making room. */
 #define PAUSE (100 * MILLISECOND)
 
@@ -20,7 +22,7 @@ static uint64_t low_mark(const struct cache *cache)
 
 bool space_has_room(struct cache *cache, uint64_t size)
 {
-	return store_used(cache->store) + size <= cache->size;
+	return store_used(cache->store) + cache->incoming + size + LABEL_ROOM <= cache->size;
 }
 
 int space_await(struct op *op, uint64_t ino, uint64_t size)

@@ -124,11 +124,12 @@ struct cache {
 	int64_t last_locked; /* when the share last granted a lock */
 	struct counters counters;
 
+	const struct op *dozing; /* the upkeep thread's, while any other call is to wake it */
 	pthread_t upkeep_thread, cut_thread;
 	bool has_upkeep_thread, has_cut_thread;
-	const struct op *dozing; /* the upkeep thread's, while any other call is to wake it */
 	bool reclaiming;
 	uint64_t used_after_reclaim;
+	uint64_t incoming; /* bytes that are being fetched */
 	int64_t next_trim, next_room;
 	uint64_t garbage; /* bytes of the store that rows have let go of since space was last reclaimed */
 };

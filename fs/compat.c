@@ -4,9 +4,9 @@
 #include <linux/fuse.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/sysmacros.h>
 #include <sys/uio.h>
 #include <unistd.h>
-#include <sys/sysmacros.h>
 
 /* Lookups in one folder run in parallel, and a write is not preceded by a request for security.capability. */
 #define WANTED (FUSE_PARALLEL_DIROPS | FUSE_HANDLE_KILLPRIV_V2)
@@ -81,11 +81,11 @@ static ssize_t write_reply(int device, struct iovec *parts, int count, void *unu
 	}
 	ssize_t written = writev(device, parts, count);
 
-if (initialising && !has_passthrough)
-raise_readahead(initialising->handover->mount_id);
-initialising = NULL;
-next_backing = 0;
-return written;
+	if (initialising && !has_passthrough)
+		raise_readahead(initialising->handover->mount_id);
+	initialising = NULL;
+	next_backing = 0;
+	return written;
 }
 
 static ssize_t read_request(int device, void *buffer, size_t size, void *unused)
@@ -115,9 +115,9 @@ void compat_amend_init(const struct server *server, const void *request, size_t 
 
 	memcpy(&init, request, MIN(size, sizeof(init)));
 	initialising = server;
-has_passthrough = cache_wants_passthrough(server->cache) && init.flags & INIT_EXTENDED && init.flags2 & INIT2_PASSTHROUGH;
+	has_passthrough =
+	        cache_wants_passthrough(server->cache) && init.flags & INIT_EXTENDED && init.flags2 & INIT2_PASSTHROUGH;
 	has_expiry = init.minor >= EXPIRY_MINOR;
-	
 }
 
 void compat_amend_open(int backing)

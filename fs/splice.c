@@ -11,7 +11,8 @@ static _Thread_local int data[2] = {-1, -1}, reply[2] = {-1, -1};
 
 static bool open_pipe(int ends[2])
 {
-	return pipe2(ends, O_CLOEXEC | O_NONBLOCK) >= 0 && fcntl(ends[0], F_SETPIPE_SZ, (int)(2 * LARGEST_REQUEST)) >= 0;
+	return pipe2(ends, O_CLOEXEC | O_NONBLOCK) >= 0 &&
+	       fcntl(ends[0], F_SETPIPE_SZ, (int)(2 * LARGEST_REQUEST)) >= 0;
 }
 
 int splice_begin(void)
@@ -26,7 +27,9 @@ void splice_reply(fuse_req_t req, size_t size)
 	const struct fuse_in_header *request = loop_request(&(size_t){0});
 	struct fuse_out_header header = {.len = sizeof(header) + size, .unique = request->unique};
 
-	if (write(reply[1], &header, sizeof(header)) == sizeof(header) && (!size || splice(data[0], NULL, reply[1], NULL, size, 0) == (ssize_t)size) && splice(reply[0], NULL, fuse_session_fd(server_of(req)->session), NULL, header.len, 0) == header.len) {
+	if (write(reply[1], &header, sizeof(header)) == sizeof(header) &&
+	    (!size || splice(data[0], NULL, reply[1], NULL, size, 0) == (ssize_t)size) &&
+	    splice(reply[0], NULL, fuse_session_fd(server_of(req)->session), NULL, header.len, 0) == header.len) {
 		fuse_reply_none(req);
 		return;
 	}

@@ -1,4 +1,5 @@
 /* Reads a tree through the mount, as the caller and many files at once, having asked the daemon to keep it. */
+#include <stdatomic.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -29,7 +30,7 @@ static int read_file(struct warming *warming, int folder, const char *name)
 	if (fd >= 0)
 		posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
 	while (r >= 0 && (r = checked(read(fd, buffer, MIB))) > 0)
-		packing_progress(&warming->packing, warming->done += r, warming->total);
+		packing_progress(&warming->packing, atomic_fetch_add(&warming->done, r) + r, warming->total);
 	return r;
 }
 

@@ -59,12 +59,14 @@ int fetch_content(struct op *op, uint64_t ino, const struct cred *cred, int fd, 
 		return -ENOSPC;
 	}
 	claim(op, ino, start, MAX(end, 1));
+	cache->incoming += end - start;
 	op_go_to_share(op);
 	int r = copy_in(cache->store, cred, fd, start, end, &extents);
 
 	if (r >= 0)
 		r = SHARE(STAT, cred, .fd = fd, .buffer = &status);
 	op_return(op);
+	cache->incoming -= end - start;
 	claim(op, 0, 0, 0);
 	inode = inode_get(cache, ino);
 	const struct live *live = live_find(cache, ino);

@@ -26,9 +26,9 @@ void file_release(struct file file);
 
 /* Where a read's bytes go. */
 struct destination {
-void *buffer;
-int pipe; /* -1, or an empty one with room, which takes what comes from the share without a copy */
-bool used_pipe;
+	void *buffer;
+	int pipe; /* -1, or an empty one with room, which takes what comes from the share without a copy */
+	bool used_pipe;
 };
 
 int64_t file_read(struct file file, struct destination *to, size_t size, uint64_t offset);

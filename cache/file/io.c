@@ -19,7 +19,11 @@ static int64_t call_through(struct op *op, struct handle *handle, struct share_c
 
 static int64_t read_through(struct op *op, struct handle *handle, struct destination *to, size_t size, uint64_t offset)
 {
-	struct share_call call = {.op = to->pipe < 0 ? SHARE_READ : SHARE_SPLICE, .fd2 = to->pipe, .buffer = to->buffer, .size = size, .offset = offset};
+	struct share_call call = {.op = to->pipe < 0 ? SHARE_READ : SHARE_SPLICE,
+	                          .fd2 = to->pipe,
+	                          .buffer = to->buffer,
+	                          .size = size,
+	                          .offset = offset};
 	int64_t r = call_through(op, handle, &call);
 
 	to->used_pipe = to->pipe >= 0 && r >= 0;
@@ -48,8 +52,7 @@ static int64_t read_file(struct op *op, struct file file, struct destination *to
 	else if (!r)
 		lead_reader(op, handle, inode, offset, offset + size, false);
 	if (r <= 0)
-		return r < 0 ? r
-		             : read_through(op, handle, to, size, offset);
+		return r < 0 ? r : read_through(op, handle, to, size, offset);
 	size = offset < inode->size ? MIN(size, inode->size - offset) : 0;
 	r = content_read(op, file.ino, to->buffer, size, offset);
 

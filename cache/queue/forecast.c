@@ -57,15 +57,18 @@ uint64_t forecast_held(const struct forecast *forecast, uint64_t folder, const c
 	return !ino ? name_get(forecast->cache, folder, name).held : ino == NO_INODE ? 0 : ino;
 }
 
-static bool find_home(const struct forecast *forecast, uint64_t ino, const struct cred *reaching, uint64_t *ret_folder, char *name)
+static bool find_home(const struct forecast *forecast, uint64_t ino, const struct cred *reaching, uint64_t *ret_folder,
+                      char *name)
 {
 	for (unsigned which = 0; home_of(forecast->cache, ino, which, ret_folder, name); which++)
-		if ((!forecast->names.count || forecast_held(forecast, *ret_folder, name) == ino) && (!reaching || can_reach(forecast->cache, *ret_folder, reaching)))
+		if ((!forecast->names.count || forecast_held(forecast, *ret_folder, name) == ino) &&
+		    (!reaching || can_reach(forecast->cache, *ret_folder, reaching)))
 			return true;
 	for (size_t at = map_get(&forecast->last_home, ino); at; at = forecast->homes.items[at - 1].earlier) {
 		const struct future_home *home = &forecast->homes.items[at - 1];
 
-		if (forecast_held(forecast, home->folder, home->name) == ino && (!reaching || can_reach(forecast->cache, home->folder, reaching))) {
+		if (forecast_held(forecast, home->folder, home->name) == ino &&
+		    (!reaching || can_reach(forecast->cache, home->folder, reaching))) {
 			*ret_folder = home->folder;
 			memcpy(name, home->name, strlen(home->name) + 1);
 			return true;
@@ -79,7 +82,8 @@ bool forecast_home(const struct forecast *forecast, uint64_t ino, uint64_t *ret_
 	const struct inode *inode = inode_get(forecast->cache, ino);
 	bool has_choice = inode && !is_folder(inode) && (inode->homes > 1 || map_get(&forecast->last_home, ino));
 
-	return (has_choice && find_home(forecast, ino, forecast->cred, ret_folder, name)) || find_home(forecast, ino, NULL, ret_folder, name);
+	return (has_choice && find_home(forecast, ino, forecast->cred, ret_folder, name)) ||
+	       find_home(forecast, ino, NULL, ret_folder, name);
 }
 
 bool forecast_inode(const struct forecast *forecast, uint64_t ino, struct inode *ret_inode)

@@ -11,9 +11,9 @@ struct future_home {
 
 struct forecast {
 	struct cache *cache;
-const struct cred *cred; /* of the entry that is being planned */
-	struct map names; /* to an inode, or to none */
-	struct map nodes; /* inode to the node of the last batch that writes it */
+	const struct cred *cred; /* of the entry that is being planned */
+	struct map names;        /* to an inode, or to none */
+	struct map nodes;        /* inode to the node of the last batch that writes it */
 	struct map last_home;
 	VEC(struct future_home) homes;
 };

@@ -89,7 +89,7 @@ static int lookup(struct op *op, uint64_t ino, const char *text, struct found *f
 		await_renames(op, ino);
 	const struct inode *folder = inode_get(cache, ino);
 	/* An open finds what another node has just made (I7). The share's client keeps the misses that it may. */
-	int r = folder && !may_cache_miss(cache, folder) ? fetch_missing(op, ino, text) : 0;
+	int r = !folder ? -ESTALE : may_cache_miss(cache, folder) ? 0 : fetch_missing(op, ino, text);
 
 	if (r >= 0)
 		r = fetch_name(op, ino, text);
