@@ -244,9 +244,9 @@ int rename_gently(struct publisher *p, struct rename *m, struct outcome *outcome
 	r = stat_now(p, m->cred, m->to, m->name, &theirs);
 	if (r < 0)
 		return is_gone(r) ? -EAGAIN : r;
-	/* An earlier attempt made the link. */
-	if (ours.stx_ino == theirs.stx_ino && !S_ISDIR(ours.stx_mode))
-		return unlink_source(p, m);
+	/* An earlier attempt made the link, or another publisher has moved the folder and the client is behind. */
+	if (ours.stx_ino == theirs.stx_ino)
+		return S_ISDIR(ours.stx_mode) ? 0 : unlink_source(p, m);
 	if (S_ISDIR(ours.stx_mode))
 		return S_ISDIR(theirs.stx_mode) ? merge(p, m, outcome) : put_beside(p, m, outcome);
 	/* All nodes must lock one file (I8), and an empty one has nothing to lose. */

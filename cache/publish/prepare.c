@@ -145,6 +145,33 @@ int prepare(struct publisher *p)
 	return r < 0 ? r : finish_folders(p, true);
 }
 
+/*
+ * Another publisher may have revealed the tree, while the share's client still knows it by its hidden name. Only the
+ * server's rename proves that it is still hidden, and it keeps anyone from revealing half of it.
+ */
+static int remove_hidden_tree(struct publisher *p, uint32_t step, int folder, const char *name)
+{
+	const struct cred *cred = cred_of(p, step_at(p, step));
+	char doomed[HIDDEN_NAME_SIZE];
+	struct statx status;
+
+	name_hidden(p, p->batch->steps.count + step, doomed);
+	int r = remove_tree(p, cred, folder, doomed);
+
+	if (r >= 0)
+		r = NOW(p, STAT, cred, .fd = folder, .name = name, .buffer = &status);
+	if (r < 0)
+		return r;
+	r = NOW(p, RENAME, cred, .fd = folder, .name = name, .fd2 = folder, .name2 = doomed);
+	/* A full share may have no room even for a name. Opening the folder makes the client ask the server. */
+	if (r == -ENOSPC || r == -EDQUOT) {
+		share_revalidate(folder, cred, ".");
+		return remove_tree(p, cred, folder, name);
+	}
+	/* A rename that reports failure may have happened. */
+	return r < 0 && !is_gone(r) ? r : remove_tree(p, cred, folder, doomed);
+}
+
 int remove_prepared(struct publisher *p)
 {
 	for (uint32_t i = p->publication->progress.done; i < p->batch->steps.count; i++) {
@@ -157,7 +184,8 @@ int remove_prepared(struct publisher *p)
 		int r = folder_open(p, step->folder, cred_of(p, step), false);
 
 		if (r >= 0) {
-			r = remove_tree(p, cred_of(p, step), r, name);
+			r = S_ISDIR(node_at(p, step->node)->mode) ? remove_hidden_tree(p, i, r, name)
+			                                          : remove_tree(p, cred_of(p, step), r, name);
 			folder_close(p, step->folder);
 		}
 		if (r < 0 && !is_gone(r))

@@ -189,6 +189,27 @@ def test_live_owner_has_its_batch_taken(rig, tree, other, point):
     assert_recovered(rig, tree)
 
 
+@pytest.mark.parametrize("is_finished", [False, True], ids=["stopped", "finished"])
+def test_slow_owner_leaves_alone_a_tree_that_another_node_has_revealed(rig, other, is_finished):
+    """Its client still knows the tree by its hidden name."""
+    (rig.backing / "doomed").mkdir()
+    mnt = rig.mount()
+    (mnt / "doomed").rmdir()
+    write_tree(mnt, {"new/sub/f": b"f", "new/g": b"g"})
+    write_tree(mnt, {"last": b""})
+    tree = trees.snapshot(mnt)
+    rig.share.fail("rmdir", errno.EIO)
+    rig.fs.run("flush", mnt, "--durable")
+    wait_until(lambda: rig.fs.status()["errors"], "revealing to stall")
+    if not is_finished:
+        other.share.fail("link", errno.EIO)
+    recover(other, code=0 if is_finished else 1)
+    assert rig.on_share(mnt / "new")
+    rig.share.clear_faults()
+    wait_until(lambda: rig.try_flush().returncode == 0, "the owner to finish")
+    assert_recovered(rig, tree)
+
+
 def test_conflict_is_named_and_keeps_both_versions(rig, tree, other):
     ship_only(rig)
     destroy(rig)
