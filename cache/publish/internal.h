@@ -74,7 +74,7 @@ struct job {
 	const char *name;
 	int folder_fd, fd, source_fd;
 	struct version *version; /* receives the final state */
-	job_function *after_content;
+	job_function *after_finding, *after_content;
 	int64_t submitted, pause;
 	struct statx status;
 	char *buffer;
@@ -149,6 +149,8 @@ uint32_t spot_depth(const struct publisher *p, uint32_t node);
 int folder_open(struct publisher *p, uint32_t node, const struct cred *cred, bool create);
 void folder_close(struct publisher *p, uint32_t node);
 void folders_forget(struct publisher *p);
+/* Opens the job's folder among the other calls, where folder_open() would hold them all up. */
+job_function find_folder;
 /* Records the path that a failure concerns, and returns `error`. */
 int blame(struct publisher *p, uint32_t folder, const char *name, int error);
 

@@ -5,6 +5,8 @@
 
 /* One call holds the folder's lock on the share, and the next are there when it lets go. */
 #define TURNS 3
+/* Shipped files keep theirs while they are written. */
+#define SHIPPING_TURNS 8
 #define IDLE_PROBES 3
 
 int64_t call_now(struct publisher *p, struct share_call *call)
@@ -19,9 +21,9 @@ static uint32_t weight_at(const struct publisher *p, size_t at)
 	return p->spots[p->heap.items[at]].weight;
 }
 
-static bool is_ready(const struct spot *spot)
+static bool is_ready(const struct publisher *p, const struct spot *spot)
 {
-	return spot->first && spot->naming < TURNS;
+	return spot->first && spot->naming < (p->shipping ? SHIPPING_TURNS : TURNS);
 }
 
 /* The heap holds the folders that can start a job, the one with most work beneath it first. */
@@ -29,7 +31,7 @@ static void offer(struct publisher *p, uint32_t folder)
 {
 	struct spot *spot = &p->spots[folder];
 
-	if (spot->in_heap || !is_ready(spot))
+	if (spot->in_heap || !is_ready(p, spot))
 		return;
 	spot->in_heap = true;
 	VEC_PUSH(p->heap, folder);
@@ -165,32 +167,37 @@ static struct job *start_next(struct publisher *p)
 {
 	struct spot *spot = &p->spots[p->heap.items[0]];
 	auto_free struct task *task = spot->first;
-	struct job *job = job_new(task->function, task->subject);
+	bool is_closed = task->folder != ROOT_NODE && spot->fd < 0 && !p->doubts;
+	struct job *job = job_new(is_closed ? find_folder : task->function, task->subject);
 
+	job->after_finding = task->function;
 	spot->first = task->next;
 	spot->naming++;
 	job->naming = task->folder;
-	if (!is_ready(spot))
+	if (!is_ready(p, spot))
 		withdraw_top(p);
 	return job;
 }
 
-static struct share_call probe_call(const struct publisher *p, struct statx *status)
+/* No client has a name cached that nobody has ever had. */
+static struct share_call probe_call(const struct publisher *p, char name[static HIDDEN_NAME_SIZE], struct statx *status)
 {
+	hidden_name(random_id(), 0, name);
 	return (struct share_call){.op = SHARE_STAT,
 	                           .cred = p->batch->creds.items[0],
 	                           .fd = p->publication->root,
-	                           .flags = AT_STATX_FORCE_SYNC,
+	                           .name = name,
 	                           .buffer = status};
 }
 
 static void time_idle(struct publisher *p)
 {
 	int64_t shortest = INT64_MAX;
+	char name[HIDDEN_NAME_SIZE];
 	struct statx status;
 
 	for (unsigned i = 0; i < IDLE_PROBES; i++) {
-		struct share_call call = probe_call(p, &status);
+		struct share_call call = probe_call(p, name, &status);
 		int64_t start = monotonic_now();
 
 		share_run(&call);
@@ -207,7 +214,7 @@ static void time_idle(struct publisher *p)
 static int probe(struct publisher *p, struct job *job)
 {
 	if (!job->submitted) {
-		job->call = probe_call(p, &job->status);
+		job->call = probe_call(p, job->hidden, &job->status);
 		return JOB_WAITS;
 	}
 	pace_take_probe(&p->pace, monotonic_now(), monotonic_now() - job->submitted);

@@ -3,7 +3,7 @@
 #define FEWEST_STEPS 64
 #define FIRST_WINDOW 16.0
 #define SMALLEST_WINDOW 0.2
-#define LARGEST_WINDOW 96.0
+#define LARGEST_WINDOW 127.0
 /* Below this, a delay is the local scheduler's and not the share's. */
 #define SHORTEST_LATENCY (700 * MICROSECOND)
 #define IDLE_INTERVAL (10 * SECOND)

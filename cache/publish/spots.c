@@ -132,6 +132,46 @@ static int make_again(struct publisher *p, uint32_t node, const struct cred *cre
 	}
 }
 
+static void keep_open(struct publisher *p, uint32_t node, int fd)
+{
+	if (p->open_folders.count >= OPEN_FOLDER_LIMIT)
+		folders_forget(p);
+	VEC_PUSH(p->open_folders, node);
+	p->spots[node].fd = fd;
+}
+
+static char *spot_path(const struct publisher *p, uint32_t node)
+{
+	char *path = xstrdup(p->spots[node].name);
+
+	while ((node = p->spots[node].folder) != ROOT_NODE) {
+		auto_free char *below = path;
+
+		path = path_join(p->spots[node].name, below);
+	}
+	return path;
+}
+
+int find_folder(struct publisher *p, struct job *job)
+{
+	JOB_BEGIN
+	if (spot_depth(p, job->naming) == NONE)
+		return THEN(job->after_finding);
+	job->cred = p->batch->creds.items[0];
+	job->buffer = spot_path(p, job->naming);
+	CALL(OPEN, .fd = p->publication->root, .name = job->buffer, .flags = O_PATH | O_DIRECTORY);
+	JOB_END
+	free(job->buffer);
+	job->buffer = NULL;
+	/* folder_open() deals with a failure. */
+	if (RESULT >= 0 && p->spots[job->naming].fd < 0)
+		keep_open(p, job->naming, RESULT);
+	else if (RESULT >= 0)
+		close(RESULT);
+	RESULT = 0;
+	return THEN(job->after_finding);
+}
+
 int folder_open(struct publisher *p, uint32_t node, const struct cred *cred, bool create)
 {
 	struct spot *spot = &p->spots[node];
@@ -153,10 +193,7 @@ int folder_open(struct publisher *p, uint32_t node, const struct cred *cred, boo
 		folder_close(p, spot->folder);
 		if (fd < 0)
 			return fd;
-		if (p->open_folders.count >= OPEN_FOLDER_LIMIT)
-			folders_forget(p);
-		VEC_PUSH(p->open_folders, node);
-		spot->fd = fd;
+		keep_open(p, node, fd);
 	}
 	spot->users++;
 	return spot->fd;
