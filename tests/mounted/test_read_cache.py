@@ -7,6 +7,7 @@ import random
 import pytest
 
 from mounted.rig import LONG_TTL, opened, read_tree, sample_tree, write_tree
+from mounted.system import wait_until
 
 pytestmark = pytest.mark.one_engine
 MIB = 1 << 20
@@ -69,7 +70,10 @@ def test_data_is_evicted_before_package_trees(rig):
     mnt = rig.mount(mode=None, options={"cache.size": "32M"})
     for name in *package, *(f"{index}.sqsh" for index in range(8)):
         assert (mnt / name).read_bytes() == CONTENT[: 8 * MIB]
-    assert rig.fs.status()["cache_bytes"] <= 32 * MIB < rig.fs.status()["fetched_bytes"]
+        assert rig.fs.status()["cache_bytes"] <= 32 * MIB
+        # A read that finds the cache full does not wait for room, and keeps nothing.
+        wait_until(lambda: rig.fs.status()["cache_bytes"] <= 28 * MIB, "room")
+    assert rig.fs.status()["fetched_bytes"] > 32 * MIB
     forget_everything(rig)
     assert read_tree(mnt / "site-packages") == {"lib.so": CONTENT[: 8 * MIB]}
     assert rig.share.bytes_read() == 0
