@@ -35,6 +35,9 @@ static bool is_inner(const struct arranger *a, uint32_t draft, uint32_t last_vis
 		if (root == NONE && !a->inner[above])
 			root = above;
 	}
+	/* Even within one new tree, since a merge would show it at its folder's turn. */
+	if (a->drafts->items[draft].is_record)
+		return false;
 	return root != NONE && (root == last_visible || a->drafts->items[draft].early);
 }
 

@@ -31,6 +31,7 @@ struct planner {
 	VEC(struct slot) slots;
 	VEC(uint32_t) slot_of; /* for each node: where a folder is now, or NONE */
 	struct map nodes, slots_by_hash;
+	struct map lock_folders; /* those in which the batch makes a file that has locks */
 };
 
 static struct node *node_at(struct planner *p, uint32_t node)
@@ -104,9 +105,14 @@ static struct draft *add_draft(struct planner *p, const struct entry *entry, enu
 	                    .victim_source = NONE};
 
 	/* A lock file that appears with its folder is never seen without its lock. */
-	bool early = entry->flags & ENTRY_EARLY || has_locks(p->cache, entry->ino);
+	bool is_lock = has_locks(p->cache, entry->ino);
+	bool is_record = !is_lock && kind == STEP_PUT && entry->flags & ENTRY_DISPOSABLE &&
+	                 !S_ISDIR(node_at(p, node)->mode) && map_get(&p->lock_folders, entry->folder);
 
-	VEC_PUSH(p->drafts, (struct draft){.step = step, .early = early});
+	if (is_lock && kind == STEP_PUT)
+		map_set(&p->lock_folders, entry->folder, true);
+	VEC_PUSH(p->drafts,
+	         (struct draft){.step = step, .early = is_lock || entry->flags & ENTRY_EARLY, .is_record = is_record});
 	return &p->drafts.items[p->drafts.count - 1];
 }
 
@@ -398,6 +404,7 @@ struct batch *plan_batch(struct op *op, const struct selection *selection)
 	free(p.slot_of.items);
 	forecast_clear(&p.forecast);
 	map_clear(&p.nodes);
+	map_clear(&p.lock_folders);
 	map_clear(&p.slots_by_hash);
 	return batch;
 }
