@@ -107,6 +107,8 @@ void observe_inode(struct cache *cache, struct inode *inode, const struct statx 
 	inode->allocated = status->stx_blocks * 512;
 	inode_set_seen(cache, inode, &found);
 	inode->checked = when;
+	if (!is_written(cache, inode))
+		inode->flags &= ~INODE_WRITTEN;
 }
 
 void note_touched(struct cache *cache, struct inode *inode)
@@ -125,6 +127,7 @@ void note_written(struct cache *cache, struct inode *inode)
 		live->written = cache_now(cache);
 	if (has_copy(inode))
 		content_drop(cache, inode);
+	inode->flags |= INODE_WRITTEN;
 	inode->checked = 0;
 }
 

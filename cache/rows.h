@@ -29,6 +29,8 @@ enum inode_flag {
 	INODE_PARTIAL = 1 << 17,     /* a file whose extents here are those of `seen`, with the rest unknown */
 	INODE_KEEPS = 1 << 18,       /* its content, or that of all beneath it, is kept whatever the rules say */
 	INODE_BULK = 1 << 19,        /* its content is evicted before that of package trees */
+	INODE_WRITTEN = 1 << 20,     /* this node has written to it on the share since `seen` */
+	INODE_RIVAL = 1 << 21,       /* a new folder that the share has been seen to have too */
 };
 
 struct inode {
@@ -43,7 +45,7 @@ struct inode {
 	int64_t checked; /* when the share last confirmed `seen` */
 	int64_t changed; /* when this node last changed it on the share: older observations are void */
 	int64_t listed, acls_checked;
-	int64_t confirmed; /* when the server last said that a folder had not changed */
+	int64_t confirmed; /* when the server last said that a folder had not changed, or a new one's name was free */
 
 	uint32_t names, homes;         /* the name rows that show it, and that hold it */
 	uint32_t pending, pending_uid; /* the queue entries about it, which are all one user's */

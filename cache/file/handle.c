@@ -64,7 +64,7 @@ static void pass_through(struct op *op, struct live *live, int fd)
 void handle_new(struct op *op, uint64_t ino, int flags, int fd, struct verdict verdict, struct opened *ret_opened)
 {
 	struct cache *cache = op->cache;
-	const struct inode *inode = inode_get(cache, ino);
+	struct inode *inode = inode_get(cache, ino);
 	struct live *live = live_get(cache, ino);
 	uint32_t place = roster_take(cache->roster);
 	struct roster_entry *entry = &cache->roster->memory->entries[place];
@@ -76,6 +76,8 @@ void handle_new(struct op *op, uint64_t ino, int flags, int fd, struct verdict v
 
 	if (fd >= 0 && should_pass_through(cache, inode, flags, verdict))
 		pass_through(op, live, fd);
+	/* The kernel's own writes to the share's file do not come by here. */
+	inode->flags |= live->backing && writes_through ? INODE_WRITTEN : 0;
 	/* For a lone writer, the page cache would add a copy, split writes at part-pages and ask for an xattr. */
 	bool is_direct = live->backing ? writes_through && live->backing_cred != op->caller.cred
 	                               : is_alone && (flags & O_ACCMODE) == O_WRONLY;

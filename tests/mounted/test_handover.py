@@ -128,3 +128,21 @@ def test_file_published_across_a_kill_stays_one_file_when_written(rig):
         found = [os.stat(mnt / "d" / name) for name in ("log", "link")]
         assert [(status.st_ino, status.st_size) for status in found] == [(number, 6)] * 2
     rig.settle()
+
+
+def test_own_write_before_a_kill_is_no_conflict(rig):
+    write_tree(rig.backing, {"log": b"one"})
+    mnt = rig.mount()
+    with open(mnt / "log", "ab", buffering=0) as log:
+        (mnt / "log").rename(mnt / "old")
+        log.write(b"two")
+    rig.crash()
+    rig.settle()
+    write_tree(mnt, {"new": b"new"})
+    with open(mnt / "old", "ab", buffering=0) as log:
+        os.link(mnt / "old", mnt / "kept")
+        (mnt / "new").rename(mnt / "old")
+        log.write(b"three")
+    rig.crash()
+    rig.settle()
+    assert read_tree(mnt) == {"old": b"new", "kept": b"onetwothree"}
