@@ -122,6 +122,7 @@ struct cache {
 	LIST_HEAD(, lockset) lagging_locks;
 	bool warned_of_locks;
 	int64_t last_locked; /* when the share last granted a lock */
+	int64_t last_shut;   /* when a folder last lost its owner's right to search it */
 	struct counters counters;
 
 	const struct op *dozing; /* the upkeep thread's, while any other call is to wake it */

@@ -50,6 +50,15 @@ static int look_again(struct op *op, const struct cred *cred, struct place *plac
 	return SHARE(STAT, cred, .fd = place->fd, .name = place->name, .flags = AT_STATX_FORCE_SYNC, .buffer = status);
 }
 
+/* Whether a queued name may be in a folder that the caller can search, unlike this place. */
+static bool has_queued_name(struct cache *cache, uint64_t ino, const struct place *place)
+{
+	const struct inode *inode = inode_get(cache, ino);
+
+	return inode && !is_folder(inode) && inode->pending && inode->names &&
+	       (inode->names > inode->homes || name_get(cache, place->folder, place->name).shown != ino);
+}
+
 int64_t on_share(struct op *op, uint64_t ino, const struct cred *cred, share_action *action, void *context)
 {
 	struct inode *inode;
@@ -76,6 +85,8 @@ int64_t on_share(struct op *op, uint64_t ino, const struct cred *cred, share_act
 		op_return(op);
 		if (r == -EACCES && which + 1 < copy.homes)
 			continue;
+		if (r == -EACCES && place.folder && !op->is_lane && has_queued_name(op->cache, ino, &place))
+			return queue_settle(op, &(struct scope){.inos = {ino}});
 		if ((r != -ENOENT && r != -ESTALE) || !place.folder)
 			return after_refusal(op, is_folder(&copy) ? ino : place.folder, r);
 		await_renames(op, place.folder);

@@ -137,6 +137,13 @@ static int set_folder(struct op *op, struct inode *folder, const struct setting 
 		return r;
 	if (live)
 		live->may_change = NULL;
+	/* The publisher comes from the top of the share, so nothing may stay or be queued below a folder that is shut.
+	 */
+	if (setting->set & SET_MODE && !(setting->mode & S_IXUSR) && folder->nlink && !(folder->flags & INODE_LOCAL)) {
+		op->cache->last_shut = cache_now(op->cache);
+		if (folder->busy || (folder->pending && !(folder->flags & INODE_NEW)))
+			return queue_settle(op, &(struct scope){.inos = {folder->ino}, .beneath = {folder->ino}});
+	}
 	if (folder->nlink && !(folder->flags & INODE_NEW) && !folder->pending && !folder->busy)
 		return set_through(op, folder->ino, setting, NULL);
 	if (verdict_of(op->cache, folder).mode == MODE_THROUGH && folder->nlink && !(folder->flags & INODE_LOCAL))

@@ -156,7 +156,7 @@ static int check_folder(struct op *op, uint64_t ino, const char *unused)
 	struct live *live = live_find(cache, ino);
 	int64_t when = cache_now(cache);
 
-	if (live && live->may_change == op->caller.cred &&
+	if (live && live->may_change == op->caller.cred && live->may_change_checked > cache->last_shut &&
 	    op->start - live->may_change_checked <= cache->config->package_ttl)
 		return 0;
 	if (folder->busy && errand_is_wise(op, folder))

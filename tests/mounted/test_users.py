@@ -189,3 +189,36 @@ def test_read_only_folder_inherits_setgid_of_a_group_that_is_not_the_users(rig):
     run_as(BEN, os.mkdir, home / "d", 0o555)
     rig.settle()
     assert stat.S_IMODE((rig.backing / "open/d").stat().st_mode) == 0o2555
+
+
+@pytest.mark.parametrize("is_published", [False, True])
+def test_nothing_is_queued_below_a_folder_that_shuts_its_owner_out(rig, is_published):
+    """The publisher starts from the top of the share, so it could never get there."""
+    home = rig.home("ana", ANA)
+    rig.mount()
+    run_as(ANA, write_tree, home, {"d/sub/f": b""})
+    if is_published:
+        rig.fs.flush()
+
+    def work():
+        os.chdir(home / "d/sub")
+        os.mkdir("before")
+        os.chmod(home / "d", 0o600)
+        with fails_with(errno.EACCES):
+            os.mkdir("after")
+
+    run_as(ANA, work)
+    rig.fs.flush()
+    assert names(rig.backing / "ana/d/sub") == ["before", "f"]
+
+
+@pytest.mark.parametrize("give", [os.rename, os.link])
+def test_file_that_is_brought_out_of_a_private_folder_can_be_read_at_once(rig, give):
+    home = rig.home("ana", ANA)
+    rig.mount()
+    run_as(ANA, os.mkdir, home / "private", 0o700)
+    run_as(ANA, write_tree, home, {"private/f": b"for all"})
+    rig.fs.flush()
+    run_as(ANA, give, home / "private/f", home / "f")
+    assert run_as(BEN, (home / "f").read_bytes) == b"for all"
+    rig.settle()
