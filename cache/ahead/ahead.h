@@ -18,6 +18,8 @@ void ahead_read(struct op *op, const struct inode *inode, uint64_t start, uint64
 void ahead_missed(struct op *op, const struct inode *inode);
 /* A call has had to wait for the share to confirm a listing. */
 void ahead_confirmed(struct op *op, uint64_t folder);
+/* The same for a name in a folder with queued work beneath it. */
+void ahead_watch(struct op *op, const struct inode *folder);
 void ahead_listed(struct op *op, const struct inode *folder);
 /* The caller has given a file a name, or taken one away, in a tree that a tool owns. */
 void ahead_changed(struct op *op, uint64_t folder, const char *name, uint64_t ino, struct verdict verdict);

@@ -60,6 +60,9 @@ struct catalog {
 struct ahead {
 	struct map trees, catalogs;
 	bool is_packing;
+	struct map watched; /* folders */
+	unsigned walk;      /* confirmations that calls have waited for in a row */
+	int64_t last_walked;
 
 	pthread_cond_t work;
 	VEC(struct chore) chores;

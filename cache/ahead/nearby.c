@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "cache/ahead/internal.h"
+#include "cache/burst.h"
 #include "cache/content.h"
 #include "cache/fetch/fetch.h"
 #include "cache/file/handle.h"
@@ -9,7 +10,10 @@
 
 #define SIBLINGS_AT_ONCE 24
 #define SUBFOLDER_LIMIT 32
-#define CONFIRMED_AT_ONCE 48
+#define CONFIRMED_AT_ONCE 96
+#define WATCH_LIMIT 12
+#define WATCH_PAUSE (200 * MILLISECOND)
+#define LARGEST_WATCHED (32 * KIB)
 #define SCAN_LIMIT 1024
 #define BACKLOG_LIMIT 512
 
@@ -145,4 +149,34 @@ void neighbours_confirm(struct op *op, uint64_t folder, bool with_siblings)
 		find_subfolders(cache, inode->ino, &inos, false);
 	}
 	free(inos.items);
+}
+
+static void watch_folder(struct op *op, const struct chore *chore)
+{
+	struct cache *cache = op->cache;
+	const struct inode *folder;
+
+	while (!op->error && !cache->stopping && burst_lasts(op, chore->b) && (folder = inode_get(cache, chore->a)) &&
+	       folder->busy) {
+		fetch_confirmation(op, chore->a);
+		op_stand_back(op);
+		op_step_out(op);
+		sleep_for(WATCH_PAUSE);
+		op_return(op);
+		op->start = cache_now(cache);
+	}
+	map_remove(&cache->ahead->watched, chore->a);
+}
+
+/* An installer passes through the folders above its work all the time, and would wait for each once in every ttl. */
+void ahead_watch(struct op *op, const struct inode *folder)
+{
+	struct map *watched = &op->cache->ahead->watched;
+	uint64_t burst = watched->count < WATCH_LIMIT && !map_get(watched, folder->ino) ? burst_of(op) : 0;
+
+	if (!burst || folder->size > LARGEST_WATCHED || op->cache->config->ttl <= 2 * WATCH_PAUSE)
+		return;
+	map_set(watched, folder->ino, true);
+	ahead_run(op->cache,
+	          (struct chore){.run = watch_folder, .cred = op->caller.cred, .a = folder->ino, .b = burst});
 }

@@ -90,6 +90,7 @@ void ahead_free(struct cache *cache)
 		free((void *)slot->value);
 	}
 	map_clear(&ahead->trees);
+	map_clear(&ahead->watched);
 	map_clear(&ahead->catalogs);
 	free(ahead->chores.items);
 	free(ahead);

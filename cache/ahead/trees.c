@@ -6,11 +6,14 @@
 #include "cache/burst.h"
 #include "cache/content.h"
 #include "cache/policy.h"
+#include "cache/queue/queue.h"
 
 #define TRACE_LIMIT 100000
 /* A start strays from its pack this often before the pack of all files is worth its index. */
 #define STRAY_LIMIT 16
 #define TREE_LIMIT 256
+#define WALK_LENGTH 4
+#define WALK_PAUSE SECOND
 #define SOURCE_DISTANCE 8
 #define NO_GROUP 65534
 
@@ -311,8 +314,16 @@ void ahead_confirmed(struct op *op, uint64_t ino)
 	size_t top;
 	auto_free char *path = folder ? folder_path(op->cache, ino, &top) : NULL;
 
+	struct ahead *ahead = op->cache->ahead;
+
 	/* Most of what is at the top of a package tree has nothing to do with the caller. */
-	if (path && top && strlen(path) > top && !has_packs(op, ino, folder->uid, false))
+	if (!path || !top || strlen(path) <= top)
+		return;
+	ahead->walk = op->start - ahead->last_walked < WALK_PAUSE ? ahead->walk + 1 : 1;
+	ahead->last_walked = op->start;
+	/* A pack foresees a start, but not an installer that goes from folder to folder. */
+	if ((ahead->walk >= WALK_LENGTH && queue_last_seq(op->cache, op->caller.cred->uid)) ||
+	    !has_packs(op, ino, folder->uid, false))
 		neighbours_confirm(op, ino, strchr(path + top + 1, '/'));
 }
 

@@ -120,3 +120,26 @@ def test_checkpoint_folder_goes_through_in_a_burst_unless_the_burst_made_its_par
     assert not rig.on_share(mnt / "source")
     write_tree(mnt, {"checkpoint-9/weights": b"w"})
     assert (rig.backing / "checkpoint-9/weights").read_bytes() == b"w"
+
+
+def test_folders_above_a_burst_are_confirmed_ahead_until_it_ends(rig):
+    (rig.backing / "a/b").mkdir(parents=True)
+    mnt = rig.mount(None, {"cache.ttl": "600ms", "flush.max_delay": "600s"})
+    start_burst(rig, mnt / "a/b")
+
+    def misses_while_working(seconds):
+        before, end = rig.fs.status()["lookup_misses"], time.monotonic() + seconds
+        while time.monotonic() < end:
+            (mnt / f"a/b/{time.monotonic()}").touch()
+            time.sleep(0.01)
+        return rig.fs.status()["lookup_misses"] - before
+
+    wait_until(lambda: not misses_while_working(1.5), "lookups to need no share")
+    rig.settle()
+
+    def is_quiet():
+        before = rig.share.round_trips()
+        time.sleep(1)
+        return rig.share.round_trips() == before
+
+    wait_until(is_quiet, "the share to be left alone")
