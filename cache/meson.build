@@ -9,7 +9,7 @@ cache = declare_dependency(
     'observe.c', 'parallel.c', 'pattern.c', 'place.c', 'policy.c', 'rows.c', 'rules.c', 'share.c', 'space.c',
     'spelling.c', 'state.c', 'store.c', 'tables.c', 'trim.c', 'units.c', 'upkeep.c', 'utf8.c', 'util.c', 'xattrs.c',
     'ahead/itinerary.c', 'ahead/nearby.c', 'ahead/packer.c', 'ahead/pool.c', 'ahead/trees.c',
-    'fetch/inodes.c', 'fetch/listings.c', 'fetch/reach.c',
+    'fetch/inodes.c', 'fetch/listings.c', 'fetch/reach.c', 'fetch/rivals.c',
     'file/chunks.c', 'file/handle.c', 'file/io.c', 'file/keep.c', 'file/lock.c', 'file/open.c', 'file/ranges.c',
     'file/roster.c',
     'pack/fill.c', 'pack/format.c', 'pack/pack.c', 'pack/restore.c', 'pack/shelf.c', 'pack/walk.c',

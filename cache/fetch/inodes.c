@@ -2,6 +2,7 @@
 #include "cache/fetch/internal.h"
 
 #include "cache/acl.h"
+#include "cache/ahead/ahead.h"
 #include "cache/burst.h"
 #include "cache/errand.h"
 #include "cache/file/handle.h"
@@ -19,6 +20,11 @@ int64_t time_left(const struct op *op, int64_t stamp, int64_t ttl)
 	return stamp < op->cache->born ? -1 : MIN(stamp + ttl - op->start, ttl);
 }
 
+int64_t last_lock(const struct op *op)
+{
+	return MIN(op->cache->last_locked, op->start);
+}
+
 int64_t name_time_left(struct op *op, const struct inode *folder, const struct name *name)
 {
 	int64_t ttl = op->cache->config->ttl;
@@ -29,7 +35,10 @@ int64_t name_time_left(struct op *op, const struct inode *folder, const struct n
 		return ttl;
 	if (name->flags & NAME_DOUBT)
 		return name->checked >= op->start || folder->listed >= op->start ? 0 : -1;
-	return MAX(time_left(op, name->checked, ttl), listing_time_left(op, folder, name->held));
+	int64_t oldest = name->held ? 0 : last_lock(op);
+
+	return MAX(name->checked >= oldest ? time_left(op, name->checked, ttl) : -1,
+	           last_asked(folder) >= oldest ? listing_time_left(op, folder, name->held) : -1);
 }
 
 int64_t inode_time_left(struct op *op, const struct inode *inode)
@@ -100,8 +109,12 @@ int fetch_name(struct op *op, uint64_t ino, const char *text)
 		return -ESTALE;
 	struct name name = name_get(op->cache, ino, text);
 
+	if ((folder->flags & (INODE_NEW | INODE_LOCAL)) == INODE_NEW && folder->nlink && !name.shown && !name.pending)
+		return merge_with_rival(op, folder);
 	if (!folder->nlink || name_time_left(op, folder, &name) >= 0)
 		return 0;
+	if (folder->busy)
+		ahead_watch(op, folder);
 	if (errand_is_wise(op, inode_get(op->cache, name.shown)) ||
 	    (folder->busy && !(name.flags & NAME_DOUBT) && (name.checked || folder->flags & INODE_COMPLETE) &&
 	     errand_is_wise(op, folder)))

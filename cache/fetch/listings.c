@@ -262,9 +262,7 @@ static bool listing_is_fresh(struct op *op, const struct inode *folder)
 {
 	if (!folder->nlink || folder->flags & INODE_NEW)
 		return true;
-	/* The holder of a lock sees what the last holder made. */
-	return listing_time_left(op, folder, false) >= 0 &&
-	       last_asked(folder) >= MIN(op->cache->last_locked, op->start);
+	return listing_time_left(op, folder, false) >= 0 && last_asked(folder) >= last_lock(op);
 }
 
 int fetch_listing(struct op *op, uint64_t ino)

@@ -63,10 +63,8 @@ int hand_out(struct op *op, uint64_t ino, struct found *found)
  * When the share refuses a mkdir with EEXIST, the caller's next stat must find the name. The kernel would answer
  * that from its cached miss, so it may keep misses only where changes do not go through.
  */
-static bool may_cache_miss(struct cache *cache, const struct inode *folder)
+static bool may_cache_miss(const struct inode *folder, enum mode mode)
 {
-	enum mode mode = verdict_of(cache, folder).mode;
-
 	return folder->flags & INODE_NEW || (mode != MODE_AUTO && mode != MODE_THROUGH);
 }
 
@@ -88,8 +86,9 @@ static int lookup(struct op *op, uint64_t ino, const char *text, struct found *f
 	if (has_raced(op, ino))
 		await_renames(op, ino);
 	const struct inode *folder = inode_get(cache, ino);
+	enum mode mode = folder ? verdict_of(cache, folder).mode : MODE_AUTO;
 	/* An open finds what another node has just made (I7). The share's client keeps the misses that it may. */
-	int r = !folder ? -ESTALE : may_cache_miss(cache, folder) ? 0 : fetch_missing(op, ino, text);
+	int r = !folder ? -ESTALE : may_cache_miss(folder, mode) ? 0 : fetch_missing(op, ino, text);
 
 	if (r >= 0)
 		r = fetch_name(op, ino, text);
@@ -100,7 +99,8 @@ static int lookup(struct op *op, uint64_t ino, const char *text, struct found *f
 
 	*found = (struct found){.name_valid = MAX(name_time_left(op, folder, &name), 0)};
 	if (!inode) {
-		found->name_valid = may_cache_miss(cache, folder) ? found->name_valid : 0;
+		/* Tools share a cache under locks, and taking one cannot end a miss that the kernel has. */
+		found->name_valid = may_cache_miss(folder, mode) && mode != MODE_CACHE ? found->name_valid : 0;
 	} else if ((r = fetch_inode(op, name.shown)) >= 0) {
 		follow_link(cache, inode, ino, text);
 		describe(op, inode, found);

@@ -116,6 +116,7 @@ static int make_here(struct op *op, struct change *change, const struct making *
 		inode->mode |= inherits ? S_ISGID : 0;
 		inode->nlink = 2;
 		inode->size = inode->allocated = FOLDER_SIZE;
+		inode->confirmed = op->start;
 	} else {
 		inode->flags |= INODE_OWN |
 		                (making->opens && opens_to_write(making->open_flags) ? INODE_WRITING : INODE_CLOSED);

@@ -8,7 +8,7 @@ import os
 import pytest
 
 from cluster.nodes import results
-from mounted.rig import HELD, fails_with, opened, read_tree, sample_tree, write_tree
+from mounted.rig import HELD, LONG_TTL, fails_with, opened, read_tree, sample_tree, write_tree
 from mounted.system import ANA, BEN, wait_until
 
 pytestmark = pytest.mark.one_engine
@@ -133,3 +133,38 @@ def test_holder_of_a_lock_sees_the_last_holders_names(cluster):
     with opened(second.path / "lock") as fd:
         fcntl.flock(fd, fcntl.LOCK_EX)
         assert os.listdir(second.path / "site-packages") == ["new"]
+
+
+@pytest.mark.parametrize("store", ["listed", "queued"])
+def test_holder_of_a_lock_finds_a_cache_entry_that_it_missed_before(cluster, store):
+    """uv opens the archive that a record names, once it has that record's lock."""
+    write_tree(cluster.backing, {".cache/uv/lock": b""} | ({".cache/uv/store/old": b""} if store == "listed" else {}))
+    (node,) = cluster.mount(1, options=HELD | LONG_TTL)
+    ours, theirs = node.path / ".cache/uv", cluster.plain_node().path / ".cache/uv"
+    write_tree(ours, {"store/ours": b""})
+    assert "theirs" not in os.listdir(ours / "store") and not (ours / "store/theirs").exists()
+    write_tree(theirs, {"store/theirs": b"theirs"})
+    with opened(ours / "lock") as fd:
+        fcntl.flock(fd, fcntl.LOCK_EX)
+        assert (ours / "store/theirs").read_bytes() == b"theirs"
+    cluster.settle()
+
+
+@pytest.mark.parametrize("is_merged", [False, True], ids=["new", "merged"])
+def test_record_beside_a_lock_never_appears_before_what_it_names(cluster, is_merged):
+    (cluster.backing / ".cache").mkdir()
+    if not is_merged:
+        (cluster.backing / ".cache/uv").mkdir()
+    (node,) = cluster.mount(1, options=HELD)
+    ours, shared = node.path / ".cache/uv", cluster.backing / ".cache/uv"
+    write_tree(ours, {"records/a/lock": b""})
+    with opened(ours / "records/a/lock") as fd:
+        fcntl.flock(fd, fcntl.LOCK_EX)
+        write_tree(ours, {"store/1/f": b"", "records/a/record": b"store/1"})
+    shared.mkdir(exist_ok=True)
+    if node.share:
+        node.share.set_latency(20)
+    node.start_flush()
+    wait_until(lambda: (shared / "records/a/record").exists(), "the record")
+    assert (shared / "store/1/f").exists()
+    cluster.settle()
