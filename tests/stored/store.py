@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 import tarfile
+import time
 from pathlib import Path
 
 from harness.mount import Soakfs
@@ -34,6 +35,8 @@ def main(archive):
             fs.run("pack", share / "tree", "--to", folder / "pack")
             fs.run("flush", share, "--durable")
             write_tree(share, QUEUED)
+            # The daemon hears of a close only after it has returned. On another boot, an open file is set aside.
+            time.sleep(1)
             fs.kill()
         with tarfile.open(Path(__file__).parent / archive, "w:xz") as out:
             for path in folder / "cache", folder / "pack", share / ".soakfs":
