@@ -31,6 +31,7 @@ enum inode_flag {
 	INODE_BULK = 1 << 19,        /* its content is evicted before that of package trees */
 	INODE_WRITTEN = 1 << 20,     /* this node has written to it on the share since `seen` */
 	INODE_RIVAL = 1 << 21,       /* a new folder that the share has been seen to have too */
+	INODE_LENT_GROUP = 1 << 22,  /* it was made with a setgid folder's group, which its owner is not in */
 };
 
 struct inode {

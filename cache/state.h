@@ -42,6 +42,7 @@ struct op {
 	uint64_t listing;     /* a folder whose names it is reading from the share */
 	bool is_listing;      /* at this moment */
 	bool has_listed;
+	bool has_drained; /* the queue of the owner of a folder that it is shutting */
 	struct {
 		uint64_t ino, start, end;
 	} fetching;

@@ -35,7 +35,8 @@ struct entry {
 struct scope {
 	uint64_t inos[4];
 	uint64_t beneath[2];
-	uint64_t within; /* a folder's own entries */
+	uint64_t within;     /* a folder's own entries */
+	const uint32_t *uid; /* only of this user's queue */
 	struct {
 		uint64_t folder;
 		const char *text;

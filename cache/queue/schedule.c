@@ -219,7 +219,8 @@ int queue_publish(struct op *op, const struct scope *scope)
 
 	op_stand_back(op);
 	MAP_FOREACH (slot, cache->users)
-		if (((struct user *)slot->value)->entries)
+		if (((struct user *)slot->value)->entries &&
+		    (!scope->uid || *scope->uid == ((struct user *)slot->value)->uid))
 			VEC_PUSH(uids, ((struct user *)slot->value)->uid);
 	VEC_FOREACH (uid, uids)
 		while (r >= 0 && (r = settle_user(op, user_get(cache, *uid), scope, since)) > 0)

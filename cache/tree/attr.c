@@ -129,6 +129,27 @@ static int set_through(struct op *op, uint64_t ino, const struct setting *settin
 	return 0;
 }
 
+/* The publisher comes from the top of the share, so nothing may stay or be queued below a folder that is shut. */
+static int prepare_shutting(struct op *op, const struct inode *folder)
+{
+	uint32_t owner = folder->uid;
+
+	if (!folder->nlink || folder->flags & INODE_LOCAL)
+		return 0;
+	op->cache->last_shut = cache_now(op->cache);
+	if (folder->flags & INODE_NEW && !folder->busy)
+		return 0;
+	/* A link anywhere may have its source in here. A refusal of other work is not this call's. */
+	if (!op->has_drained && queue_last_seq(op->cache, owner)) {
+		op->has_drained = true;
+		queue_publish(op, &(struct scope){.beneath = {ROOT_INO}, .uid = &owner});
+		return -ERESTART;
+	}
+	if (folder->busy || folder->pending)
+		return queue_settle(op, &(struct scope){.inos = {folder->ino}, .beneath = {folder->ino}});
+	return 0;
+}
+
 static int set_folder(struct op *op, struct inode *folder, const struct setting *setting)
 {
 	struct live *live = live_find(op->cache, folder->ino);
@@ -137,13 +158,8 @@ static int set_folder(struct op *op, struct inode *folder, const struct setting 
 		return r;
 	if (live)
 		live->may_change = NULL;
-	/* The publisher comes from the top of the share, so nothing may stay or be queued below a folder that is shut.
-	 */
-	if (setting->set & SET_MODE && !(setting->mode & S_IXUSR) && folder->nlink && !(folder->flags & INODE_LOCAL)) {
-		op->cache->last_shut = cache_now(op->cache);
-		if (folder->busy || (folder->pending && !(folder->flags & INODE_NEW)))
-			return queue_settle(op, &(struct scope){.inos = {folder->ino}, .beneath = {folder->ino}});
-	}
+	if (setting->set & SET_MODE && !(setting->mode & S_IXUSR) && (r = prepare_shutting(op, folder)) < 0)
+		return r;
 	if (folder->nlink && !(folder->flags & INODE_NEW) && !folder->pending && !folder->busy)
 		return set_through(op, folder->ino, setting, NULL);
 	if (verdict_of(op->cache, folder).mode == MODE_THROUGH && folder->nlink && !(folder->flags & INODE_LOCAL))

@@ -108,6 +108,7 @@ static int make_here(struct op *op, struct change *change, const struct making *
 	inode->mode = making->mode;
 	inode->uid = cred->uid;
 	inode->gid = inherits ? folder->gid : cred->gid;
+	inode->flags |= cred->uid && !cred_in_group(cred, inode->gid) ? INODE_LENT_GROUP : 0;
 	inode->nlink = 1;
 	inode->device = making->device;
 	inode->atime = inode->mtime = inode->ctime = wall_now();
@@ -120,7 +121,7 @@ static int make_here(struct op *op, struct change *change, const struct making *
 	} else {
 		inode->flags |= INODE_OWN |
 		                (making->opens && opens_to_write(making->open_flags) ? INODE_WRITING : INODE_CLOSED);
-		if (cred->uid && inode->mode & S_IXGRP && !cred_in_group(cred, inode->gid))
+		if (inode->mode & S_IXGRP && inode->flags & INODE_LENT_GROUP)
 			inode->mode &= ~S_ISGID;
 	}
 	xattrs_inherit(op->cache, inode, folder, making->umask);

@@ -207,6 +207,12 @@ static bool would_lose_setgid(struct op *op, const struct entry *entry)
 	       !cred_in_group(op->caller.cred, folder->gid);
 }
 
+/* Whether only being made where it is can give it its group on the share: its owner could not set that. */
+static bool awaits_group(const struct inode *inode)
+{
+	return inode && (inode->flags & (INODE_NEW | INODE_LOCAL | INODE_LENT_GROUP)) == (INODE_NEW | INODE_LENT_GROUP);
+}
+
 static bool is_absorbed(struct op *op, const struct change *change, bool depends)
 {
 	const struct entry *entry = &change->entry;
@@ -230,6 +236,8 @@ static int route_shared(struct op *op, struct change *change)
 	int refusal = queue_refusal(op->cache, op->caller.cred->uid), r = await_all_others(op, entry);
 	if (r < 0)
 		return r;
+	if (entry->name && entry->folder != entry->from_folder && awaits_group(inode_get(op->cache, entry->ino)))
+		return queue_settle(op, &(struct scope){.inos = {entry->ino}, .beneath = {entry->ino}});
 	bool depends = depends_on_queue(op->cache, entry);
 
 	/* A user whose queue is refused must be able to make room. */

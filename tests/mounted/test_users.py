@@ -191,6 +191,45 @@ def test_read_only_folder_inherits_setgid_of_a_group_that_is_not_the_users(rig):
     assert stat.S_IMODE((rig.backing / "open/d").stat().st_mode) == 0o2555
 
 
+@pytest.mark.parametrize("change", ["move", "link", "move folder", "chgrp", "chmod"])
+def test_group_that_is_not_the_users_is_kept(rig, change):
+    """The user could not set it, so only making the file in its first folder gives it."""
+    lender, home = rig.home("open", ANA, 0o2777), rig.home("ben", BEN)
+    rig.mount()
+
+    def work():
+        write_tree(lender, {"d/sub/f": b""})
+        if change == "chgrp":
+            os.chown(lender / "d", -1, BEN.gid)
+        elif change == "chmod":
+            os.chmod(lender / "d", 0o755)
+        elif change == "move folder":
+            os.rename(lender / "d", home / "d")
+        elif change == "move":
+            os.rename(lender / "d/sub/f", home / "f")
+        else:
+            os.link(lender / "d/sub/f", home / "f")
+            os.unlink(lender / "d/sub/f")
+
+    run_as(BEN, work)
+    rig.settle()
+    assert [path.stat().st_gid for path in rig.backing.rglob("f")] == [ANA.gid]
+
+
+def test_link_is_published_before_its_sources_folder_is_shut(rig):
+    home = rig.home("ana", ANA)
+    rig.mount()
+
+    def work():
+        write_tree(home, {"d/f": b"linked"})
+        os.link(home / "d/f", home / "link")
+        os.chmod(home / "d", 0o600)
+
+    run_as(ANA, work)
+    rig.fs.flush()
+    assert (rig.backing / "ana/link").read_bytes() == b"linked"
+
+
 @pytest.mark.parametrize("is_published", [False, True])
 def test_nothing_is_queued_below_a_folder_that_shuts_its_owner_out(rig, is_published):
     """The publisher starts from the top of the share, so it could never get there."""
