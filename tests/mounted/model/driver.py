@@ -168,11 +168,14 @@ class Model:
 
     def _mount(self):
         delay, max_delay = self.rng.choice(PACES)
+        large_file = self.rng.choice(("64M", "64M", "128K"))
+        # On NFS, a large file that is removed while it is open keeps a .nfs name, which the reference would not have.
+        is_plain = self.settings.share == "plain" and not self.settings.path
         options = {
             "flush.engine": self.settings.engine,
             "flush.delay": delay,
             "flush.max_delay": max_delay,
-            "flush.large_file": self.rng.choice(("64M", "64M", "128K")),
+            "flush.large_file": large_file if is_plain else "64M",
             "cache.ttl": self.rng.choice(("1s", "1s", "10ms")),
             # A publisher that falls behind has batches waiting their turn.
             "flush.iops": self.rng.choice(("0", "0", "2000")),
