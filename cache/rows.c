@@ -1,6 +1,7 @@
 #include "cache/state.h"
 
 #include <string.h>
+#include <xxhash.h>
 
 #define SPARE_SLOTS 1024
 
@@ -282,4 +283,9 @@ bool folder_shows_nothing(struct cache *cache, uint64_t folder)
 			return false;
 	}
 	return true;
+}
+
+uint64_t name_position(const char *text)
+{
+	return (XXH3_64bits(text, strlen(text) + 1) >> 2) + DOT_ENTRIES + 1;
 }

@@ -115,3 +115,8 @@ static inline bool is_folder(const struct inode *inode)
 {
 	return S_ISDIR(inode->mode);
 }
+
+#define DOT_ENTRIES 2
+
+/* A name's place in a listing, after the dots. It is a hash, so that it means the same to the mount's next daemon. */
+uint64_t name_position(const char *text);

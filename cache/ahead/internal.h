@@ -4,6 +4,10 @@
 #include "cache/ahead/ahead.h"
 #include "cache/pack/shelf.h"
 
+/* A program that waits for the share this often in a row, with no longer pause, is taken to go on. */
+#define WALK_LENGTH 4
+#define WALK_PAUSE SECOND
+
 /* Neighbouring ranges of a pack, which one read fetches. */
 struct block {
 	uint32_t first, end;
@@ -62,7 +66,7 @@ struct ahead {
 	bool is_packing;
 	struct map watched; /* folders */
 	unsigned walk;      /* confirmations that calls have waited for in a row */
-	int64_t last_walked;
+	int64_t last_walked, last_missed;
 
 	pthread_cond_t work;
 	VEC(struct chore) chores;
@@ -90,4 +94,6 @@ bool itinerary_advance(struct op *op, struct itinerary *itinerary, uint32_t rang
 /* nearby.c */
 void siblings_fetch(struct op *op, const struct inode *inode);
 void subfolders_list(struct op *op, uint64_t folder);
+/* Keeps ahead of a program that lists a folder's subfolders in the order in which it was given them. */
+void successors_list(struct op *op, const struct inode *folder);
 void neighbours_confirm(struct op *op, uint64_t folder, bool with_siblings);

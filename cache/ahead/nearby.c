@@ -43,8 +43,12 @@ void siblings_fetch(struct op *op, const struct inode *inode)
 	struct scan scan;
 	struct name name;
 
-	/* One file proves nothing, and those that were asked for are still on their way. */
-	if (!live || is_swamped(cache) || live->missed_files++ % (SIBLINGS_AT_ONCE / 4) != 1)
+	if (!live || is_swamped(cache))
+		return;
+	/* One file alone proves nothing, and those that were asked for are still on their way. */
+	live->missed_files += !live->missed_files && op->start - cache->ahead->last_missed < WALK_PAUSE;
+	cache->ahead->last_missed = op->start;
+	if (live->missed_files++ % (SIBLINGS_AT_ONCE / 4) != 1)
 		return;
 	SCAN_FOREACH (scan, cache->index, KEY(NAME, .a = inode->parent), false) {
 		scan_copy(&scan, &name, sizeof(name));
@@ -121,6 +125,54 @@ static void confirm_folder(struct op *op, const struct chore *chore)
 {
 	if (!op->cache->stopping)
 		fetch_confirmation(op, chore->a);
+}
+
+struct successor {
+	uint64_t position, ino;
+};
+
+static int by_position(const void *left, const void *right)
+{
+	const struct successor *a = left, *b = right;
+
+	return (a->position > b->position) - (a->position < b->position);
+}
+
+void successors_list(struct op *op, const struct inode *folder)
+{
+	struct cache *cache = op->cache;
+	struct live *above = live_find(cache, folder->parent);
+	uint64_t position = name_position(folder->name);
+	VEC(struct successor) later = {0};
+	unsigned looked = 0;
+	struct scan scan;
+	struct name name;
+
+	if (!above)
+		return;
+	above->walk = position > above->walked_to ? above->walk + 1 : 1;
+	above->walked_to = position;
+	if (above->walk % WALK_LENGTH || is_swamped(cache))
+		return;
+	SCAN_FOREACH (scan, cache->index, KEY(NAME, .a = folder->parent), false) {
+		scan_copy(&scan, &name, sizeof(name));
+		if (name.shown && name_position(scan.name) > position)
+			VEC_PUSH(later, (struct successor){name_position(scan.name), name.shown});
+		if (++looked == SCAN_LIMIT)
+			break;
+	}
+	if (later.count)
+		qsort(later.items, later.count, sizeof(*later.items), by_position);
+	for (size_t i = 0, count = 0; i < later.count && count < 2 * WALK_LENGTH; i++) {
+		const struct inode *inode = inode_get(cache, later.items[i].ino);
+
+		if (inode && is_folder(inode)) {
+			ahead_run(cache,
+			          (struct chore){.run = confirm_folder, .cred = op->caller.cred, .a = inode->ino});
+			count++;
+		}
+	}
+	free(later.items);
 }
 
 void neighbours_confirm(struct op *op, uint64_t folder, bool with_siblings)

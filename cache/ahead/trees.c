@@ -12,8 +12,6 @@
 /* A start strays from its pack this often before the pack of all files is worth its index. */
 #define STRAY_LIMIT 16
 #define TREE_LIMIT 256
-#define WALK_LENGTH 4
-#define WALK_PAUSE SECOND
 #define SOURCE_DISTANCE 8
 #define NO_GROUP 65534
 
@@ -303,9 +301,11 @@ void ahead_missed(struct op *op, const struct inode *inode)
 
 void ahead_listed(struct op *op, const struct inode *folder)
 {
-	if (!folder->busy && !(folder->flags & INODE_NEW) && verdict_of(op->cache, folder).mode == MODE_PACKAGE &&
-	    !has_packs(op, folder->ino, folder->uid, false) && !burst_of(op))
-		subfolders_list(op, folder->ino);
+	if (folder->busy || folder->flags & INODE_NEW || verdict_of(op->cache, folder).mode != MODE_PACKAGE ||
+	    has_packs(op, folder->ino, folder->uid, false) || burst_of(op))
+		return;
+	subfolders_list(op, folder->ino);
+	successors_list(op, folder);
 }
 
 void ahead_confirmed(struct op *op, uint64_t ino)

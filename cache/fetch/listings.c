@@ -48,7 +48,10 @@ bool is_worth_listing(struct op *op, const struct inode *folder)
 	if (!live || mode == MODE_THROUGH || !op->cache->config->ttl ||
 	    (mode == MODE_AUTO && !folder->busy && !burst_of(op)))
 		return false;
-	if (++live->misses <= MISSES_PER_UNIT * (folder->size / LISTING_UNIT + 1))
+	/* An import tries several names in each folder that it enters. */
+	bool is_searched = mode == MODE_PACKAGE && !folder->listed && folder->size < LISTING_UNIT;
+
+	if (!is_searched && ++live->misses <= MISSES_PER_UNIT * (folder->size / LISTING_UNIT + 1))
 		return false;
 	live->misses = 0;
 	return true;

@@ -4,11 +4,7 @@
 #include "cache/tree/internal.h"
 
 #include <string.h>
-#include <xxhash.h>
 
-#define DOT_ENTRIES 2
-
-/* A position is the name's hash, so that it means the same to the mount's next daemon. */
 struct listed {
 	uint64_t position;
 	size_t text;
@@ -91,8 +87,7 @@ static struct listing *copy_names(struct cache *cache, uint64_t folder)
 		/* The state folder can be reached by its name, but stays out of the way of `rm` and `rsync`. */
 		if (!name.shown || (folder == ROOT_INO && strcmp(scan.name, cache->config->state_dir) == 0))
 			continue;
-		VEC_PUSH(listing->names,
-		         (struct listed){(XXH3_64bits(scan.name, size) >> 2) + DOT_ENTRIES + 1, listing->text.count});
+		VEC_PUSH(listing->names, (struct listed){name_position(scan.name), listing->text.count});
 		VEC_RESERVE(listing->text, size);
 		memcpy(listing->text.items + listing->text.count, scan.name, size);
 		listing->text.count += size;

@@ -97,3 +97,29 @@ def test_aged_files_are_confirmed_a_folder_at_a_time(rig):
     forget_everything(rig)
     assert {name: (mnt / "site-packages" / name).read_bytes() for name in files} == files
     assert rig.share.round_trips() < len(files) // 5
+
+
+def test_walk_over_many_folders_is_led_in_its_own_order(rig):
+    write_tree(rig.backing, {f"site-packages/models/m{index}/f": b"" for index in range(100)})
+    models = rig.mount(mode=None, options=LONG_TTL) / "site-packages/models"
+    folders = [models / name for name in os.listdir(models)]
+    rig.share.reset_counts()
+    for folder in folders[:4]:
+        os.listdir(folder)
+    wait_until(lambda: rig.share.counts()["readdir"] == 12, "the next eight to be listed")
+    for folder in folders[4:7]:
+        assert os.listdir(folder) == ["f"]
+    assert rig.share.counts()["readdir"] == 12
+
+
+def test_start_with_no_pack_asks_once_for_each_folder_and_fetches_siblings(rig):
+    files = {f"site-packages/{package}/{index}.py": b"x" * 1000 for package in "ab" for index in range(10)}
+    write_tree(rig.backing, files)
+    top = rig.mount(mode=None, options=LONG_TTL) / "site-packages"
+    assert (top / "a").is_dir()
+    rig.share.reset_counts()
+    assert not any((top / f"a/{name}.so").exists() for name in "xyz")
+    assert rig.share.counts()["lookup"] == 0
+    for package in "ab":
+        (top / package / "0.py").read_bytes()
+    wait_until(lambda: rig.fs.status()["fetched_bytes"] == 11 * 1000, "the second folder's files")
