@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from html import escape
 
 from bench.columns import ARCHIVE, LOCAL, PLAIN, SOAKFS
-from bench.plan import FAST, TYPICAL
+from bench.plan import TYPICAL
 from bench.results import Case, Results
 from bench.verdicts import Median, published, seconds
 from bench.workloads import PipInstall, UvSync
@@ -14,7 +14,7 @@ _WIDTH = 760
 _LABELS = 190
 _LONGEST_BAR = 460
 _ROW = 22
-_LABEL_OF = {LOCAL: "local disk", PLAIN: "plain share", ARCHIVE: "tar, as one archive"}
+_LABEL_OF = {LOCAL: "local disk", PLAIN: "plain share", ARCHIVE: "tar, as one archive", "floor": "FUSE in memory"}
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,8 @@ class _Panel:
 
 
 _PANELS = [
-    _Panel(f"uv sync, share at {FAST}", "peers", UvSync.name, FAST, seconds),
-    _Panel(f"pip install, share at {FAST}", "peers", PipInstall.name, FAST, seconds),
+    _Panel(f"uv sync, share at {TYPICAL}", "targets", UvSync.name, TYPICAL, seconds),
+    _Panel(f"pip install, share at {TYPICAL}", "targets", PipInstall.name, TYPICAL, seconds),
     _Panel(f"uv sync until it is on the share, at {TYPICAL}", "peers", UvSync.name, TYPICAL, published),
     _Panel(f"import torch on a cold node, share at {TYPICAL}", "cold", "torch", TYPICAL, seconds),
 ]
