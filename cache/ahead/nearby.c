@@ -10,6 +10,7 @@
 
 #define SIBLINGS_AT_ONCE 24
 #define SUBFOLDER_LIMIT 32
+#define WALK_LEAD 8
 #define CONFIRMED_AT_ONCE 96
 #define WATCH_LIMIT 12
 #define WATCH_PAUSE (200 * MILLISECOND)
@@ -163,7 +164,7 @@ void successors_list(struct op *op, const struct inode *folder)
 	}
 	if (later.count)
 		qsort(later.items, later.count, sizeof(*later.items), by_position);
-	for (size_t i = 0, count = 0; i < later.count && count < 2 * WALK_LENGTH; i++) {
+	for (size_t i = 0, count = 0; i < later.count && count < WALK_LEAD; i++) {
 		const struct inode *inode = inode_get(cache, later.items[i].ino);
 
 		if (inode && is_folder(inode)) {
