@@ -43,6 +43,11 @@ bool cred_in_group(const struct cred *cred, gid_t gid)
 	return cred->gid == gid;
 }
 
+bool cred_may_set_group(const struct cred *cred, gid_t gid)
+{
+	return !cred->uid || cred_in_group(cred, gid);
+}
+
 static void learn_own(void)
 {
 	int count = getgroups(0, NULL);

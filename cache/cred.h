@@ -17,6 +17,8 @@ size_t cred_size(const struct cred *cred);
 /* Compares all but the id. */
 bool cred_equal(const struct cred *a, const struct cred *b);
 bool cred_in_group(const struct cred *cred, gid_t gid);
+/* Whether it may give a file of its own that group, or keep the setgid bit with it. */
+bool cred_may_set_group(const struct cred *cred, gid_t gid);
 
 /*
  * What is left of credentials that someone has claimed, once the user database is asked about each group. A process

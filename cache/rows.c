@@ -289,3 +289,16 @@ uint64_t name_position(const char *text)
 {
 	return (XXH3_64bits(text, strlen(text) + 1) >> 2) + DOT_ENTRIES + 1;
 }
+
+static int by_position(const void *left, const void *right)
+{
+	const struct listed *a = left, *b = right;
+
+	return (a->position > b->position) - (a->position < b->position);
+}
+
+void listed_sort(struct listed *items, size_t count)
+{
+	if (count)
+		qsort(items, count, sizeof(*items), by_position);
+}

@@ -120,3 +120,10 @@ static inline bool is_folder(const struct inode *inode)
 
 /* A name's place in a listing, after the dots. It is a hash, so that it means the same to the mount's next daemon. */
 uint64_t name_position(const char *text);
+
+struct listed {
+	uint64_t position;
+	uint64_t value; /* the caller's */
+};
+
+void listed_sort(struct listed *items, size_t count);

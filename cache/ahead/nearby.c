@@ -47,7 +47,8 @@ void siblings_fetch(struct op *op, const struct inode *inode)
 	if (!live || is_swamped(cache))
 		return;
 	/* One file alone proves nothing, and those that were asked for are still on their way. */
-	live->missed_files += !live->missed_files && op->start - cache->ahead->last_missed < WALK_PAUSE;
+	if (!live->missed_files && op->start - cache->ahead->last_missed < WALK_PAUSE)
+		live->missed_files = 1; /* the last miss, in another folder, counts here too */
 	cache->ahead->last_missed = op->start;
 	if (live->missed_files++ % (SIBLINGS_AT_ONCE / 4) != 1)
 		return;
@@ -128,23 +129,12 @@ static void confirm_folder(struct op *op, const struct chore *chore)
 		fetch_confirmation(op, chore->a);
 }
 
-struct successor {
-	uint64_t position, ino;
-};
-
-static int by_position(const void *left, const void *right)
-{
-	const struct successor *a = left, *b = right;
-
-	return (a->position > b->position) - (a->position < b->position);
-}
-
 void successors_list(struct op *op, const struct inode *folder)
 {
 	struct cache *cache = op->cache;
 	struct live *above = live_find(cache, folder->parent);
 	uint64_t position = name_position(folder->name);
-	VEC(struct successor) later = {0};
+	VEC(struct listed) later = {0};
 	unsigned looked = 0;
 	struct scan scan;
 	struct name name;
@@ -157,15 +147,16 @@ void successors_list(struct op *op, const struct inode *folder)
 		return;
 	SCAN_FOREACH (scan, cache->index, KEY(NAME, .a = folder->parent), false) {
 		scan_copy(&scan, &name, sizeof(name));
-		if (name.shown && name_position(scan.name) > position)
-			VEC_PUSH(later, (struct successor){name_position(scan.name), name.shown});
+		struct listed listed = {name_position(scan.name), name.shown};
+
+		if (name.shown && listed.position > position)
+			VEC_PUSH(later, listed);
 		if (++looked == SCAN_LIMIT)
 			break;
 	}
-	if (later.count)
-		qsort(later.items, later.count, sizeof(*later.items), by_position);
+	listed_sort(later.items, later.count);
 	for (size_t i = 0, count = 0; i < later.count && count < WALK_LEAD; i++) {
-		const struct inode *inode = inode_get(cache, later.items[i].ino);
+		const struct inode *inode = inode_get(cache, later.items[i].value);
 
 		if (inode && is_folder(inode)) {
 			ahead_run(cache,

@@ -364,7 +364,7 @@ static void add_content(struct planner *p, const struct step *step)
 		index_is_damaged(p->cache->index);
 	/* Made elsewhere, it has to be given its group, and its xattrs perhaps more than once. */
 	if (inode->flags & INODE_NEW && inode->stored > LARGE_SIZE && (!node->xattr_count || node->mode & 0200) &&
-	    (!batch->uid || cred_in_group(batch->creds.items[step->cred], node->gid)))
+	    cred_may_set_group(batch->creds.items[step->cred], node->gid))
 		node->flags |= NODE_LARGE;
 }
 

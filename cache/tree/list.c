@@ -5,15 +5,10 @@
 
 #include <string.h>
 
-struct listed {
-	uint64_t position;
-	size_t text;
-};
-
 struct listing {
 	uint64_t folder;
 	VEC(char) text;
-	VEC(struct listed) names;
+	VEC(struct listed) names; /* each with its offset in `text` */
 };
 
 static void listing_free(struct listing *listing)
@@ -52,13 +47,6 @@ bool folder_is_being_read(struct cache *cache, uint64_t folder)
 	return false;
 }
 
-static int by_position(const void *left, const void *right)
-{
-	const struct listed *a = left, *b = right;
-
-	return (a->position > b->position) - (a->position < b->position);
-}
-
 static size_t first_after(const struct listing *listing, uint64_t position)
 {
 	size_t low = 0, high = listing->names.count;
@@ -93,8 +81,7 @@ static struct listing *copy_names(struct cache *cache, uint64_t folder)
 		listing->text.count += size;
 	}
 	listing->folder = folder;
-	if (listing->names.count)
-		qsort(listing->names.items, listing->names.count, sizeof(*listing->names.items), by_position);
+	listed_sort(listing->names.items, listing->names.count);
 	return listing;
 }
 
@@ -147,7 +134,7 @@ static int list(struct op *op, const struct listing_request *request)
 	for (uint64_t at = request->position; fits && at < DOT_ENTRIES; at++)
 		fits = emit_dots(request, folder, at);
 	for (size_t at = first_after(listing, request->position); fits && at < listing->names.count; at++)
-		fits = emit_name(op, request, folder, listing->text.items + listing->names.items[at].text,
+		fits = emit_name(op, request, folder, listing->text.items + listing->names.items[at].value,
 		                 listing->names.items[at].position);
 	return folder ? 0 : -ESTALE;
 }

@@ -108,7 +108,7 @@ static int make_here(struct op *op, struct change *change, const struct making *
 	inode->mode = making->mode;
 	inode->uid = cred->uid;
 	inode->gid = inherits ? folder->gid : cred->gid;
-	inode->flags |= cred->uid && !cred_in_group(cred, inode->gid) ? INODE_LENT_GROUP : 0;
+	inode->flags |= cred_may_set_group(cred, inode->gid) ? 0 : INODE_LENT_GROUP;
 	inode->nlink = 1;
 	inode->device = making->device;
 	inode->atime = inode->mtime = inode->ctime = wall_now();

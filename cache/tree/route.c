@@ -203,14 +203,14 @@ static bool would_lose_setgid(struct op *op, const struct entry *entry)
 {
 	const struct inode *folder = S_ISDIR(entry->mode) ? inode_get(op->cache, entry->folder) : NULL;
 
-	return folder && folder->mode & S_ISGID && (entry->mode & 0700) != 0700 && op->caller.cred->uid &&
-	       !cred_in_group(op->caller.cred, folder->gid);
+	return folder && folder->mode & S_ISGID && (entry->mode & 0700) != 0700 &&
+	       !cred_may_set_group(op->caller.cred, folder->gid);
 }
 
 /* Whether only being made where it is can give it its group on the share: its owner could not set that. */
 static bool awaits_group(const struct inode *inode)
 {
-	return inode && (inode->flags & (INODE_NEW | INODE_LOCAL | INODE_LENT_GROUP)) == (INODE_NEW | INODE_LENT_GROUP);
+	return inode && inode->flags & INODE_NEW && inode->flags & INODE_LENT_GROUP;
 }
 
 static bool is_absorbed(struct op *op, const struct change *change, bool depends)

@@ -117,7 +117,7 @@ static int set_here(struct op *op, struct inode *inode, const struct share_call 
 	if (!is_acl_name(call->name2) && (exists ? call->flags & XATTR_CREATE : call->flags & XATTR_REPLACE || !value))
 		return exists ? -EEXIST : -ENODATA;
 	if (value && strcmp(call->name2, ACCESS_ACL) == 0) {
-		bool keeps_group = !call->cred->uid || cred_in_group(call->cred, inode->gid);
+		bool keeps_group = cred_may_set_group(call->cred, inode->gid);
 		mode_t special = inode->mode & (keeps_group ? 07000 : 07000 & ~S_ISGID);
 		int r = set_attributes_of(
 		        op, inode->ino,
