@@ -17,6 +17,7 @@ enum node_flag {
 	NODE_TIMES = 1 << 3,   /* an old folder whose times were set */
 	NODE_CHOWN = 1 << 4,   /* its owner was set */
 	NODE_LARGE = 1 << 5, /* a new file that may be shipped as a file of its own, and published by a link to that */
+	NODE_SEVERAL_NAMES = 1 << 6, /* an old file that the share has under other names too */
 };
 
 /* A file or folder that the steps touch, or an ancestor of one. Text is an offset into the batch's text. */

@@ -13,7 +13,7 @@ cache = declare_dependency(
     'file/chunks.c', 'file/handle.c', 'file/io.c', 'file/keep.c', 'file/lock.c', 'file/open.c', 'file/ranges.c',
     'file/roster.c',
     'pack/fill.c', 'pack/format.c', 'pack/pack.c', 'pack/restore.c', 'pack/shelf.c', 'pack/walk.c',
-    'publish/collide.c', 'publish/files.c', 'publish/jobs.c', 'publish/pace.c', 'publish/prepare.c',
+    'publish/collide.c', 'publish/files.c', 'publish/jobs.c', 'publish/links.c', 'publish/pace.c', 'publish/prepare.c',
     'publish/publish.c', 'publish/remove.c', 'publish/reveal.c', 'publish/ship.c', 'publish/spots.c',
     'publish/update.c',
     'queue/arrange.c', 'queue/discard.c', 'queue/entries.c', 'queue/export.c', 'queue/forecast.c', 'queue/hooks.c',

@@ -138,7 +138,7 @@ bool is_written(struct cache *cache, const struct inode *inode)
 	return live && ((live->written && live->written >= inode->checked) || (live->backing && live->writers));
 }
 
-static struct inode *find_by_id(struct cache *cache, const struct statx *status)
+static struct inode *find_by_id(struct cache *cache, const struct statx *status, int64_t when)
 {
 	struct version found = version_of(status);
 	uint64_t ino;
@@ -149,8 +149,21 @@ static struct inode *find_by_id(struct cache *cache, const struct statx *status)
 
 	if (!inode || !inode->nlink || !is_same_file(inode, status))
 		return NULL;
-	/* Under a new name, a file with one link and other content has merely got a dead one's id. */
-	return status->stx_nlink > 1 || version_matches(&inode->seen, &found) ? inode : NULL;
+	/* Under a new name, other content that this node did not write may be a new file that has got a dead one's id.
+	 */
+	bool changed_here = inode->flags & INODE_WRITTEN || is_written(cache, inode) || inode->changed >= when;
+
+	return version_matches(&inode->seen, &found) || (changed_here && status->stx_nlink > 1) ? inode : NULL;
+}
+
+/* Whether the file has a second inode, since another of its names was first seen after an edit elsewhere. */
+static bool has_newer_twin(struct cache *cache, const struct inode *inode, const struct statx *status, int64_t when)
+{
+	if (status->stx_nlink <= 1 || inode->pending || inode->flags & INODE_OWN || is_open(cache, inode->ino))
+		return false;
+	const struct inode *twin = find_by_id(cache, status, when);
+
+	return twin && twin != inode;
 }
 
 static struct inode *learn(struct cache *cache, const struct statx *status)
@@ -177,7 +190,7 @@ void observe_name(struct cache *cache, uint64_t folder, const char *text, const 
 {
 	struct name name = name_get(cache, folder, text);
 	struct inode *inode = inode_get(cache, name.held), *above = inode_get(cache, folder);
-	bool same = inode && status && is_same_file(inode, status);
+	bool same = inode && status && is_same_file(inode, status) && !has_newer_twin(cache, inode, status, when);
 
 	if (same)
 		observe_inode(cache, inode, status, when);
@@ -190,7 +203,7 @@ void observe_name(struct cache *cache, uint64_t folder, const char *text, const 
 		if (is_folder(inode) && status && S_ISDIR(status->stx_mode))
 			observe_inode(cache, inode, status, when);
 	} else if (!same && status) {
-		inode = find_by_id(cache, status);
+		inode = find_by_id(cache, status, when);
 		if (!inode)
 			inode = learn(cache, status);
 		name = (struct name){.shown = inode->ino, .held = inode->ino};

@@ -73,6 +73,10 @@ struct job {
 	const struct node *node;
 	const char *name;
 	int folder_fd, fd, source_fd;
+	int source_folder; /* of a link */
+	const char *source_name;
+	int other_fd; /* with `other_path`, those two where they are the job's own */
+	char *other_path;
 	struct version *version; /* receives the final state */
 	job_function *after_finding, *after_content;
 	int64_t submitted, pause;
@@ -159,7 +163,13 @@ job_function write_content, write_xattrs, set_attributes;
 /* These start from `folder_fd`, `name` and `node`. */
 job_function create_node;
 
+/* links.c */
+bool refuses_link(int64_t result);
+/* Its folder exists by now; the file that it links to may not. */
+job_function put_later_link;
+
 /* prepare.c */
+job_function start_put;
 int prepare(struct publisher *p);
 int remove_prepared(struct publisher *p);
 int finish_folders(struct publisher *p, bool sealed);

@@ -115,7 +115,7 @@ static struct job *job_new(job_function *function, uint32_t subject)
 	job->function = function;
 	job->subject = subject;
 	job->folder = job->second_folder = job->naming = NONE;
-	job->fd = job->source_fd = -1;
+	job->fd = job->source_fd = job->other_fd = -1;
 	return job;
 }
 
@@ -156,6 +156,8 @@ static int advance(struct publisher *p, struct job *job)
 	job_pass_turn(p, job);
 	close_at_exit(&job->fd);
 	close_at_exit(&job->source_fd);
+	close_at_exit(&job->other_fd);
+	free(job->other_path);
 	folder_close(p, job->folder);
 	folder_close(p, job->second_folder);
 	free(job->buffer);

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-static int start_put(struct publisher *p, struct job *job)
+int start_put(struct publisher *p, struct job *job)
 {
 	const struct step *step = step_at(p, job->subject);
 
@@ -33,50 +33,6 @@ static int put_folder(struct publisher *p, struct job *job)
 	return RESULT < 0 ? RESULT : THEN(write_xattrs);
 }
 
-static bool refuses_link(int64_t result)
-{
-	return result == -EMLINK || result == -EPERM || result == -EOPNOTSUPP || result == -EXDEV || result == -ENOSYS;
-}
-
-static int put_link(struct publisher *p, struct job *job)
-{
-	const struct step *step = step_at(p, job->subject);
-	struct outcome *outcome = &p->outcomes[job->subject];
-	struct spot *source = &p->spots[step->node];
-	bool has_content = node_at(p, step->node)->flags & NODE_CONTENT;
-	int r;
-
-	JOB_BEGIN
-	r = start_put(p, job);
-	if (r < 0)
-		return r;
-	RESULT = source->folder == NONE ? -ENOENT : job_open(p, job, source->folder, false);
-	if (RESULT >= 0)
-		CALL(LINK, .fd = RESULT, .name = source->name, .fd2 = job->folder_fd, .name2 = job->name);
-	if (!refuses_link(RESULT) && !is_gone(RESULT))
-		return MIN(RESULT, 0);
-
-	/* The name gets a copy. If it is the job's own folder that has gone, that fails too. */
-	if (!has_content && !is_gone(RESULT) && S_ISREG(job->node->mode)) {
-		CALL(OPEN, .fd = job->call.fd, .name = source->name, .flags = O_RDONLY);
-		job->source_fd = RESULT;
-	} else if (!has_content && !is_gone(RESULT) && S_ISLNK(job->node->mode)) {
-		job->buffer = xcalloc(1, PATH_MAX);
-		CALL(READLINK, .fd = job->call.fd, .name = source->name, .buffer = job->buffer, .size = PATH_MAX - 1);
-	}
-	if (!has_content && is_gone(RESULT)) {
-		CALL(STAT, .fd = job->folder_fd, .flags = AT_STATX_FORCE_SYNC, .buffer = &job->status);
-		outcome->result = RESULT_LOST;
-		return RESULT < 0 ? RESULT : job->status.stx_nlink ? 0 : -ENOENT;
-	}
-	JOB_END
-	if (RESULT < 0 && !refuses_link(RESULT) && !is_gone(RESULT))
-		return RESULT;
-	outcome->result = RESULT_OTHER;
-	job->version = &outcome->version;
-	return THEN(create_node);
-}
-
 static int put_file(struct publisher *p, struct job *job)
 {
 	struct parcel file = {.kind = PARCEL_FILE, .id = p->batch->id, .node = step_at(p, job->subject)->node};
@@ -93,18 +49,6 @@ static int put_file(struct publisher *p, struct job *job)
 		return refuses_link(RESULT) || is_gone(RESULT) ? THEN(create_node) : RESULT;
 	job_pass_turn(p, job);
 	return THEN(write_xattrs);
-}
-
-/* Its folder exists by now; the file that it links to may not. */
-static int put_later_link(struct publisher *p, struct job *job)
-{
-	const struct step *step = step_at(p, job->subject);
-	struct spot *source = &p->spots[step->node];
-
-	if (source->exists)
-		return THEN(put_link);
-	jobs_add(p, put_link, step->folder, job->subject, &source->waiters);
-	return 0;
 }
 
 static void weigh_folders(struct publisher *p)

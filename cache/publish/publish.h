@@ -51,6 +51,8 @@ struct publish_hooks {
 	void (*unlock)(void *context, const struct map *inos);
 	/* Whether this node's own writes explain a version that the batch did not expect. */
 	bool (*is_ours)(void *context, const struct node *node, const struct version *found);
+	/* The path of one of the names that the share has for a file, to be freed; NULL past the last. */
+	char *(*find_name)(void *context, const struct node *node, unsigned which);
 	/* The state in which the batch leaves a folder that it changed. */
 	void (*left_folder)(void *context, const struct node *node, const struct statx *status);
 	/* Runs before each call, and may sleep. An error stops the publisher. */

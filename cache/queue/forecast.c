@@ -77,12 +77,18 @@ static bool find_home(const struct forecast *forecast, uint64_t ino, const struc
 	return false;
 }
 
-bool forecast_home(const struct forecast *forecast, uint64_t ino, uint64_t *ret_folder, char *name)
+bool forecast_has_choice(const struct forecast *forecast, uint64_t ino)
 {
 	const struct inode *inode = inode_get(forecast->cache, ino);
-	bool has_choice = inode && !is_folder(inode) && (inode->homes > 1 || map_get(&forecast->last_home, ino));
+	size_t last = map_get(&forecast->last_home, ino);
 
-	return (has_choice && find_home(forecast, ino, forecast->cred, ret_folder, name)) ||
+	return inode && !is_folder(inode) &&
+	       (inode->homes + !!last > 1 || (last && forecast->homes.items[last - 1].earlier));
+}
+
+bool forecast_home(const struct forecast *forecast, uint64_t ino, uint64_t *ret_folder, char *name)
+{
+	return (forecast_has_choice(forecast, ino) && find_home(forecast, ino, forecast->cred, ret_folder, name)) ||
 	       find_home(forecast, ino, NULL, ret_folder, name);
 }
 

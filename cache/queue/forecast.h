@@ -22,6 +22,8 @@ void forecast_add_lanes(struct forecast *forecast, const struct user *user);
 void forecast_clear(struct forecast *forecast);
 
 uint64_t forecast_held(const struct forecast *forecast, uint64_t folder, const char *name);
+/* Whether it is a file that has, or has had on the way, more than one name on the share. */
+bool forecast_has_choice(const struct forecast *forecast, uint64_t ino);
 /* As home_of(), but one that the user can reach comes first. */
 bool forecast_home(const struct forecast *forecast, uint64_t ino, uint64_t *ret_folder, char *name);
 /* Gives a copy of the inode, as its row will be. */

@@ -102,6 +102,20 @@ static bool on_is_ours(void *context, const struct node *node, const struct vers
 	return ours;
 }
 
+static char *on_find_name(void *context, const struct node *node, unsigned which)
+{
+	struct op *op = ((struct lane *)context)->op;
+	PLACE(place);
+	int r;
+
+	op_return(op);
+	while ((r = place_of(op, node->ino, which, &place)) == -ERESTART)
+		continue;
+	op_stand_back(op);
+	op_step_out(op);
+	return r < 0 ? NULL : path_join(place.path, place.name);
+}
+
 static void on_left_folder(void *context, const struct node *node, const struct statx *status)
 {
 	struct op *op = ((struct lane *)context)->op;
@@ -151,6 +165,7 @@ struct publication lane_publication(struct lane *lane)
 	                                           .lock = on_lock,
 	                                           .unlock = on_unlock,
 	                                           .is_ours = on_is_ours,
+	                                           .find_name = on_find_name,
 	                                           .left_folder = on_left_folder,
 	                                           .go_on = lane_go_on};
 

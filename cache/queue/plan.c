@@ -63,6 +63,7 @@ static uint32_t node_of(struct planner *p, uint64_t ino)
 	uint64_t folder;
 
 	if (forecast_home(&p->forecast, ino, &folder, name)) {
+		node.flags |= forecast_has_choice(&p->forecast, ino) ? NODE_SEVERAL_NAMES : 0;
 		node.folder = node_of(p, folder);
 		node.name = batch_add_text(p->batch, name, strlen(name));
 	}
