@@ -71,14 +71,6 @@ uint64_t burst_of(struct op *op)
 	return run && run->names >= BURST_NAMES && goes_on(op, run) ? run->id : 0;
 }
 
-bool burst_lasts(const struct op *op, uint64_t burst)
-{
-	MAP_FOREACH (slot, op->cache->bursts)
-		if (((struct run *)slot->value)->id == burst)
-			return goes_on(op, (struct run *)slot->value);
-	return false;
-}
-
 void burst_credit(struct op *op)
 {
 	struct run *run = (struct run *)map_get(&op->cache->bursts, key_of(op));

@@ -7,7 +7,6 @@
 void burst_count(struct op *op);
 /* The burst that the caller's group is in, or 0. It counts nothing. */
 uint64_t burst_of(struct op *op);
-bool burst_lasts(const struct op *op, uint64_t burst);
 /* The op is over: the time that it took was no pause of the caller's own. */
 void burst_credit(struct op *op);
 void bursts_free(struct cache *cache);

@@ -2,11 +2,11 @@
 #include <string.h>
 
 #include "cache/ahead/internal.h"
-#include "cache/burst.h"
 #include "cache/content.h"
 #include "cache/fetch/fetch.h"
 #include "cache/file/handle.h"
 #include "cache/policy.h"
+#include "cache/queue/queue.h"
 
 #define SIBLINGS_AT_ONCE 24
 #define SUBFOLDER_LIMIT 32
@@ -200,8 +200,8 @@ static void watch_folder(struct op *op, const struct chore *chore)
 	struct cache *cache = op->cache;
 	const struct inode *folder;
 
-	while (!op->error && !cache->stopping && burst_lasts(op, chore->b) && (folder = inode_get(cache, chore->a)) &&
-	       folder->busy) {
+	while (!op->error && !cache->stopping && queue_is_growing(op, chore->cred->uid) &&
+	       (folder = inode_get(cache, chore->a)) && folder->busy) {
 		fetch_confirmation(op, chore->a);
 		op_stand_back(op);
 		op_step_out(op);
@@ -216,11 +216,11 @@ static void watch_folder(struct op *op, const struct chore *chore)
 void ahead_watch(struct op *op, const struct inode *folder)
 {
 	struct map *watched = &op->cache->ahead->watched;
-	uint64_t burst = watched->count < WATCH_LIMIT && !map_get(watched, folder->ino) ? burst_of(op) : 0;
 
-	if (!burst || folder->size > LARGEST_WATCHED || op->cache->config->ttl <= 2 * WATCH_PAUSE)
+	if (watched->count >= WATCH_LIMIT || map_get(watched, folder->ino) || !op->caller.pid ||
+	    !queue_is_growing(op, op->caller.cred->uid) || folder->size > LARGEST_WATCHED ||
+	    op->cache->config->ttl <= 2 * WATCH_PAUSE)
 		return;
 	map_set(watched, folder->ino, true);
-	ahead_run(op->cache,
-	          (struct chore){.run = watch_folder, .cred = op->caller.cred, .a = folder->ino, .b = burst});
+	ahead_run(op->cache, (struct chore){.run = watch_folder, .cred = op->caller.cred, .a = folder->ino});
 }

@@ -310,6 +310,13 @@ int queue_refusal(struct cache *cache, uint32_t uid)
 	}
 }
 
+bool queue_is_growing(const struct op *op, uint32_t uid)
+{
+	const struct user *user = user_find(op->cache, uid);
+
+	return user && user->entries && op->start - user->last_delaying < SECOND;
+}
+
 bool queue_is_empty(struct cache *cache)
 {
 	return !queue_has_others(cache, SEVERAL_USERS);

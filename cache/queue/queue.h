@@ -69,6 +69,8 @@ int queue_refusal(struct cache *cache, uint32_t uid);
 /* Whether a batch that is being published refers to the inode. */
 bool queue_in_flight(struct cache *cache, uint64_t ino);
 bool queue_is_revealing(struct cache *cache, uint64_t ino);
+/* Whether a burst or a tool has added to the user's queue within the last second. */
+bool queue_is_growing(const struct op *op, uint32_t uid);
 bool queue_is_empty(struct cache *cache);
 /* Whether the last attempt to publish some queue has failed. */
 bool queue_is_stuck(struct cache *cache);

@@ -122,15 +122,17 @@ def test_checkpoint_folder_goes_through_in_a_burst_unless_the_burst_made_its_par
     assert (rig.backing / "checkpoint-9/weights").read_bytes() == b"w"
 
 
-def test_folders_above_a_burst_are_confirmed_ahead_until_it_ends(rig):
-    (rig.backing / "a/b").mkdir(parents=True)
+@pytest.mark.parametrize("work", ["a/b", "a/b/site-packages"], ids=["burst", "package"])
+def test_folders_above_the_work_are_confirmed_ahead_until_it_ends(rig, work):
+    (rig.backing / work).mkdir(parents=True)
     mnt = rig.mount(None, {"cache.ttl": "600ms", "flush.max_delay": "600s"})
-    start_burst(rig, mnt / "a/b")
+    if work == "a/b":
+        start_burst(rig, mnt / work)
 
     def misses_while_working(seconds):
         before, end = rig.fs.status()["lookup_misses"], time.monotonic() + seconds
         while time.monotonic() < end:
-            (mnt / f"a/b/{time.monotonic()}").touch()
+            (mnt / work / str(time.monotonic())).touch()
             time.sleep(0.01)
         return rig.fs.status()["lookup_misses"] - before
 
