@@ -36,7 +36,7 @@ struct spot {
 	int fd; /* a folder's, while it is open */
 	uint32_t users;
 	struct task *first, *last; /* ready to start in this folder */
-	uint32_t weight, naming;
+	uint32_t weight, naming, unstarted;
 	bool in_heap;
 };
 
@@ -52,9 +52,10 @@ struct publisher {
 	struct spot *spots;       /* one for each node */
 	struct outcome *outcomes; /* one for each step */
 	VEC(uint32_t) open_folders, heap;
-	struct map locked; /* inodes */
-	bool resuming;     /* the next step may have been made already */
-	bool doubts;       /* an attempt has found something gone, so the client's cache may be wrong */
+	uint32_t unstarted; /* jobs */
+	struct map locked;  /* inodes */
+	bool resuming;      /* the next step may have been made already */
+	bool doubts;        /* an attempt has found something gone, so the client's cache may be wrong */
 	bool no_rename_flags, warned, is_probing;
 };
 

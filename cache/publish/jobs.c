@@ -21,9 +21,17 @@ static uint32_t weight_at(const struct publisher *p, size_t at)
 	return p->spots[p->heap.items[at]].weight;
 }
 
+/* A call that waits for a folder's lock takes up the window, which pays only in a folder that will end last. */
+static uint32_t turns_of(const struct publisher *p, const struct spot *spot)
+{
+	if (p->shipping)
+		return SHIPPING_TURNS;
+	return (uint64_t)spot->unstarted * pace_depth(&p->pace) >= (uint64_t)TURNS * p->unstarted ? TURNS : 1;
+}
+
 static bool is_ready(const struct publisher *p, const struct spot *spot)
 {
-	return spot->first && spot->naming < (p->shipping ? SHIPPING_TURNS : TURNS);
+	return spot->first && spot->naming < turns_of(p, spot);
 }
 
 /* The heap holds the folders that can start a job, the one with most work beneath it first. */
@@ -72,6 +80,8 @@ void jobs_add(struct publisher *p, job_function *function, uint32_t folder, uint
 	struct task *task = xcalloc(1, sizeof(*task));
 
 	*task = (struct task){waiters ? *waiters : NULL, function, folder, subject};
+	p->spots[folder].unstarted++;
+	p->unstarted++;
 	if (waiters)
 		*waiters = task;
 	else
@@ -104,8 +114,9 @@ void jobs_drop(struct publisher *p)
 		free_tasks(&p->spots[i].first);
 		free_tasks(&p->spots[i].waiters);
 		p->spots[i].in_heap = false;
+		p->spots[i].unstarted = 0;
 	}
-	p->heap.count = 0;
+	p->heap.count = p->unstarted = 0;
 }
 
 static struct job *job_new(job_function *function, uint32_t subject)
@@ -174,6 +185,8 @@ static struct job *start_next(struct publisher *p)
 
 	job->after_finding = task->function;
 	spot->first = task->next;
+	spot->unstarted--;
+	p->unstarted--;
 	spot->naming++;
 	job->naming = task->folder;
 	if (!is_ready(p, spot))
