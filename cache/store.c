@@ -3,12 +3,14 @@
 #include "cache/map.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <unistd.h>
 #include <xxhash.h>
 
 /* Past this many open segments, one is closed as soon as nobody uses it. */
 #define OPEN_LIMIT 256
+#define LONG_WRITE (256 * KIB)
 
 static const struct label label = {"soakfs store", 1};
 
@@ -16,7 +18,8 @@ struct segment {
 	uint32_t number;
 	int fd;
 	uint64_t size;
-	unsigned pins, users; /* users: calls in progress on `fd` */
+	unsigned pins, users;    /* users: calls in progress on `fd` */
+	atomic_uint long_writes; /* of those */
 	bool unsynced;
 };
 
@@ -25,7 +28,7 @@ struct store {
 	pthread_mutex_t sync_lock; /* a sync must not return while another still works on its segments */
 	pthread_mutex_t lock;      /* guards the rest; taken after sync_lock and after the cache's lock */
 	struct map segments;
-	struct segment *filling;
+	struct segment *filling[2]; /* a file takes one write at a time, so the second is for while the first is busy */
 	uint32_t last_number;
 	unsigned open_count;
 	uint64_t used, segment_size;
@@ -163,19 +166,22 @@ uint64_t store_used(struct store *store)
 
 static int reserve(struct store *store, size_t size, struct segment **ret_segment, uint64_t *ret_offset)
 {
-	if (!store->filling || store->filling->size >= store->segment_size) {
+	struct segment **filling = &store->filling[store->filling[0] && store->filling[0]->long_writes];
+
+	if (!*filling || (*filling)->size >= store->segment_size) {
 		int fd = disk_create(store->folder, store->last_number + 1, &label);
 		if (fd < 0)
 			return fd;
-		store->filling = add(store, store->last_number + 1, fd, sizeof(label));
+		*filling = add(store, store->last_number + 1, fd, sizeof(label));
 		store->folder_unsynced = true;
 	}
-	int fd = use(store, store->filling);
+	int fd = use(store, *filling);
 	if (fd < 0)
 		return fd;
-	*ret_segment = store->filling;
-	*ret_offset = store->filling->size;
-	store->filling->size += size;
+	*ret_segment = *filling;
+	*ret_offset = (*filling)->size;
+	(*filling)->size += size;
+	(*filling)->long_writes += size >= LONG_WRITE;
 	store->used += size;
 	return fd;
 }
@@ -195,6 +201,7 @@ int store_append(struct store *store, const void *data, size_t size, uint64_t st
 		return fd;
 	int r = disk_write(fd, data, size, offset);
 
+	segment->long_writes -= size >= LONG_WRITE;
 	for (size_t done = 0; done < size; done += PIECE_MAX) {
 		uint32_t part = MIN(size - done, PIECE_MAX);
 		struct extent extent = {.start = start + done,
@@ -307,11 +314,13 @@ void store_list(struct store *store, bool seal, segment_list *ret_segments)
 {
 	pthread_mutex_lock(&store->lock);
 	if (seal)
-		store->filling = NULL;
+		store->filling[0] = NULL;
+	/* It may never be needed again, and must not keep its space for good. */
+	store->filling[1] = NULL;
 	MAP_FOREACH (slot, store->segments) {
 		const struct segment *segment = (struct segment *)slot->value;
 
-		if (!segment->pins && segment != store->filling)
+		if (!segment->pins && segment != store->filling[0])
 			VEC_PUSH(*ret_segments, (struct segment_use){segment->number, segment->size});
 	}
 	pthread_mutex_unlock(&store->lock);
