@@ -71,8 +71,7 @@ void handle_new(struct op *op, uint64_t ino, int flags, int fd, struct verdict v
 	uint64_t serial = ++cache->roster->memory->serial << ROSTER_BITS | place;
 	uint64_t id = (serial << CRED_BITS | op->caller.cred->id) << ACCESS_BITS | (flags & O_ACCMODE);
 	bool writes_through = opens_to_write(flags) && !(inode->flags & INODE_OWN);
-
-	bool is_alone = !is_open(cache, ino);
+	bool is_alone = !is_open(cache, ino) || !inode->size; /* nobody else can have its pages */
 
 	if (fd >= 0 && should_pass_through(cache, inode, flags, verdict))
 		pass_through(op, live, fd);
