@@ -145,20 +145,37 @@ void content_evict(struct cache *cache, struct inode *inode, uint64_t start, uin
 	inode->flags = (inode->flags & ~(INODE_CACHED | INODE_PARTIAL)) | (inode->stored ? INODE_PARTIAL : 0);
 }
 
+static int pin_range(struct cache *cache, uint64_t ino, uint64_t start, uint64_t size, extent_list *extents)
+{
+	const struct inode *inode = inode_get(cache, ino);
+
+	content_find(cache, ino, start, start + size, extents);
+	store_pin(cache->store, extents->items, extents->count);
+	/* A row that has been lost must not read as a hole. */
+	return inode && inode->stored >= inode->size && extents_size(extents->items, extents->count) != size ? -EBADMSG
+	                                                                                                     : 0;
+}
+
+int content_lend(struct op *op, uint64_t ino, uint64_t start, uint64_t size, extent_list *ret_extents)
+{
+	auto_free char *bytes = xrealloc(NULL, MIN(size, PIECE_MAX));
+	int r = pin_range(op->cache, ino, start, size, ret_extents);
+
+	op_step_out(op);
+	VEC_FOREACH (extent, *ret_extents)
+		if (r >= 0)
+			r = store_read(op->cache->store, extent, bytes);
+	op_return(op);
+	return r;
+}
+
 int content_read(struct op *op, uint64_t ino, void *buffer, size_t size, uint64_t start)
 {
 	struct store *store = op->cache->store;
 	extent_list extents = {0};
 	size_t done = 0;
-	int r = 0;
+	int r = pin_range(op->cache, ino, start, size, &extents);
 
-	const struct inode *inode = inode_get(op->cache, ino);
-
-	content_find(op->cache, ino, start, start + size, &extents);
-	/* A row that has been lost must not read as a hole. */
-	if (inode && inode->stored >= inode->size && extents_size(extents.items, extents.count) != size)
-		r = -EBADMSG;
-	store_pin(store, extents.items, extents.count);
 	op_step_out(op);
 	VEC_FOREACH (extent, extents) {
 		memset((char *)buffer + done, 0, extent->start - start - done);

@@ -19,7 +19,7 @@ void content_find(struct cache *cache, uint64_t ino, uint64_t start, uint64_t en
 /* Makes a range a hole. */
 void content_clear(struct cache *cache, struct inode *inode, uint64_t start, uint64_t end);
 void content_resize(struct cache *cache, struct inode *inode, uint64_t size);
-/* Adds extents that store_append() has just made, over holes. */
+/* Adds extents that store_append() or content_lend() has just given, over holes. */
 void content_add(struct cache *cache, struct inode *inode, const extent_list *extents);
 /* Adds what extents that store_append() has just made have of the share's file, where the rows lack it. */
 void content_fill(struct cache *cache, struct inode *inode, const struct extent *extents, size_t count);
@@ -36,6 +36,8 @@ int content_add_bytes(struct cache *cache, struct inode *inode, const void *data
 void content_drop(struct cache *cache, struct inode *inode);
 /* Reads a range that lies within the file. It lets the lock go. */
 int content_read(struct op *op, uint64_t ino, void *buffer, size_t size, uint64_t start);
+/* The same, but it only checks the bytes, and gives their extents, pinned even on failure. Not while reclaiming. */
+int content_lend(struct op *op, uint64_t ino, uint64_t start, uint64_t size, extent_list *ret_extents);
 
 /* After -EBADMSG from a read. Returns -ERESTART if the share has the file too, and otherwise -EIO. */
 int content_damaged(struct op *op, uint64_t ino);

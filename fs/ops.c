@@ -75,6 +75,14 @@ static void reply_bytes(fuse_req_t req, int64_t result, const void *bytes)
 		fuse_reply_buf(req, bytes, result);
 }
 
+static void reply_written(fuse_req_t req, int64_t result)
+{
+	if (result < 0)
+		reply_status(req, result);
+	else
+		fuse_reply_write(req, result);
+}
+
 static void on_init(void *server, struct fuse_conn_info *connection)
 {
 	unsigned acls = cache_has_acls(((struct server *)server)->cache) ? FUSE_CAP_POSIX_ACL : 0;
@@ -278,12 +286,17 @@ static void on_write(fuse_req_t req, fuse_ino_t ino, const char *data, size_t si
 {
 	if (size >= LONG_TRANSFER)
 		loop_hand_on(server_of(req)->loop);
-	int64_t r = file_write(file_of(req, ino, info), data, size, offset, info->flags & O_APPEND && !info->writepage);
+	reply_written(req, file_write(file_of(req, ino, info), data, size, offset,
+	                              info->flags & O_APPEND && !info->writepage));
+}
 
-	if (r < 0)
-		reply_status(req, r);
-	else
-		fuse_reply_write(req, r);
+static void on_copy(fuse_req_t req, fuse_ino_t from, off_t from_offset, struct fuse_file_info *from_info, fuse_ino_t to,
+                    off_t offset, struct fuse_file_info *info, size_t size, int flags)
+{
+	/* The kernel has cut the size to the source's. */
+	if (size >= LONG_TRANSFER)
+		loop_hand_on(server_of(req)->loop);
+	reply_written(req, file_copy(file_of(req, from, from_info), from_offset, file_of(req, to, info), offset, size));
 }
 
 static void on_flush(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
@@ -533,6 +546,7 @@ const struct fuse_lowlevel_ops server_ops = {
         .open = on_open,
         .read = on_read,
         .write = on_write,
+        .copy_file_range = on_copy,
         .flush = on_flush,
         .release = on_release,
         .fsync = on_fsync,

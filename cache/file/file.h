@@ -33,6 +33,8 @@ struct destination {
 
 int64_t file_read(struct file file, struct destination *to, size_t size, uint64_t offset);
 int64_t file_write(struct file file, const void *data, size_t size, uint64_t offset, bool append);
+/* Lets two files share bytes in the cache. -EOPNOTSUPP: they have to be read and written. */
+int64_t file_copy(struct file from, uint64_t from_offset, struct file to, uint64_t offset, uint64_t size);
 int file_allocate(struct file file, int mode, uint64_t offset, uint64_t size);
 /* For SEEK_DATA and SEEK_HOLE. */
 int64_t file_seek(struct file file, uint64_t offset, int whence);

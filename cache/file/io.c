@@ -10,6 +10,9 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+/* Bounds one journal record. The caller asks again for the rest. */
+#define LONGEST_COPY (64 * MIB)
+
 static int64_t call_through(struct op *op, struct handle *handle, struct share_call *call)
 {
 	int r = handle_connect(op, handle);
@@ -99,6 +102,18 @@ static void note_change(struct op *op, const struct handle *handle, struct inode
 	queue_file_changed(op, inode, handle->cred);
 }
 
+static void take_write(struct op *op, const struct handle *handle, const extent_list *extents, uint64_t offset,
+                       uint64_t size)
+{
+	struct inode *inode = inode_get(op->cache, handle->ino);
+
+	if (offset < inode->size)
+		content_clear(op->cache, inode, offset, offset + size);
+	content_add(op->cache, inode, extents);
+	inode->size = MAX(inode->size, offset + size);
+	note_change(op, handle, inode);
+}
+
 static int64_t write_file(struct op *op, struct file file, struct share_call *call, extent_list *extents)
 {
 	struct cache *cache = op->cache;
@@ -117,13 +132,7 @@ static int64_t write_file(struct op *op, struct file file, struct share_call *ca
 		op_return(op);
 		return r < 0 ? r : -ERESTART;
 	}
-	struct inode *inode = inode_get(cache, file.ino);
-
-	if (call->offset < inode->size)
-		content_clear(cache, inode, call->offset, call->offset + call->size);
-	content_add(cache, inode, extents);
-	inode->size = MAX(inode->size, call->offset + call->size);
-	note_change(op, handle, inode);
+	take_write(op, handle, extents, call->offset, call->size);
 	return call->size;
 }
 
@@ -141,6 +150,50 @@ int64_t file_write(struct file file, const void *data, size_t size, uint64_t off
 	store_unpin(file.cache->store, extents.items, extents.count);
 	free(extents.items);
 	return r;
+}
+
+struct copy {
+	struct file from, to;
+	uint64_t from_offset, offset, size;
+	extent_list extents; /* pinned */
+	bool has_extents;
+};
+
+static int copy_range(struct op *op, struct copy *copy)
+{
+	struct cache *cache = op->cache;
+	struct handle *handle = handle_get(cache, copy->to.ino, copy->to.handle);
+	op->caller.cred = handle->cred;
+	int r = route_write(op, handle);
+
+	if (r <= 0)
+		return r < 0 ? r : -EOPNOTSUPP;
+	if (!copy->has_extents) {
+		const struct inode *source = inode_get(cache, copy->from.ino);
+
+		if (!source || !has_content(source) || cache->reclaiming || copy->from_offset >= source->size)
+			return -EOPNOTSUPP;
+		copy->size = MIN(copy->size, source->size - copy->from_offset);
+		copy->has_extents = true;
+		/* A plain read knows what to do about damage. */
+		return content_lend(op, source->ino, copy->from_offset, copy->size, &copy->extents) < 0 ? -EOPNOTSUPP
+		                                                                                        : -ERESTART;
+	}
+	VEC_FOREACH (extent, copy->extents)
+		extent->start += copy->offset - copy->from_offset;
+	take_write(op, handle, &copy->extents, copy->offset, copy->size);
+	return 0;
+}
+
+int64_t file_copy(struct file from, uint64_t from_offset, struct file to, uint64_t offset, uint64_t size)
+{
+	struct copy copy = {
+	        .from = from, .to = to, .from_offset = from_offset, .offset = offset, .size = MIN(size, LONGEST_COPY)};
+	int r = RUN(to.cache, NULL, copy_range(op, &copy));
+
+	store_unpin(to.cache->store, copy.extents.items, copy.extents.count);
+	free(copy.extents.items);
+	return r < 0 ? r : (int64_t)copy.size;
 }
 
 static int allocate(struct op *op, struct file file, struct share_call *call)

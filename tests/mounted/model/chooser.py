@@ -34,6 +34,7 @@ TABLE = {
     op.create_exclusive: (40, "new file_mode data"),
     op.append: (25, "file data"),
     op.pwrite: (25, "file offset data"),
+    op.copy_range: (40, "file file offset offset length"),
     op.truncate: (20, "file offset"),
     op.read: (50, "file"),
     op.read_mapped: (10, "file"),

@@ -94,6 +94,24 @@ def pwrite(side, path, offset, data):
     return _with_file(side, path, os.O_WRONLY, 0, lambda fd: os.pwrite(fd, _bytes(data), offset))
 
 
+def copy_range(side, source, target, start, offset, length):
+    def copy(reader, writer):
+        if os.path.sameopenfile(reader, writer):
+            return None
+        done = 0
+        while step := os.copy_file_range(reader, writer, length - done, start + done, offset + done):
+            done += step
+        return done
+
+    # Filesystems differ on whether copying nothing sets the mtime.
+    def copy_from(reader):
+        if stat.S_ISREG(os.fstat(reader).st_mode) and length and start < os.fstat(reader).st_size:
+            return _with_file(side, target, os.O_WRONLY, 0, lambda writer: copy(reader, writer))
+        return None
+
+    return _with_file(side, source, os.O_RDONLY, 0, copy_from)
+
+
 def truncate(side, path, size):
     # Filesystems differ on whether truncating to the same size sets the mtime.
     os.truncate(side.root + path, size + (os.stat(side.root + path).st_size == size))
