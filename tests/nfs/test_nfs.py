@@ -25,6 +25,7 @@ CLUSTER_TESTS = [
     "stale_handle or successor or just_made or (taken_away and removed)",
     "queued_lock_file or read_only_descriptor or (flock and (excludes or exit)) or (counter and auto)",
     "one_winner and idle",
+    "test_hard_links and not unlink",
 ]
 
 
