@@ -1,19 +1,21 @@
 """The headline figures as an SVG bar chart."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from html import escape
 
 from bench.columns import ARCHIVE, LOCAL, PLAIN, SOAKFS
-from bench.plan import TYPICAL
+from bench.plan import FAST, TYPICAL
 from bench.results import Case, Results
 from bench.verdicts import Median, published, seconds
-from bench.workloads import PipInstall, UvSync
+from bench.workloads import PipInstall, UvSync, UvSyncLocalCache
 
 _WIDTH = 760
 _LABELS = 190
 _LONGEST_BAR = 460
 _ROW = 22
+_GROUP = re.compile(r'<g id="([\w-]+)".*?>\n(.*?)\n</g>', re.DOTALL)
 _LABEL_OF = {LOCAL: "local disk", PLAIN: "plain share", ARCHIVE: "tar, as one archive", "floor": "FUSE in memory"}
 
 
@@ -24,6 +26,10 @@ class _Panel:
     workload: str
     profile: str
     median: Callable[[Case], Median]
+
+    @property
+    def id(self) -> str:
+        return f"{self.preset}-{self.workload}"
 
     def medians(self, results: Results) -> list[Median]:
         """Fastest first, and failures last. The floor has a place only where nothing has to be published."""
@@ -38,6 +44,7 @@ class _Panel:
 _PANELS = [
     _Panel(f"uv sync, share at {TYPICAL}", "targets", UvSync.name, TYPICAL, seconds),
     _Panel(f"pip install, share at {TYPICAL}", "targets", PipInstall.name, TYPICAL, seconds),
+    _Panel(f"uv sync from a local cache, share at {FAST}", "peers", UvSyncLocalCache.name, FAST, seconds),
     _Panel(f"uv sync until it is on the share, at {TYPICAL}", "peers", UvSync.name, TYPICAL, published),
     _Panel(f"import torch on a cold node, share at {TYPICAL}", "cold", "torch", TYPICAL, seconds),
 ]
@@ -47,10 +54,10 @@ def _text(x: float, row: float, text: str, attributes: str = "") -> str:
     return f'<text x="{x:.0f}" y="{(row + 0.7) * _ROW:.0f}"{attributes}>{escape(text)}</text>'
 
 
-def _bars(results: Results, medians: list[Median], first_row: int) -> Iterator[str]:
+def _bars(results: Results, medians: list[Median]) -> Iterator[str]:
     """Each panel has a linear scale of its own, from zero."""
     longest = max(median.of(results) or 0 for median in medians) or 1
-    for row, median in enumerate(medians, first_row):
+    for row, median in enumerate(medians, 1):
         column = median.case.column
         length = (median.of(results) or 0) / longest * _LONGEST_BAR
         colour = "#0969da" if column == SOAKFS else "#afb8c1"
@@ -59,16 +66,22 @@ def _bars(results: Results, medians: list[Median], first_row: int) -> Iterator[s
         yield _text(_LABELS + length + 6, row, median.show(results))
 
 
-def draw(presets: dict[str, Results]) -> str | None:
-    """None if the results have nothing for it."""
+def _shapes(panel: _Panel, results: Results) -> list[str]:
+    medians = panel.medians(results)
+    title = panel.title + (f" (scale {results.scale:g})" if results.scale != 1 else "")
+    return [_text(16, 0, title, ' font-weight="bold"'), *_bars(results, medians)] if medians else []
+
+
+def draw(presets: dict[str, Results], earlier: str) -> str | None:
+    """Keeps the earlier chart's panels of other presets. None if there is nothing to show."""
+    kept = dict(_GROUP.findall(earlier))
     shapes: list[str] = []
     row = 1
     for panel in _PANELS:
         results = presets.get(panel.preset)
-        if results and (medians := panel.medians(results)):
-            title = panel.title + (f" (scale {results.scale:g})" if results.scale != 1 else "")
-            shapes += [_text(16, row, title, ' font-weight="bold"'), *_bars(results, medians, row + 1)]
-            row += len(medians) + 2
+        if group := "\n".join(_shapes(panel, results)) if results else kept.get(panel.id):
+            shapes += [f'<g id="{panel.id}" transform="translate(0 {row * _ROW})">', group, "</g>"]
+            row += group.count("<rect") + 2
     if not shapes:
         return None
     size = f'width="{_WIDTH}" height="{row * _ROW}"'

@@ -1,4 +1,4 @@
-"""Writes docs/results.md and docs/results.svg from saved results."""
+"""Writes docs/results.md and docs/results.svg from saved results. What they show of other presets stays."""
 
 import argparse
 import re
@@ -9,6 +9,7 @@ from bench.results import Results
 from harness.paths import REPOSITORY
 
 _FOLDERS = re.compile(r"(?<![\w/])/(?:[\w.+-]+/)+")
+_SECTION = re.compile(r"^## ([^\n]*)\n\n(.*?)(?=\n^## |\Z)", re.DOTALL | re.MULTILINE)
 
 
 def _load(path: Path) -> Results:
@@ -24,6 +25,10 @@ def _merge(earlier: Results, later: Results) -> None:
     earlier.commands += later.commands
     verdicts = {(verdict.workload, verdict.target): verdict for verdict in earlier.verdicts + later.verdicts}
     earlier.verdicts = list(verdicts.values())
+
+
+def _read(path: Path) -> str:
+    return path.read_text() if path.exists() else ""
 
 
 def main() -> None:
@@ -44,11 +49,13 @@ def main() -> None:
             _merge(earlier, results)
 
     parts = ["# Results\n", "`bench/document` writes this page. [Performance](performance.md) gives the method.\n"]
-    if svg := chart.draw(presets):
+    if svg := chart.draw(presets, _read(options.to / "results.svg")):
         (options.to / "results.svg").write_text(svg)
         parts.append("![Seconds to install, to publish and to start cold](results.svg)\n")
+    sections = dict(_SECTION.findall(_read(options.to / "results.md")))
     for name, results in presets.items():
-        parts += [f"## {name.capitalize() or 'Workloads'}\n", _FOLDERS.sub("", report.markdown(results, "###"))]
+        sections[name.capitalize() or "Workloads"] = _FOLDERS.sub("", report.markdown(results, "###"))
+    parts += [f"## {title}\n\n{text}" for title, text in sections.items()]
     (options.to / "results.md").write_text("\n".join(parts))
     print(f"Wrote results.md{' and results.svg' if svg else ''} in {options.to}")
 

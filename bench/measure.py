@@ -17,6 +17,9 @@ from bench.results import Sample
 from bench.wheels import SETS
 from bench.workloads import WORKLOADS, Site
 
+_QUIET = 4  # longer than soakfs waits before it packs a tree
+_PAUSE = 2  # longer than the default ttl, so that a warm run pays for its freshness
+
 
 @contextlib.contextmanager
 def attempt(sample: Sample, scratch_root: Path) -> Iterator[Path]:
@@ -52,12 +55,17 @@ def measure(trial: Trial, step: Step, column: Column, prepared: Callable[[], obj
 
 def _measure_on(filesystem: Filesystem, trial: Trial, step: Step, prepared: Callable[[], object]) -> None:
     workload, sample, share = WORKLOADS[step.case.workload], trial.sample, filesystem.share
-    site = Site(filesystem.root, trial.scratch / "local", SETS[step.case.wheel_set])
+    site = Site(filesystem.root, trial.scratch / "local", SETS[step.case.wheel_set], trial.is_repeat)
     site.make_folders()
     workload.prepare(site)
     command = workload.command(site)
     if filesystem.publish:
         filesystem.publish(trial.timeout)
+    if workload.is_warm:
+        if share:
+            share.await_quiet(_QUIET, trial.timeout)
+        site.run(command)
+        time.sleep(_PAUSE)
     names_before = checks.names_under(filesystem.published_root)
     prepared()
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,13 +38,6 @@ class Node:
     def unmount(self) -> None:
         self.soakfs.run("unmount", self.root, timeout=_UNMOUNT_TIMEOUT)
         self.soakfs.kill()
-
-    def settle(self, quiet: float, limit: float) -> None:
-        """Waits until the share has had no round trip for `quiet` seconds, but no longer than `limit`."""
-        deadline = time.monotonic() + limit
-        seen = -1
-        while seen != (seen := self.share.round_trips()) and time.monotonic() < deadline:
-            time.sleep(quiet)
 
 
 @contextlib.contextmanager

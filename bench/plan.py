@@ -46,6 +46,7 @@ class Trial:
     scratch: Path  # an empty folder on local disk
     timeout: float  # a command that takes this long has failed
     stop_after: float | None  # a baseline that takes this long is stopped, and gives a lower bound
+    is_repeat: bool
 
     @property
     def case(self) -> Case:

@@ -79,7 +79,7 @@ class Runner:
         prepared = functools.cache((gate or threading.Barrier(1)).wait)
         try:
             with attempt(sample, self.scratch) as scratch:
-                trial = Trial(sample, scratch, self.timeout, self._stop_after(step))
+                trial = Trial(sample, scratch, self.timeout, self._stop_after(step), bool(self.results.of(step.case)))
                 if step.method:
                     step.method(trial)
                 else:

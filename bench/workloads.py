@@ -21,6 +21,7 @@ class Site:
     root: Path  # on the filesystem under test
     local: Path  # on local disk
     wheel_set: WheelSet
+    is_repeat: bool = False  # an earlier run has shown that files with these hashes can be imported
 
     @property
     def home(self) -> Path:
@@ -55,6 +56,7 @@ class Site:
 
 class Workload(ABC):
     name: str
+    is_warm = False  # the command runs once untimed, when the share has fallen quiet
 
     def sets_needed(self, wheel_set: WheelSet) -> set[WheelSet]:
         return {wheel_set}
@@ -77,8 +79,9 @@ class Install(Workload):
             shutil.copyfile(file, site.project / file.name)
 
     def check(self, site: Site) -> None:
+        program = "" if site.is_repeat else f"import {site.wheel_set.modules}"
         with ThreadPoolExecutor() as pool:
-            imported = pool.submit(site.run, [site.python, "-B", "-c", f"import {site.wheel_set.modules}"])
+            imported = pool.submit(site.run, [site.python, "-B", "-c", program])
             checks.check_records(site.venv, site.wheel_set.pins())
             imported.result()
 
@@ -144,12 +147,11 @@ class FirstImport(AfterInstall):
 
 class WarmImport(FirstImport):
     name = "warm-import"
+    is_warm = True
 
     def prepare(self, site: Site) -> None:
         super().prepare(site)
-        # The first import writes the .pyc files, and the second reads them.
-        for _ in range(2):
-            site.run(self.command(site))
+        site.run(self.command(site))
 
 
 class Remove(AfterInstall):

@@ -135,7 +135,7 @@ class Start(Experiment):
                 return
             sample.figures[_WITH_MOUNT] = time.monotonic() - start
             if trial.case.column != LOCAL:
-                node.settle(_QUIET, _SETTLE_LIMIT)
+                node.share.await_quiet(_QUIET, _SETTLE_LIMIT)
                 sample.round_trips = node.share.round_trips()
                 sample.round_trips_by_kind = {kind: count for kind, count in node.share.counts().items() if count}
                 sample.figures[_FETCHED] = node.share.bytes_read() / MIB
@@ -157,7 +157,7 @@ class Start(Experiment):
         ttl = self.lab.scaled(_PACKAGE_TTL)
         with self._cold_node(trial.scratch, {"cache.package_ttl": f"{ttl}s"}) as node:
             self._start_untimed(node)
-            node.settle(_QUIET, _SETTLE_LIMIT)
+            node.share.await_quiet(_QUIET, _SETTLE_LIMIT)
             time.sleep(ttl + 1)
             self._time_start(trial, node)
 
@@ -172,7 +172,7 @@ class Start(Experiment):
             sites = [stack.enter_context(self._mounted(node, trial.case.column)) for node in nodes]
             with ThreadPoolExecutor(len(nodes)) as pool:
                 starts = list(pool.map(lambda site: site.run(self.tree.start(site), trial.timeout), sites))
-                list(pool.map(lambda node: node.settle(_QUIET, _SETTLE_LIMIT), nodes))
+                list(pool.map(lambda node: node.share.await_quiet(_QUIET, _SETTLE_LIMIT), nodes))
             trial.sample.seconds = max(start.seconds for start in starts)
             trial.sample.round_trips = sum(node.share.round_trips() for node in nodes)
             trial.sample.figures[_FETCHED] = sum(node.share.bytes_read() for node in nodes) / MIB

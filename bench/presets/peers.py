@@ -179,7 +179,7 @@ class Daemon(Experiment):
             node.soakfs.flush(timeout=trial.timeout)
             node.set_profile(trial.case.profile)
             pids = {node.soakfs.pid, node.soakfs.status()["pid"]}
-            node.settle(self._QUIET, self._SETTLE_LIMIT)
+            node.share.await_quiet(self._QUIET, self._SETTLE_LIMIT)
             node.share.reset_counts()
             before = sum(map(cpu_seconds, pids))
             time.sleep(self.lab.scaled(self._IDLE_SECONDS))

@@ -3,6 +3,7 @@
 import socket
 import subprocess
 import threading
+import time
 from pathlib import Path
 from typing import Self
 
@@ -81,6 +82,13 @@ class SimShare:
 
     def round_trips(self) -> int:
         return sum(self.counts().values())
+
+    def await_quiet(self, quiet: float, limit: float) -> None:
+        """Waits until there has been no round trip for `quiet` seconds, but no longer than `limit`."""
+        deadline = time.monotonic() + limit
+        seen = -1
+        while seen != (seen := self.round_trips()) and time.monotonic() < deadline:
+            time.sleep(quiet)
 
     def counts(self) -> dict[str, int]:
         """Round trips by kind: those that `fail` lists, zeros included."""
