@@ -84,6 +84,13 @@ static void observe_file(struct cache *cache, struct inode *inode, const struct 
 		inode->nlink = status->stx_nlink;
 }
 
+/* Whether the file's removal is queued. Nobody who removed it has seen what another node does to it since (I9). */
+static bool keeps_version(struct cache *cache, const struct inode *inode)
+{
+	return !is_folder(inode) && inode->pending && !inode->nlink && !(inode->flags & INODE_WRITTEN) &&
+	       !is_written(cache, inode);
+}
+
 void observe_inode(struct cache *cache, struct inode *inode, const struct statx *status, int64_t when)
 {
 	struct version found = version_of(status);
@@ -105,7 +112,8 @@ void observe_inode(struct cache *cache, struct inode *inode, const struct statx 
 	if (inode->pending && !is_folder(inode))
 		found.ctime = (struct timespec){0};
 	inode->allocated = status->stx_blocks * 512;
-	inode_set_seen(cache, inode, &found);
+	if (!keeps_version(cache, inode) || version_matches(&inode->seen, &found))
+		inode_set_seen(cache, inode, &found);
 	inode->checked = when;
 	if (!is_written(cache, inode))
 		inode->flags &= ~INODE_WRITTEN;

@@ -1,11 +1,12 @@
 """Promise 9: publishing never clobbers another node's work. That node writes to the server's side directly."""
 
+import contextlib
 import os
 import re
 
 import pytest
 
-from mounted.rig import names, read_tree, write_tree
+from mounted.rig import HELD, names, opened, read_tree, write_tree
 from mounted.system import wait_until
 
 
@@ -126,6 +127,49 @@ def test_changed_file_is_not_removed(rig, change):
         (rig.backing / "temp").rename(rig.backing / "report")
     flush_with_conflict(rig, "report")
     assert read_tree(rig.backing) == {"report": b"theirs"}
+
+
+@pytest.mark.parametrize("look", ["listing", "descriptor"])
+@pytest.mark.parametrize("loss", ["removed", "replaced", "renamed and removed"])
+def test_changed_file_stays_though_the_daemon_has_seen_the_change(rig, loss, look):
+    """The user has not: the file was gone from the mount by then."""
+    write_tree(rig.backing, {"report": b"old" * 1024})
+    mnt = rig.mount(options=HELD | {"cache.ttl": "0", "flush.large_file": "1K"})
+    with contextlib.ExitStack() as stack:
+        fd = stack.enter_context(opened(mnt / "report", os.O_RDONLY)) if look == "descriptor" else None
+        if loss == "replaced":
+            write_tree(mnt, {"temp": b"ours"})
+            (mnt / "temp").rename(mnt / "report")
+        elif loss == "removed":
+            (mnt / "report").unlink()
+        else:
+            (mnt / "report").rename(mnt / "moved").unlink()
+        assert (rig.backing / "report").exists()
+        write_tree(rig.backing, {"report": b"edited", "other": b""})
+        if fd is None:
+            assert "other" in names(mnt)
+        else:
+            assert os.pread(fd, 6, 0) == b"edited"
+            os.fstat(fd)
+    assert rig.try_flush().returncode == 1
+    assert b"edited" in read_tree(rig.backing).values()
+
+
+@pytest.mark.parametrize("change", ["write", "truncate", "touch"])
+def test_own_change_to_a_removed_file_is_no_conflict(rig, change):
+    write_tree(rig.backing, {"report": b"old" * 1024})
+    mnt = rig.mount(options=HELD | {"cache.ttl": "0", "flush.large_file": "1K"})
+    with opened(mnt / "report", os.O_RDWR) as fd:
+        (mnt / "report").unlink()
+        if change == "write":
+            os.pwrite(fd, b"ours", 0)
+        elif change == "truncate":
+            os.ftruncate(fd, 2048)
+        else:
+            os.utime(fd, (1, 1))
+        assert names(mnt) == []
+    rig.settle()
+    assert read_tree(rig.backing) == {}
 
 
 def test_folder_that_gained_a_file_is_not_removed(rig):
