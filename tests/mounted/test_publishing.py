@@ -116,7 +116,10 @@ def test_marker_never_shows_before_the_work(rig, mode):
     files = {**sample_tree(3, 5), "top": b"x" * 2_000_000}
     write_tree(mnt / "lib", files)
     (mnt / "done").touch()
-    assert files.items() <= first_sight(rig, "done", lambda: read_tree(rig.backing / "lib")).items()
+    # By name, since a listing has hidden links that the publisher is about to remove.
+    assert (
+        first_sight(rig, "done", lambda: {name: (rig.backing / "lib" / name).read_bytes() for name in files}) == files
+    )
 
 
 @pytest.mark.parametrize("options", [HELD, {"flush.delay": "1ms", "flush.max_delay": "5ms"}], ids=["held", "eager"])
