@@ -87,8 +87,7 @@ static void observe_file(struct cache *cache, struct inode *inode, const struct 
 /* Whether the file's removal is queued. Nobody who removed it has seen what another node does to it since (I9). */
 static bool keeps_version(struct cache *cache, const struct inode *inode)
 {
-	return !is_folder(inode) && inode->pending && !inode->nlink && !(inode->flags & INODE_WRITTEN) &&
-	       !is_written(cache, inode);
+	return !is_folder(inode) && inode->pending && !inode->nlink && !has_unseen_writes(cache, inode);
 }
 
 void observe_inode(struct cache *cache, struct inode *inode, const struct statx *status, int64_t when)
@@ -146,6 +145,11 @@ bool is_written(struct cache *cache, const struct inode *inode)
 	return live && ((live->written && live->written >= inode->checked) || (live->backing && live->writers));
 }
 
+bool has_unseen_writes(struct cache *cache, const struct inode *inode)
+{
+	return inode->flags & INODE_WRITTEN || is_written(cache, inode);
+}
+
 static struct inode *find_by_id(struct cache *cache, const struct statx *status, int64_t when)
 {
 	struct version found = version_of(status);
@@ -157,9 +161,8 @@ static struct inode *find_by_id(struct cache *cache, const struct statx *status,
 
 	if (!inode || !inode->nlink || !is_same_file(inode, status))
 		return NULL;
-	/* Under a new name, other content that this node did not write may be a new file that has got a dead one's id.
-	 */
-	bool changed_here = inode->flags & INODE_WRITTEN || is_written(cache, inode) || inode->changed >= when;
+	/* Under a new name, content that this node did not write may be a new file with a dead one's id. */
+	bool changed_here = has_unseen_writes(cache, inode) || inode->changed >= when;
 
 	return version_matches(&inode->seen, &found) || (changed_here && status->stx_nlink > 1) ? inode : NULL;
 }

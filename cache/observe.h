@@ -20,3 +20,5 @@ void note_touched(struct cache *cache, struct inode *inode);
 void note_written(struct cache *cache, struct inode *inode);
 /* Whether it has done so since the share was last asked about the file. */
 bool is_written(struct cache *cache, const struct inode *inode);
+/* The same, but it also holds once the file is closed, and across a restart: `seen` may lack this node's own writes. */
+bool has_unseen_writes(struct cache *cache, const struct inode *inode);

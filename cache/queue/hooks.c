@@ -95,8 +95,7 @@ static bool on_is_ours(void *context, const struct node *node, const struct vers
 	/* The publisher may have looked between two writes that have both been observed since. */
 	bool is_rewritten = live && live->written >= ((struct lane *)context)->cut_time;
 	bool ours = inode && inode->seen.id == found->id &&
-	            (version_matches(&inode->seen, found) || inode->flags & INODE_WRITTEN ||
-	             is_written(op->cache, inode) || is_rewritten);
+	            (version_matches(&inode->seen, found) || has_unseen_writes(op->cache, inode) || is_rewritten);
 
 	op_step_out(op);
 	return ours;
