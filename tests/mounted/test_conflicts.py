@@ -151,7 +151,7 @@ def test_changed_file_stays_though_the_daemon_has_seen_the_change(rig, loss, loo
         else:
             assert os.pread(fd, 6, 0) == b"edited"
             os.fstat(fd)
-    assert rig.try_flush().returncode == 1
+    flush_with_conflict(rig, "moved" if loss == "renamed and removed" else "report")
     assert b"edited" in read_tree(rig.backing).values()
 
 

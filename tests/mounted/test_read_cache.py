@@ -29,7 +29,7 @@ def test_content_is_kept_across_a_remount(rig, name):
     write_tree(rig.backing, {name: CONTENT})
     mnt = rig.mount(mode=None, rules="[path /ruled]\ncache_data = yes\n")
     assert (mnt / name).read_bytes() == CONTENT
-    # The share's client reads a page again if the kernel has reclaimed it.
+    # No chunk is fetched twice. The count is of the share's client, whose paging is not exact.
     assert len(CONTENT) <= rig.share.bytes_read() < len(CONTENT) + MIB
     forget_everything(rig)
     assert (mnt / name).read_bytes() == CONTENT
