@@ -11,7 +11,7 @@ cache = declare_dependency(
     'ahead/itinerary.c', 'ahead/nearby.c', 'ahead/packer.c', 'ahead/pool.c', 'ahead/trees.c',
     'fetch/inodes.c', 'fetch/listings.c', 'fetch/reach.c', 'fetch/rivals.c',
     'file/chunks.c', 'file/handle.c', 'file/io.c', 'file/keep.c', 'file/lock.c', 'file/open.c', 'file/ranges.c',
-    'file/roster.c',
+    'file/roster.c', 'file/streak.c',
     'pack/fill.c', 'pack/format.c', 'pack/pack.c', 'pack/restore.c', 'pack/shelf.c', 'pack/walk.c',
     'publish/collide.c', 'publish/files.c', 'publish/jobs.c', 'publish/links.c', 'publish/pace.c', 'publish/prepare.c',
     'publish/publish.c', 'publish/remove.c', 'publish/reveal.c', 'publish/ship.c', 'publish/spots.c',

@@ -6,10 +6,6 @@
 #include "cache/policy.h"
 #include "cache/space.h"
 
-#define CHUNK MIB
-/* A reader that has gone straight on for a while is followed by fetches of half as much again, up to this. */
-#define LONGEST_LEAD (16 * MIB)
-
 bool is_being_fetched(const struct op *op, uint64_t ino, uint64_t position)
 {
 	const struct op *other;
@@ -127,7 +123,7 @@ static int fetch_gap(struct op *op, struct handle *handle, const struct inode *i
 	return r;
 }
 
-static void fetch_chunk(struct op *op, const struct chore *chore)
+void fetch_chunk(struct op *op, const struct chore *chore)
 {
 	struct handle *handle = (struct handle *)map_get(&op->cache->handles, chore->a);
 	const struct inode *inode = handle && handle->fd >= 0 ? inode_get(op->cache, handle->ino) : NULL;
@@ -136,39 +132,6 @@ static void fetch_chunk(struct op *op, const struct chore *chore)
 
 	if (start < end && !op->cache->stopping && !is_being_fetched(op, inode->ino, start))
 		fetch_gap(op, handle, inode, start, end);
-}
-
-static void advise_chunk(struct op *op, const struct chore *chore)
-{
-	struct handle *handle = (struct handle *)map_get(&op->cache->handles, chore->a);
-
-	if (handle && handle->fd >= 0 && !op->cache->stopping)
-		handle_call(
-		        op, handle,
-		        &(struct share_call){
-		                .op = SHARE_ADVISE, .flags = POSIX_FADV_WILLNEED, .offset = chore->b, .size = CHUNK});
-}
-
-void lead_reader(struct op *op, struct handle *handle, const struct inode *inode, uint64_t start, uint64_t end,
-                 bool keeps)
-{
-	/* The kernel's own reads ahead may arrive out of order. */
-	bool goes_on = start + CHUNK >= handle->streak_end && start <= handle->streak_end + CHUNK;
-
-	if (!goes_on)
-		handle->streak = handle->streak_end = handle->read_ahead = 0;
-	if (end > handle->streak_end) {
-		handle->streak += end - MAX(start, handle->streak_end);
-		handle->streak_end = end;
-	}
-	uint64_t lead = handle->streak < 2 * CHUNK ? 0 : MIN(handle->streak / 2, LONGEST_LEAD);
-
-	for (handle->read_ahead = MAX(handle->read_ahead, keeps ? end : roundup(end, CHUNK));
-	     handle->fd >= 0 && handle->read_ahead < MIN(end + lead, inode->size); handle->read_ahead += CHUNK)
-		ahead_run(op->cache, (struct chore){.run = keeps ? fetch_chunk : advise_chunk,
-		                                    .cred = handle->cred,
-		                                    .a = handle->id,
-		                                    .b = handle->read_ahead});
 }
 
 int fetch_range(struct op *op, struct handle *handle, const struct inode *inode, uint64_t start, uint64_t end)

@@ -15,6 +15,7 @@ struct handle {
 	bool is_kept;  /* a copy of `fd` outlives the daemon, since no name leads to the file */
 	bool is_start; /* its reads are worth learning from */
 	uint64_t streak, streak_end, read_ahead; /* the bytes read in a row, their end, and that of those asked for */
+	uint64_t forgotten;                      /* the end of those that the share's client need not keep */
 	int error;                               /* from closing `fd` in its user's absence */
 };
 
@@ -68,17 +69,22 @@ int open_on_share(struct op *op, uint64_t ino, struct share_open *request);
 int close_on_share(struct op *op, uint64_t ino, const struct cred *cred, int fd, uint64_t key);
 
 /* chunks.c: the read cache. These let the lock go. */
+#define CHUNK MIB
 /* Copies a range of the file into the cache from `fd`, which was opened for reading. */
 int fetch_content(struct op *op, uint64_t ino, const struct cred *cred, int fd, uint64_t start, uint64_t end);
 /* Opens the file for that, and copies all of it unless it is larger than `large_file`. */
 int fetch_file(struct op *op, uint64_t ino, const struct cred *cred);
 /* Returns 1 if the range is here, 0 if it is to be read from the share, -ERESTART or an error. */
 int fetch_range(struct op *op, struct handle *handle, const struct inode *inode, uint64_t start, uint64_t end);
+/* A chore: fetches the chunk at `b` for the handle `a`. */
+void fetch_chunk(struct op *op, const struct chore *chore);
+/* Whether another call is fetching this byte. It keeps the lock. */
+bool is_being_fetched(const struct op *op, uint64_t ino, uint64_t position);
+
+/* streak.c */
 /* Has what follows a sequential read fetched, into the cache or only by the share's client. It keeps the lock. */
 void lead_reader(struct op *op, struct handle *handle, const struct inode *inode, uint64_t start, uint64_t end,
                  bool keeps);
-/* Whether another call is fetching this byte. It keeps the lock. */
-bool is_being_fetched(const struct op *op, uint64_t ino, uint64_t position);
 
 /* keep.c */
 

@@ -7,8 +7,8 @@ import random
 
 import pytest
 
-from mounted.rig import fails_with, names, opened
-from mounted.system import ANA, BEN, TEAM, run_as
+from mounted.rig import fails_with, names, opened, run
+from mounted.system import ANA, BEN, TEAM, run_as, wait_until
 
 pytestmark = pytest.mark.one_engine
 MIB = 1 << 20
@@ -37,6 +37,19 @@ def test_reading_fills_no_cache(rig, mnt):
     with opened(mnt / "large", os.O_RDONLY) as fd, mmap.mmap(fd, 0, prot=mmap.PROT_READ) as mapping:
         assert mapping[:] == (mnt / "large").read_bytes() == CONTENT
     assert rig.fs.status()["cache_bytes"] == 0
+
+
+def test_file_that_is_read_without_passthrough_is_in_memory_once(rig):
+    (rig.backing / "large").write_bytes(CONTENT * 8)
+    rig.start_share()
+    with opened(rig.path / "large", os.O_RDONLY) as beneath:
+        mnt = rig.mount(mode=None, options={"share.passthrough": "no"})
+        assert (mnt / "large").read_bytes() == CONTENT * 8
+
+        def held_by_the_client():
+            return int(run("fincore", "-bno", "RES", f"/proc/{os.getpid()}/fd/{beneath}"))
+
+        wait_until(lambda: held_by_the_client() <= len(CONTENT) * 4, "the share's client to free its copy")
 
 
 def test_reader_follows_a_writer(rig, mnt):
