@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from bench import checks, inputs, load, process
+from bench import checks, inputs, load, memory, process
 from bench.columns import PLAIN, SOAKFS
 from bench.experiment import Experiment, Item, Lab
 from bench.inputs import MIB
@@ -86,6 +86,7 @@ class LargeFile(Experiment):
         os.link(self.source, backing / "large")
         mapped = trial.case.workload == "mmap"
         with _node_for(trial, backing, self.lab.settings) as node:
+            memory.wake(2 * self.mib * MIB)
             _time(
                 trial, node, load.command(load.touch_pages) if mapped else ["dd", "if=large", "of=/dev/null", "bs=1M"]
             )
@@ -99,6 +100,7 @@ class LargeFile(Experiment):
     def _write(self, trial: Trial) -> None:
         """Timed until fsync and close return, which is when the share must have the file."""
         with _node_for(trial, trial.scratch / "backing", self.lab.settings) as node:
+            memory.wake(2 * self.mib * MIB)
             _time(trial, node, ["dd", f"if={self.source}", "of=large", "bs=1M", "conv=fsync"])
             if node.share.bytes_written() < self.mib * MIB:
                 raise BenchError("fsync returned before the share had the file")
