@@ -4,6 +4,8 @@
 #include "cache/file/file.h"
 #include "cache/state.h"
 
+struct chore;
+
 struct handle {
 	LIST_ENTRY(handle) link;
 	uint64_t id, ino;
