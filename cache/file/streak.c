@@ -4,6 +4,8 @@
 
 /* A reader that has gone straight on for a while is followed by fetches of half as much again, up to this. */
 #define LONGEST_LEAD (16 * MIB)
+/* The kernel's own reads ahead may arrive out of order, by this many. */
+#define REORDERED 4
 /* Reads this far behind a reader may still be in progress. */
 #define TRAIL (8 * MIB)
 
@@ -31,8 +33,7 @@ static void trail_reader(struct op *op, struct handle *handle)
 {
 	if (handle->fd < 0 || has_writers(op->cache, handle->ino))
 		return;
-	for (handle->forgotten = MAX(handle->forgotten, roundup(handle->streak_end - handle->streak, CHUNK));
-	     handle->forgotten + CHUNK + TRAIL <= handle->streak_end; handle->forgotten += CHUNK)
+	for (; handle->forgotten + CHUNK + TRAIL <= handle->streak_end; handle->forgotten += CHUNK)
 		ahead_run(op->cache,
 		          (struct chore){
 		                  .run = forget_chunk, .cred = handle->cred, .a = handle->id, .b = handle->forgotten});
@@ -41,11 +42,12 @@ static void trail_reader(struct op *op, struct handle *handle)
 void lead_reader(struct op *op, struct handle *handle, const struct inode *inode, uint64_t start, uint64_t end,
                  bool keeps)
 {
-	/* The kernel's own reads ahead may arrive out of order. */
-	bool goes_on = start + CHUNK >= handle->streak_end && start <= handle->streak_end + CHUNK;
+	uint64_t slack = MAX(CHUNK, REORDERED * (end - start));
 
-	if (!goes_on)
-		handle->streak = handle->streak_end = handle->read_ahead = handle->forgotten = 0;
+	if (start + slack < handle->streak_end || start > handle->streak_end + slack) {
+		handle->streak = handle->streak_end = handle->read_ahead = 0;
+		handle->forgotten = roundup(start, CHUNK);
+	}
 	if (end > handle->streak_end) {
 		handle->streak += end - MAX(start, handle->streak_end);
 		handle->streak_end = end;

@@ -39,17 +39,21 @@ def test_reading_fills_no_cache(rig, mnt):
     assert rig.fs.status()["cache_bytes"] == 0
 
 
-def test_file_that_is_read_without_passthrough_is_in_memory_once(rig):
+@pytest.mark.parametrize("swapped", [False, True], ids=["in order", "swapped in pairs"])
+def test_file_that_is_read_without_passthrough_is_in_memory_once(rig, swapped):
     (rig.backing / "large").write_bytes(CONTENT * 8)
     rig.start_share()
     with opened(rig.path / "large", os.O_RDONLY) as beneath:
         mnt = rig.mount(mode=None, options={"share.passthrough": "no"})
-        assert (mnt / "large").read_bytes() == CONTENT * 8
 
         def held_by_the_client():
             return int(run("fincore", "-bno", "RES", f"/proc/{os.getpid()}/fd/{beneath}"))
 
-        wait_until(lambda: held_by_the_client() <= len(CONTENT) * 4, "the share's client to free its copy")
+        with opened(mnt / "large", os.O_RDONLY) as fd:
+            for number in range(64):
+                at = (number ^ swapped) * MIB
+                assert os.pread(fd, MIB, at) == CONTENT[at % len(CONTENT) :][:MIB]
+            wait_until(lambda: held_by_the_client() <= 32 * MIB, "the share's client to free its copy")
 
 
 def test_reader_follows_a_writer(rig, mnt):
