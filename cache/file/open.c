@@ -94,11 +94,21 @@ static int open_kept(struct op *op, const struct inode *inode, struct verdict ve
 	return has_content(inode) || (!is_small && has_copy(inode));
 }
 
+/* The kernel does not wait for a close. An open that overtook it would have to pass through too, until its own. */
+static bool is_ending_passthrough(struct cache *cache, uint64_t ino)
+{
+	const struct live *live = live_find(cache, ino);
+
+	return live && live->backing && live->releasing && !LIST_NEXT(LIST_FIRST(&live->handles), link);
+}
+
 static int open_file(struct op *op, uint64_t ino, int flags, struct opened *opened)
 {
 	struct inode *inode = inode_get(op->cache, ino);
 	if (!inode)
 		return -ESTALE;
+	if (is_ending_passthrough(op->cache, ino))
+		return op_wait(op, FOREVER);
 	bool only_reads = !opens_to_write(flags) && !(flags & O_TRUNC);
 	/* Programs that copy a tree say so in this way, and `warm` does. */
 	bool is_start = only_reads && !(flags & O_NOATIME);

@@ -81,6 +81,17 @@ def test_file_removed_straight_after_its_close_leaves_nothing(rig, mnt):
     assert names(rig.backing) == ["large"]
 
 
+def test_small_file_reopened_straight_after_its_close_leaves_nothing_when_removed(rig):
+    """The kernel does not wait for the daemon to close it, and a reader must not join the writer's passthrough."""
+    mnt = rig.mount("through")
+    for _ in range(300):
+        (mnt / "f").write_bytes(b"small")
+        with opened(mnt / "f", os.O_RDONLY) as fd:
+            (mnt / "f").unlink()
+            wait_until(lambda: names(rig.backing) == [], "the name to go", timeout=5)
+            assert os.read(fd, 10) == b"small"
+
+
 def test_open_file_outlives_its_name_and_the_daemon(rig, mnt):
     with opened(mnt / "large", os.O_RDONLY) as fd:
         os.unlink(mnt / "large")
