@@ -120,7 +120,8 @@ static int set_through(struct op *op, uint64_t ino, const struct setting *settin
 	inode = inode_get(op->cache, ino);
 	if (r < 0 || !inode)
 		return r < 0 ? r : -ESTALE;
-	if (setting->set & SET_SIZE)
+	/* A removed file takes a new version only from this node's writes (I9), and the mtime is part of it. */
+	if (setting->set & SET_SIZE || (setting->set & SET_MTIME && !inode->nlink))
 		note_written(op->cache, inode);
 	take_rights(inode, &s.status);
 	observe_inode(op->cache, inode, &s.status, cache_now(op->cache) + 1);
