@@ -85,7 +85,7 @@ uint64_t content_seek(struct cache *cache, const struct inode *inode, uint64_t s
 int content_add_bytes(struct cache *cache, struct inode *inode, const void *data, size_t size, uint64_t start)
 {
 	extent_list extents = {0};
-	int r = store_append(cache->store, data, size, start, &extents);
+	int r = store_append(cache->store, TIER_MAIN, data, size, start, &extents);
 
 	if (r >= 0 && inode->stored)
 		content_clear(cache, inode, start, start + size);

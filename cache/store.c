@@ -28,7 +28,8 @@ struct store {
 	pthread_mutex_t sync_lock; /* a sync must not return while another still works on its segments */
 	pthread_mutex_t lock;      /* guards the rest; taken after sync_lock and after the cache's lock */
 	struct map segments;
-	struct segment *filling[2]; /* a file takes one write at a time, so the second is for while the first is busy */
+	/* A file takes one write at a time, so the second of a tier is for while the first is busy. */
+	struct segment *filling[TIER_COUNT][2];
 	uint32_t last_number;
 	unsigned open_count;
 	uint64_t used, segment_size;
@@ -164,9 +165,10 @@ uint64_t store_used(struct store *store)
 	return used;
 }
 
-static int reserve(struct store *store, size_t size, struct segment **ret_segment, uint64_t *ret_offset)
+static int reserve(struct store *store, enum tier tier, size_t size, struct segment **ret_segment, uint64_t *ret_offset)
 {
-	struct segment **filling = &store->filling[store->filling[0] && store->filling[0]->long_writes];
+	struct segment **pair = store->filling[tier];
+	struct segment **filling = &pair[pair[0] && pair[0]->long_writes];
 
 	if (!*filling || (*filling)->size >= store->segment_size) {
 		int fd = disk_create(store->folder, store->last_number + 1, &label);
@@ -186,13 +188,14 @@ static int reserve(struct store *store, size_t size, struct segment **ret_segmen
 	return fd;
 }
 
-int store_append(struct store *store, const void *data, size_t size, uint64_t start, extent_list *extents)
+int store_append(struct store *store, enum tier tier, const void *data, size_t size, uint64_t start,
+                 extent_list *extents)
 {
 	struct segment *segment = NULL;
 	uint64_t offset = 0;
 
 	pthread_mutex_lock(&store->lock);
-	int fd = reserve(store, size, &segment, &offset);
+	int fd = reserve(store, tier, size, &segment, &offset);
 
 	if (segment)
 		segment->pins += howmany(size, PIECE_MAX);
@@ -313,14 +316,15 @@ static int by_number(const void *a, const void *b)
 void store_list(struct store *store, bool seal, segment_list *ret_segments)
 {
 	pthread_mutex_lock(&store->lock);
-	if (seal)
-		store->filling[0] = NULL;
-	/* It may never be needed again, and must not keep its space for good. */
-	store->filling[1] = NULL;
+	struct segment *spared = seal ? NULL : store->filling[TIER_MAIN][0];
+
+	/* The others may never be needed again, and must not keep their space for good. */
+	memset(store->filling, 0, sizeof(store->filling));
+	store->filling[TIER_MAIN][0] = spared;
 	MAP_FOREACH (slot, store->segments) {
 		const struct segment *segment = (struct segment *)slot->value;
 
-		if (!segment->pins && segment != store->filling[0])
+		if (!segment->pins && segment != spared)
 			VEC_PUSH(*ret_segments, (struct segment_use){segment->number, segment->size});
 	}
 	pthread_mutex_unlock(&store->lock);

@@ -33,6 +33,13 @@ struct segment_use {
 
 typedef VEC(struct segment_use) segment_list;
 
+/* A segment is evicted whole, so content of different worth never shares one. */
+enum tier {
+	TIER_MAIN,
+	TIER_BULK,
+	TIER_COUNT,
+};
+
 struct store;
 
 int store_open(int cache_folder, struct store **ret_store);
@@ -41,7 +48,8 @@ void store_set_segment_size(struct store *store, uint64_t size);
 uint64_t store_used(struct store *store);
 
 /* Appends `size` bytes, which belong at `start` in some file, and adds their extents, pinned, to `extents`. */
-int store_append(struct store *store, const void *data, size_t size, uint64_t start, extent_list *extents);
+int store_append(struct store *store, enum tier tier, const void *data, size_t size, uint64_t start,
+                 extent_list *extents);
 /* Reads an extent's bytes. -EBADMSG: they are damaged or missing. */
 int store_read(struct store *store, const struct extent *extent, void *buffer);
 /* A pinned extent's segment is not removed. */
@@ -49,7 +57,7 @@ void store_pin(struct store *store, const struct extent *extents, size_t count);
 void store_unpin(struct store *store, const struct extent *extents, size_t count);
 int store_sync(struct store *store);
 
-/* The segments that are neither pinned nor being filled, oldest first. `seal` ends the one being filled. */
+/* The segments that are not pinned, oldest first. The one that the main tier is filling counts only with `seal`. */
 void store_list(struct store *store, bool seal, segment_list *ret_segments);
 /* Removes a segment, unless it is pinned. */
 void store_remove(struct store *store, uint32_t number);

@@ -152,7 +152,7 @@ static void read_ranges(struct store *store, const struct pack *pack, uint32_t f
 		const char *own = bytes + (range->offset - pack->ranges.items[first].offset);
 
 		if (r < 0 || !inos[i - first] || !pack_range_is_whole(range, own) ||
-		    store_append(store, own, range->size, range->start, extents) < 0)
+		    store_append(store, TIER_MAIN, own, range->size, range->start, extents) < 0)
 			VEC_PUSH(*extents, (struct extent){0});
 	}
 }

@@ -26,8 +26,8 @@ static void claim(struct op *op, uint64_t ino, uint64_t start, uint64_t end)
 		cache_wake(op->cache);
 }
 
-static int64_t copy_in(struct store *store, const struct cred *cred, int fd, uint64_t start, uint64_t end,
-                       extent_list *extents)
+static int64_t copy_in(struct store *store, enum tier tier, const struct cred *cred, int fd, uint64_t start,
+                       uint64_t end, extent_list *extents)
 {
 	auto_free char *buffer = xrealloc(NULL, MIN(end - start, CHUNK) + 1);
 	int r = 0;
@@ -35,7 +35,7 @@ static int64_t copy_in(struct store *store, const struct cred *cred, int fd, uin
 	for (; start < end && r >= 0; start += CHUNK) {
 		r = share_read(fd, cred, buffer, MIN(end - start, CHUNK), start);
 		if (r >= 0)
-			r = store_append(store, buffer, MIN(end - start, CHUNK), start, extents);
+			r = store_append(store, tier, buffer, MIN(end - start, CHUNK), start, extents);
 	}
 	return r == -EBADMSG ? -EAGAIN : r;
 }
@@ -45,6 +45,7 @@ int fetch_content(struct op *op, uint64_t ino, const struct cred *cred, int fd, 
 	struct cache *cache = op->cache;
 	struct inode *inode = inode_get(cache, ino);
 	struct version wanted = inode->seen;
+	bool is_bulk = !is_tool_mode(verdict_of(cache, inode).mode);
 	int64_t when = cache_now(cache);
 	extent_list extents = {0};
 	struct statx status;
@@ -57,7 +58,7 @@ int fetch_content(struct op *op, uint64_t ino, const struct cred *cred, int fd, 
 	claim(op, ino, start, MAX(end, 1));
 	cache->incoming += end - start;
 	op_go_to_share(op);
-	int r = copy_in(cache->store, cred, fd, start, end, &extents);
+	int r = copy_in(cache->store, is_bulk ? TIER_BULK : TIER_MAIN, cred, fd, start, end, &extents);
 
 	if (r >= 0)
 		r = SHARE(STAT, cred, .fd = fd, .buffer = &status);
@@ -75,8 +76,7 @@ int fetch_content(struct op *op, uint64_t ino, const struct cred *cred, int fd, 
 		r = -EAGAIN;
 	if (r >= 0 && !has_content(inode)) {
 		content_fill(cache, inode, extents.items, extents.count);
-		inode->flags =
-		        (inode->flags & ~INODE_BULK) | (is_tool_mode(verdict_of(cache, inode).mode) ? 0 : INODE_BULK);
+		inode->flags = (inode->flags & ~INODE_BULK) | (is_bulk ? INODE_BULK : 0);
 		cache->counters.fetched_bytes += end - start;
 	} else {
 		cache->garbage += end - start;

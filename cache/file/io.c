@@ -128,7 +128,7 @@ static int64_t write_file(struct op *op, struct file file, struct share_call *ca
 		if (r < 0)
 			return r;
 		op_step_out(op);
-		r = store_append(cache->store, call->buffer, call->size, call->offset, extents);
+		r = store_append(cache->store, TIER_MAIN, call->buffer, call->size, call->offset, extents);
 		op_return(op);
 		return r < 0 ? r : -ERESTART;
 	}

@@ -1,5 +1,6 @@
 """Clean content on the cache disk."""
 
+import itertools
 import mmap
 import os
 import random
@@ -65,18 +66,23 @@ def test_chunks_of_two_versions_never_mix(rig):
     assert (mnt / BLOB).read_bytes() == b"ours" + CONTENT[::-1][4:]
 
 
-def test_data_is_evicted_before_package_trees(rig):
-    package = {"site-packages/lib.so": CONTENT[: 8 * MIB]}
-    write_tree(rig.backing, package | {f"{index}.sqsh": CONTENT[: 8 * MIB] for index in range(8)})
+@pytest.mark.parametrize("sizes", [[8 * MIB], [100_000] * 8], ids=["read-first", "read-between"])
+def test_data_is_evicted_before_package_trees(rig, sizes):
+    package = {f"{index}.so": CONTENT[:size] for index, size in enumerate(sizes)}
+    images = {f"{index}.sqsh": CONTENT[: 8 * MIB] for index in range(8)}
+    write_tree(rig.backing, images)
+    write_tree(rig.backing / "site-packages", package)
     mnt = rig.mount(mode=None, options={"cache.size": "32M"})
-    for name in *package, *(f"{index}.sqsh" for index in range(8)):
-        assert (mnt / name).read_bytes() == CONTENT[: 8 * MIB]
+    for library, image in itertools.zip_longest(package, images):
+        if library:
+            assert (mnt / "site-packages" / library).read_bytes() == package[library]
+        assert (mnt / image).read_bytes() == images[image]
         assert rig.fs.status()["cache_bytes"] <= 32 * MIB
         # A read that finds the cache full does not wait for room, and keeps nothing.
         wait_until(lambda: rig.fs.status()["cache_bytes"] <= 28 * MIB, "room")
     assert rig.fs.status()["fetched_bytes"] > 32 * MIB
     forget_everything(rig)
-    assert read_tree(mnt / "site-packages") == {"lib.so": CONTENT[: 8 * MIB]}
+    assert read_tree(mnt / "site-packages") == package
     assert rig.share.bytes_read() == 0
 
 

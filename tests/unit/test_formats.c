@@ -103,7 +103,7 @@ START_TEST(store_never_returns_damaged_bytes)
 	struct store *store;
 
 	ck_assert_int_eq(store_open(scratch, &store), 0);
-	ck_assert_int_eq(store_append(store, text, sizeof(text), 0, &extents), 0);
+	ck_assert_int_eq(store_append(store, TIER_MAIN, text, sizeof(text), 0, &extents), 0);
 	for (size_t at = 0; at < sizeof(text); at++) {
 		flip_bit("store/" FIRST_FILE, sizeof(struct label) + at);
 		ck_assert_int_eq(store_read(store, extents.items, buffer), -EBADMSG);
@@ -123,7 +123,7 @@ START_TEST(store_keeps_a_pinned_segment)
 	char byte;
 
 	ck_assert_int_eq(store_open(scratch, &store), 0);
-	ck_assert_int_eq(store_append(store, "x", 1, 0, &extents), 0);
+	ck_assert_int_eq(store_append(store, TIER_MAIN, "x", 1, 0, &extents), 0);
 	store_list(store, true, &segments);
 	ck_assert_uint_eq(segments.count, 0);
 	store_remove(store, 1);

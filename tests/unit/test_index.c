@@ -81,7 +81,7 @@ START_TEST(replay_stops_at_content_that_missed_the_disk)
 	ck_assert_int_eq(open_index(), 0);
 	put(0);
 	ck_assert_int_eq(index_commit(rows), 0);
-	ck_assert_int_eq(store_append(store, "x", 1, 0, &extents), 0);
+	ck_assert_int_eq(store_append(store, TIER_MAIN, "x", 1, 0, &extents), 0);
 	index_require(rows, &extents.items->piece);
 	put(1);
 	ck_assert_int_eq(index_commit(rows), 0);
