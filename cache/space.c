@@ -90,7 +90,7 @@ bool space_is_worth_reclaiming(struct cache *cache)
 	uint64_t used = store_used(cache->store);
 
 	return cache->garbage >= MAX(cache->segment_size, used / 4) ||
-	       (used > high_mark(cache) && (used > cache->used_after_reclaim || cache->garbage));
+	       (used > high_mark(cache) && (used > cache->irreducible || cache->garbage));
 }
 
 static bool is_needed(struct cache *cache, const struct inode *inode)
@@ -197,7 +197,8 @@ static bool choose(struct cache *cache, const segment_list *segments, struct cen
 int space_reclaim(struct op *op)
 {
 	struct cache *cache = op->cache;
-	bool is_full = store_used(cache->store) > high_mark(cache) || op->made_room;
+	uint64_t used = store_used(cache->store);
+	bool is_full = used > high_mark(cache) || op->made_room;
 	segment_list segments = {0};
 	struct census census = {0};
 
@@ -218,7 +219,8 @@ int space_reclaim(struct op *op)
 			store_remove(cache->store, slot->key);
 	op_return(op);
 	cache->garbage = 0;
-	cache->used_after_reclaim = store_used(cache->store);
+	/* Readers may have refilled the store meanwhile, so only a round that frees nothing shows a limit. */
+	cache->irreducible = r >= 0 && census.doomed.count ? 0 : used;
 	cache->reclaiming = false;
 	cache_wake(cache);
 	map_clear(&census.held);

@@ -132,8 +132,8 @@ struct cache {
 	pthread_t upkeep_thread, cut_thread;
 	bool has_upkeep_thread, has_cut_thread;
 	bool reclaiming;
-	uint64_t used_after_reclaim;
-	uint64_t incoming; /* bytes that are being fetched */
+	uint64_t irreducible; /* the use of the store at which reclaiming last found nothing to free */
+	uint64_t incoming;    /* bytes that are being fetched */
 	int64_t next_trim, next_room;
 	uint64_t garbage; /* bytes of the store that rows have let go of since space was last reclaimed */
 };

@@ -3,7 +3,7 @@ support = declare_dependency(
   link_whole : static_library('support', 'main.c', 'scratch.c', dependencies : [cache, dependency('check')]))
 
 # In memory: the fault sweeps sync thousands of times.
-foreach name : ['config', 'faults', 'formats', 'index', 'map', 'ranges', 'rules', 'units']
+foreach name : ['config', 'faults', 'formats', 'index', 'map', 'ranges', 'rules', 'space', 'units']
   test(name, executable('test_' + name, 'test_' + name + '.c', dependencies : support), timeout : 600,
     env : {'TMPDIR' : '/dev/shm'})
 endforeach
