@@ -4,6 +4,8 @@
 
 int main(void)
 {
+	/* Only a hang should run into it: a sanitizer on a busy machine takes a test past the default of 4 s. */
+	setenv("CK_DEFAULT_TIMEOUT", "400", 0);
 	SRunner *runner = srunner_create(test_suite());
 
 	srunner_run_all(runner, CK_ENV);

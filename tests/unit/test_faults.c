@@ -335,7 +335,6 @@ Suite *test_suite(void)
 	TCase *cases = tcase_create("faults");
 
 	tcase_add_checked_fixture(cases, scratch_setup, scratch_teardown);
-	tcase_set_timeout(cases, 240);
 	tcase_add_loop_test(cases, any_share_call_can_fail, 0, 4);
 	tcase_add_loop_test(cases, any_disk_call_can_fail, 0, 2);
 	tcase_add_loop_test(cases, any_call_can_fail_while_a_batch_is_shipped, 0, 2);

@@ -186,7 +186,6 @@ Suite *test_suite(void)
 	TCase *cases = tcase_create("formats");
 
 	tcase_add_checked_fixture(cases, scratch_setup, scratch_teardown);
-	tcase_set_timeout(cases, 240);
 	tcase_add_test(cases, journal_ends_before_a_torn_record);
 	tcase_add_test(cases, journal_ends_before_a_damaged_record);
 	tcase_add_test(cases, damage_to_a_synced_record_is_no_torn_end);

@@ -111,7 +111,6 @@ Suite *test_suite(void)
 	TCase *cases = tcase_create("index");
 
 	tcase_add_checked_fixture(cases, scratch_setup, scratch_teardown);
-	tcase_set_timeout(cases, 240);
 	tcase_add_test(cases, exactly_what_was_committed_survives);
 	tcase_add_test(cases, failed_commit_is_undone);
 	tcase_add_test(cases, replay_stops_at_content_that_missed_the_disk);

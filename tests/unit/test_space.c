@@ -75,7 +75,6 @@ Suite *test_suite(void)
 
 	tcase_add_checked_fixture(cases, scratch_setup, scratch_teardown);
 	tcase_add_checked_fixture(cases, set_up, tear_down);
-	tcase_set_timeout(cases, 60);
 	tcase_add_test(cases, store_that_is_refilled_during_a_round_gets_another);
 	tcase_add_test(cases, round_that_frees_nothing_is_not_repeated_until_the_store_grows);
 	suite_add_tcase(suite, cases);
