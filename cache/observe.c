@@ -118,6 +118,14 @@ void observe_inode(struct cache *cache, struct inode *inode, const struct statx 
 		inode->flags &= ~INODE_WRITTEN;
 }
 
+bool is_overtaken(const struct inode *inode, const struct statx *status, int64_t when)
+{
+	struct version found = version_of(status);
+
+	return !is_folder(inode) && !(inode->flags & (INODE_NEW | INODE_OWN)) && inode->checked < when &&
+	       inode->changed >= when && (!version_matches(&inode->seen, &found) || !has_rights_of(inode, status));
+}
+
 void note_touched(struct cache *cache, struct inode *inode)
 {
 	inode->seen.ctime = (struct timespec){0};

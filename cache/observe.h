@@ -12,6 +12,8 @@ bool is_same_file(const struct inode *inode, const struct statx *status);
 bool has_rights_of(const struct inode *inode, const struct statx *status);
 void take_rights(struct inode *inode, const struct statx *status);
 void observe_inode(struct cache *cache, struct inode *inode, const struct statx *status, int64_t when);
+/* Whether a change here has made an answer about a file too old to take in, though it may hold news. Ask again. */
+bool is_overtaken(const struct inode *inode, const struct statx *status, int64_t when);
 /* `status` NULL: there is no such name. */
 void observe_name(struct cache *cache, uint64_t folder, const char *name, const struct statx *status, int64_t when);
 /* This node has just changed the inode on the share, in a way that leaves its content alone. */

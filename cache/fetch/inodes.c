@@ -185,6 +185,8 @@ int fetch_inode(struct op *op, uint64_t ino)
 	inode = inode_get(op->cache, ino);
 	if (!inode || r == -ERESTART)
 		return inode ? r : -ESTALE;
+	if (r >= 0 && is_overtaken(inode, &status, when))
+		return -ERESTART;
 	if (r >= 0)
 		observe_inode(op->cache, inode, &status, when);
 	else if (r != -ESTALE || !(inode->pending || inode->busy || inode->kept))

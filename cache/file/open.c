@@ -57,7 +57,7 @@ static int open_through(struct op *op, struct inode *inode, int flags, struct ve
 	inode = inode_get(cache, before.ino);
 	if (fd < 0)
 		return fd == -ESTALE && inode && inode->flags & INODE_OWN ? -ERESTART : fd;
-	r = !inode ? -ESTALE : inode->flags & INODE_OWN ? -ERESTART : 0;
+	r = !inode ? -ESTALE : inode->flags & INODE_OWN || is_overtaken(inode, &request.status, when) ? -ERESTART : 0;
 	if (r >= 0) {
 		observe_inode(cache, inode, &request.status, when);
 		if (inode->size != before.size || !same_time(inode->ctime, before.ctime) || !before.checked)
@@ -191,11 +191,16 @@ int file_flush(struct file file, pid_t pid, uint64_t owner)
 static void observe_writes(struct op *op, struct handle *handle)
 {
 	struct inode *inode = inode_get(op->cache, handle->ino);
-	int64_t when = cache_now(op->cache);
 	struct statx status;
 
-	if (!inode || handle->fd < 0 || !opens_to_write(handle->access) || !is_written(op->cache, inode))
+	if (!inode || !opens_to_write(handle->access))
 		return;
+	/* The kernel may have written until now, so no answer that is still on its way is the last word. */
+	if (live_find(op->cache, handle->ino)->backing)
+		note_written(op->cache, inode);
+	if (handle->fd < 0 || !is_written(op->cache, inode))
+		return;
+	int64_t when = cache_now(op->cache);
 	int r = handle_call(op, handle, &(struct share_call){.op = SHARE_STAT, .buffer = &status});
 
 	inode = inode_get(op->cache, handle->ino);

@@ -1,9 +1,10 @@
 support = declare_dependency(
   dependencies : [cache, dependency('check')],
-  link_whole : static_library('support', 'main.c', 'scratch.c', dependencies : [cache, dependency('check')]))
+  link_whole : static_library('support', 'idle.c', 'main.c', 'scratch.c',
+    dependencies : [cache, dependency('check')]))
 
 # In memory: the fault sweeps sync thousands of times.
-foreach name : ['config', 'faults', 'formats', 'index', 'map', 'ranges', 'rules', 'space', 'units']
+foreach name : ['config', 'faults', 'formats', 'index', 'map', 'races', 'ranges', 'rules', 'space', 'units']
   test(name, executable('test_' + name, 'test_' + name + '.c', dependencies : support), timeout : 600,
     env : {'TMPDIR' : '/dev/shm'})
 endforeach

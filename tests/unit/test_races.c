@@ -1,0 +1,114 @@
+/* Answers from the share that cross with this node's own changes. */
+#include "cache/file/file.h"
+#include "cache/observe.h"
+#include "cache/tree/tree.h"
+#include "tests/unit/idle.h"
+#include "tests/unit/suite.h"
+
+#include <unistd.h>
+
+static struct caller caller;
+static uint64_t ino;
+static int direct; /* the file on the share, as another node or passthrough reaches it */
+
+static void set_up(void)
+{
+	struct found found;
+
+	direct = openat(idle_share, "f", O_WRONLY | O_CREAT, 0644);
+	caller.cred = cache_cred(idle_cache, getuid(), getgid(), NULL, 0);
+	ck_assert_int_eq(tree_lookup(idle_cache, &caller, ROOT_INO, "f", &found), 0);
+	ino = found.status.st_ino;
+}
+
+static void tear_down(void)
+{
+	close(direct);
+}
+
+static struct file open_file(int flags)
+{
+	struct opened opened;
+
+	ck_assert_int_eq(file_open(idle_cache, &caller, ino, flags, &opened), 0);
+	return (struct file){idle_cache, ino, opened.handle};
+}
+
+static off_t shown_size(void)
+{
+	struct found found;
+
+	ck_assert_int_eq(tree_stat(idle_cache, &caller, ino, &found), 0);
+	return found.status.st_size;
+}
+
+/* As the publisher does when it reports a link to the file. */
+static int touch_during_stat(const struct share_call *call)
+{
+	if (call->op != SHARE_STAT)
+		return 0;
+	share_fault = NULL;
+	return RUN(idle_cache, NULL, (note_touched(idle_cache, inode_get(idle_cache, ino)), 0));
+}
+
+START_TEST(overtaken_stat_shows_what_was_written_before_it)
+{
+	struct file file = open_file(O_RDWR);
+
+	ck_assert_int_eq(file_write(file, "ours", 4, 0, false), 4);
+	share_fault = touch_during_stat;
+	ck_assert_int_eq(shown_size(), 4);
+	ck_assert(!share_fault);
+	file_release(file);
+}
+
+START_TEST(overtaken_open_sees_another_nodes_edit)
+{
+	ck_assert_int_eq(write(direct, "theirs", 6), 6);
+	share_fault = touch_during_stat;
+	struct file file = open_file(O_RDONLY);
+
+	ck_assert(!share_fault);
+	ck_assert_int_eq(shown_size(), 6);
+	file_release(file);
+}
+
+static int open_backing(void *context, int fd)
+{
+	return 1;
+}
+
+static void close_backing(void *context, int id)
+{
+}
+
+START_TEST(late_answer_does_not_hide_a_write_that_was_passed_through)
+{
+	struct statx early;
+
+	idle_cache->hooks.open_backing = open_backing;
+	idle_cache->hooks.close_backing = close_backing;
+	struct file file = open_file(O_WRONLY);
+	int64_t when = cache_now(idle_cache);
+
+	ck_assert_int_eq(live_find(idle_cache, ino)->backing, 1);
+	ck_assert_int_eq(statx(idle_share, "f", 0, STATX_BASIC_STATS, &early), 0);
+	ck_assert_int_eq(write(direct, "ours", 4), 4);
+	file_release(file);
+	RUN(idle_cache, NULL, (observe_inode(idle_cache, inode_get(idle_cache, ino), &early, when), 0));
+	ck_assert_int_eq(shown_size(), 4);
+}
+
+Suite *test_suite(void)
+{
+	Suite *suite = suite_create("races");
+	TCase *cases = tcase_create("races");
+
+	tcase_add_checked_fixture(cases, idle_setup, idle_teardown);
+	tcase_add_checked_fixture(cases, set_up, tear_down);
+	tcase_add_test(cases, overtaken_stat_shows_what_was_written_before_it);
+	tcase_add_test(cases, overtaken_open_sees_another_nodes_edit);
+	tcase_add_test(cases, late_answer_does_not_hide_a_write_that_was_passed_through);
+	suite_add_tcase(suite, cases);
+	return suite;
+}
