@@ -49,13 +49,18 @@ static bool is_moving(struct op *op, uint64_t ino)
 	return false;
 }
 
+void place_keep(struct op *op, uint64_t ino)
+{
+	VEC_PUSH(op->trail, ino);
+}
+
 static int pass_through(struct op *op, uint64_t ino)
 {
 	if (is_moving(op, ino)) {
 		op_stand_back(op);
 		return op_wait(op, FOREVER);
 	}
-	VEC_PUSH(op->trail, ino);
+	place_keep(op, ino);
 	return 0;
 }
 

@@ -25,6 +25,12 @@ int place_open(struct op *op, const struct cred *cred, struct place *place);
 /* The same, after -ESTALE: it finds the folder that is at the path now. */
 int place_reopen(struct op *op, const struct cred *cred, struct place *place);
 
+/*
+ * Keeps the file's names in place until the next op_return() too. It is for a call that has a descriptor which no
+ * handle holds, and which a move could therefore neither close nor wait for.
+ */
+void place_keep(struct op *op, uint64_t ino);
+
 /* Finds one of an inode's homes. `name` has room for NAME_MAX bytes and a NUL. */
 bool home_of(struct cache *cache, uint64_t ino, unsigned which, uint64_t *ret_folder, char *name);
 

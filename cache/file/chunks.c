@@ -3,6 +3,7 @@
 #include "cache/content.h"
 #include "cache/file/handle.h"
 #include "cache/observe.h"
+#include "cache/place.h"
 #include "cache/policy.h"
 #include "cache/space.h"
 
@@ -98,8 +99,10 @@ int fetch_file(struct op *op, uint64_t ino, const struct cred *cred)
 
 	if (fd >= 0 && inode)
 		observe_inode(op->cache, inode, &request.status, when);
-	if (fd >= 0 && inode && inode->size <= op->cache->config->large_file)
+	if (fd >= 0 && inode && inode->size <= op->cache->config->large_file) {
+		place_keep(op, ino);
 		r = fetch_content(op, ino, cred, fd, 0, UINT64_MAX);
+	}
 	claim(op, 0, 0, 0);
 	if (fd >= 0)
 		close_on_share(op, ino, cred, fd, 0);

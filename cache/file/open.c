@@ -6,6 +6,7 @@
 #include "cache/file/lock.h"
 #include "cache/observe.h"
 #include "cache/pack/pack.h"
+#include "cache/place.h"
 #include "cache/policy.h"
 #include "cache/queue/queue.h"
 
@@ -62,6 +63,7 @@ static int open_through(struct op *op, struct inode *inode, int flags, struct ve
 		observe_inode(cache, inode, &request.status, when);
 		if (inode->size != before.size || !same_time(inode->ctime, before.ctime) || !before.checked)
 			cache_invalidate(cache, before.ino);
+		place_keep(op, before.ino);
 		if (flags & O_TRUNC)
 			r = truncate_opened(op, before.ino, fd, &request);
 		else if (keeps_content(verdict) && !opens_to_write(flags) && inode->size <= SMALL_FILE)

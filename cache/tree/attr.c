@@ -94,6 +94,12 @@ static int64_t set_action(struct op *op, const struct inode *inode, struct place
 	return fd < 0 ? fd : set_at(s, fd, NULL);
 }
 
+/* A removed file takes a new version only from this node's writes (I9), and the mtime is part of it. */
+static bool counts_as_write(const struct inode *inode, const struct setting *setting)
+{
+	return setting->set & SET_SIZE || (setting->set & SET_MTIME && !inode->nlink);
+}
+
 static int set_through(struct op *op, uint64_t ino, const struct setting *setting, struct handle *handle)
 {
 	struct share_setting s = {.setting = setting, .cred = op->caller.cred};
@@ -107,6 +113,9 @@ static int set_through(struct op *op, uint64_t ino, const struct setting *settin
 	if (r < 0)
 		return r;
 	if (handle) {
+		/* The publisher may look at the file before the call is back. */
+		if (counts_as_write(inode, setting))
+			note_written(op->cache, inode);
 		int fd = handle_begin_call(op, handle);
 
 		r = set_at(&s, fd, NULL);
@@ -120,8 +129,7 @@ static int set_through(struct op *op, uint64_t ino, const struct setting *settin
 	inode = inode_get(op->cache, ino);
 	if (r < 0 || !inode)
 		return r < 0 ? r : -ESTALE;
-	/* A removed file takes a new version only from this node's writes (I9), and the mtime is part of it. */
-	if (setting->set & SET_SIZE || (setting->set & SET_MTIME && !inode->nlink))
+	if (counts_as_write(inode, setting))
 		note_written(op->cache, inode);
 	take_rights(inode, &s.status);
 	observe_inode(op->cache, inode, &s.status, cache_now(op->cache) + 1);

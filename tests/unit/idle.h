@@ -1,4 +1,4 @@
-/* A cache of 16 MiB over the scratch folder's `share`. It is not started, so it does only what a test asks for. */
+/* A write-back cache of 16 MiB over the scratch folder's `share`. It does only what a test asks for. */
 #pragma once
 
 #include "cache/state.h"
