@@ -119,6 +119,9 @@ static int flush_after_truncating_or_before_reading(const struct share_call *cal
 {
 	static bool has_truncated;
 
+	/* The cache's own threads use the share too. */
+	if (gettid() != getpid())
+		return 0;
 	if (call->op != SHARE_READ && !has_truncated) {
 		has_truncated = call->op == SHARE_TRUNCATE;
 		return 0;
