@@ -107,6 +107,19 @@ def test_what_was_not_shipped_is_all_that_is_lost(rig, mnt, other):
     assert_recovered(rig, tree)
 
 
+def test_removed_link_stays_if_the_lost_node_wrote_to_the_file_after_shipping(rig, other):
+    write_tree(rig.backing, {"file": b"old"})
+    os.link(rig.backing / "file", rig.backing / "link")
+    mnt = rig.mount()
+    (mnt / "link").unlink()
+    rig.share.fail("unlink", errno.EIO)
+    ship_only(rig)
+    (mnt / "file").write_bytes(b"newer")
+    destroy(rig)
+    assert "nobody removed link" in recover(other, code=1)
+    assert (rig.backing / "file").read_bytes() == (rig.backing / "link").read_bytes() == b"newer"
+
+
 def test_node_that_is_not_silent_yet_is_left_alone(rig, tree, other):
     ship_only(rig)
     lose(rig)
