@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
-from bench import columns, peers, plan, process, report, targets
+from bench import baseline, columns, peers, plan, process, report, targets
 from bench.experiment import Lab
 from bench.options import parse
 from bench.presets import EXPERIMENTS
@@ -23,10 +23,15 @@ from harness import paths, tools
 
 
 def _columns(options: argparse.Namespace) -> dict[str, columns.Column]:
+    settings = dict(options.settings)
     return {
         columns.LOCAL: columns.local_disk,
         columns.PLAIN: columns.plain_share,
-        columns.SOAKFS: partial(columns.soakfs_over_share, options=dict(options.settings)),
+        columns.SOAKFS: partial(columns.soakfs_over_share, options=settings),
+        columns.BACK: partial(columns.soakfs_over_share, options=settings | {"mode": "back"}),
+        columns.BASELINE: lambda scratch: columns.soakfs_over_share(
+            scratch, settings, baseline.program(options.baseline)
+        ),
         **peers.COLUMNS,
         **{name: partial(columns.mounted_folder, folder=Path(folder)) for name, folder in options.extra},
         **{name: partial(columns.fuse_program, template=command) for name, command in options.extra_command},
@@ -37,9 +42,10 @@ def _steps(options: argparse.Namespace) -> list[plan.Step]:
     if options.preset == "targets":
         steps = plan.for_targets(options.workloads, options.floor, options.repeats, options.plain_repeats)
         return [step for step in steps if step.case.column in options.columns]
-    return plan.matrix(
+    steps = plan.matrix(
         options.wheel_set, options.workloads, options.columns, options.profiles, options.repeats, options.plain_repeats
     )
+    return list(map(plan.absorbing, steps)) if options.usual_columns else steps
 
 
 def _check_machine(used: set[str]) -> None:
@@ -52,9 +58,20 @@ def _check_machine(used: set[str]) -> None:
         return
     if os.geteuid() != 0:
         raise BenchError("the simulated share needs root. Run this with sudo.")
-    for program in [paths.simshare_binary(), *([paths.soakfs_binary()] if columns.SOAKFS in used else [])]:
+    for program in [paths.simshare_binary(), *([] if used.isdisjoint(columns.THIS_BUILD) else [paths.soakfs_binary()])]:
         if not program.exists():
             raise BenchError(f"{program} is missing. Build it, or set SOAKFS_BUILD to the build folder.")
+
+
+def _prepare_baseline(options: argparse.Namespace, results: Results, steps: list[plan.Step]) -> None:
+    """Builds it before any run, if one needs it."""
+    if all(step.case.column != columns.BASELINE for step in steps):
+        return
+    commit = baseline.commit_of(options.baseline)
+    if results.baseline not in ("", commit):
+        raise BenchError(f"{results.path} was measured with --baseline {results.baseline}")
+    results.baseline = commit
+    baseline.program(options.baseline)
 
 
 def _open_results(options: argparse.Namespace) -> Results:
@@ -71,19 +88,21 @@ def _open_results(options: argparse.Namespace) -> Results:
     return results
 
 
-def _report(results: Results, verdicts: Iterable[Verdict]) -> None:
+def _report(results: Results, verdicts: Iterable[Verdict], summary: Iterable[str] = ()) -> None:
     if not results.samples:
         return
     results.verdicts = list(verdicts)
     results.save()
     text = report.markdown(results)
     results.path.with_suffix(".md").write_text(text)
-    print("", text, f"Saved as {results.path} and .md", report.comparison(results), sep="\n")
+    sentences = filter(None, (report.comparison(results), *summary))
+    print("", text, f"Saved as {results.path} and .md", *sentences, sep="\n")
 
 
 def _run_workloads(options: argparse.Namespace, runner: Runner) -> None:
     steps = _steps(options)
     _check_machine({step.case.column for step in steps})
+    _prepare_baseline(options, runner.results, steps)
     try:
         runner.run(steps)
     finally:
@@ -102,11 +121,13 @@ def _run_experiments(options: argparse.Namespace, runner: Runner) -> None:
         if unknown := set(chosen or ()) - set(known):
             raise BenchError(f"{options.preset} has no {kind} {min(unknown)}; choose from {', '.join(known)}")
     _check_machine({columns.SOAKFS})
+    _prepare_baseline(options, runner.results, [step for experiment in experiments for step in experiment.steps()])
     try:
         for experiment in experiments:
             experiment.run()
     finally:
-        _report(runner.results, (verdict for experiment in experiments for verdict in experiment.verdicts()))
+        verdicts = (verdict for experiment in experiments for verdict in experiment.verdicts())
+        _report(runner.results, verdicts, (line for experiment in experiments for line in experiment.summary()))
 
 
 def main() -> int:

@@ -7,6 +7,7 @@ from html import escape
 
 from bench.columns import ARCHIVE, LOCAL, PLAIN, SOAKFS
 from bench.plan import FAST, TYPICAL
+from bench.presets.handoff import HandOff
 from bench.results import Case, Results
 from bench.verdicts import Median, published, seconds
 from bench.workloads import PipInstall, UvSync, UvSyncLocalCache
@@ -42,6 +43,7 @@ class _Panel:
 
 
 _PANELS = [
+    _Panel(f"uv sync, then an import on another node, share at {TYPICAL}", "leases", HandOff.name, TYPICAL, seconds),
     _Panel(f"uv sync, share at {TYPICAL}", "targets", UvSync.name, TYPICAL, seconds),
     _Panel(f"pip install, share at {TYPICAL}", "targets", PipInstall.name, TYPICAL, seconds),
     _Panel(f"uv sync from a local cache, share at {FAST}", "peers", UvSyncLocalCache.name, FAST, seconds),

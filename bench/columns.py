@@ -21,13 +21,16 @@ from harness.share import SimShare
 LOCAL = "local"
 PLAIN = "plain"
 SOAKFS = "soakfs"
+BACK = "soakfs-back"  # with mode = back
+BASELINE = "baseline"  # soakfs as an earlier revision builds it
 RCLONE = "rclone"
 OVERLAY = "fuse-overlayfs"
 RSYNC = "rsync"
 TAR = "tar"
 ARCHIVE = "tar-archive"
 PEERS = (RCLONE, OVERLAY, RSYNC, TAR, ARCHIVE)
-ON_A_SHARE = (PLAIN, SOAKFS, *PEERS)
+THIS_BUILD = (SOAKFS, BACK)
+ON_A_SHARE = (PLAIN, *THIS_BUILD, BASELINE, *PEERS)
 
 _MOUNT_TIMEOUT = 30
 _LOG_SHOWN = 2000
@@ -64,16 +67,16 @@ def plain_share(scratch: Path) -> Iterator[Filesystem]:
 
 
 @contextmanager
-def soakfs_over_share(scratch: Path, options: dict[str, str]) -> Iterator[Filesystem]:
-    with plain_share(scratch) as plain, unmounted_soakfs(plain.root, scratch, options) as soakfs:
+def soakfs_over_share(scratch: Path, options: dict[str, str], binary: Path | None = None) -> Iterator[Filesystem]:
+    with plain_share(scratch) as plain, unmounted_soakfs(plain.root, scratch, options, binary) as soakfs:
         soakfs.start()
         yield Filesystem(plain.root, plain.share, soakfs, lambda limit: soakfs.flush(timeout=limit))
 
 
 @contextmanager
-def unmounted_soakfs(path: Path, scratch: Path, options: dict[str, str]) -> Iterator[Soakfs]:
+def unmounted_soakfs(path: Path, scratch: Path, options: dict[str, str], binary: Path | None) -> Iterator[Soakfs]:
     """Ends by killing the daemon, since a clean exit would publish and pack what is about to be removed."""
-    with contextlib.closing(Soakfs(path, scratch / "cache", options=options)) as soakfs:
+    with contextlib.closing(Soakfs(path, scratch / "cache", options=options, binary=binary)) as soakfs:
         try:
             yield soakfs
         finally:

@@ -23,6 +23,7 @@ def _merge(earlier: Results, later: Results) -> None:
     again = set(later.cases())
     earlier.samples = [sample for sample in earlier.samples if sample.case not in again] + later.samples
     earlier.commands += later.commands
+    earlier.baseline = earlier.baseline or later.baseline
     verdicts = {(verdict.workload, verdict.target): verdict for verdict in earlier.verdicts + later.verdicts}
     earlier.verdicts = list(verdicts.values())
 
@@ -45,6 +46,8 @@ def main() -> None:
         earlier = presets.setdefault(results.preset, results)
         if (earlier.machine, earlier.scale) != (results.machine, results.scale):
             parser.error(f"{path} and {earlier.path} differ in machine or scale, so they cannot share a table")
+        if earlier.baseline and results.baseline and earlier.baseline != results.baseline:
+            parser.error(f"{path} and {earlier.path} differ in baseline, so they cannot share a table")
         if earlier is not results:
             _merge(earlier, results)
 

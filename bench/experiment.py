@@ -32,6 +32,10 @@ class Lab:
     def wheels(self, name: str) -> WheelSet:
         return SETS[name if self.options.scale == 1 else "demo"]
 
+    def repeats(self, usual: int) -> int:
+        """For a preset whose items each have a number of their own, unless the command line gives one."""
+        return usual if self.options.repeats is None else int(self.options.repeats)
+
     def step(self, case: Case, method: Callable[[Trial], None], waits: bool = False, in_full: bool = False) -> Step:
         """A run that mostly waits varies little, so it has the plain share's number of repeats."""
         repeats = self.options.plain_repeats if waits or case.column == PLAIN else self.options.repeats
@@ -72,6 +76,10 @@ class Experiment(ABC):
         steps = {step.case: step for item in filter(self.chosen, self.items()) for step in item.steps}
         return [step for case, step in steps.items() if not columns or case.column in columns]
 
+    def stages(self) -> list[list[Step]]:
+        """The runs of one stage are interleaved."""
+        return [self.steps()]
+
     def run(self) -> None:
         runner = self.lab.runner
         if not (due := runner.due(self.steps())):
@@ -79,9 +87,14 @@ class Experiment(ABC):
         preparation = Sample(Case("", due[0].case.workload, "preparation"))
         with attempt(preparation, runner.scratch) as self.folder:
             self.prepare()
-            runner.run(self.steps())
+            for stage in self.stages():
+                runner.run(stage)
         if preparation.error:
             runner.add(preparation)
+
+    def summary(self) -> list[str]:
+        """Sentences to print after the tables."""
+        return []
 
     def verdicts(self) -> Iterator[Verdict]:
         """Of the chosen items, and of those that an earlier run has left complete."""

@@ -5,17 +5,20 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
-from bench.columns import LOCAL, PEERS, PLAIN, SOAKFS
+from bench import baseline
+from bench.columns import BACK, BASELINE, LOCAL, PEERS, PLAIN, SOAKFS
 from bench.plan import DISTANT, FAST, RATIONED, TYPICAL, Profile
 from bench.presets import EXPERIMENTS
 from bench.wheels import SETS
-from bench.workloads import INSTALLS, WORKLOADS, CondaCreate, UvSync, WarmImport
+from bench.workloads import INSTALLS, WORKLOADS, CondaCreate, WarmImport
 
 _BUILT_IN = [LOCAL, PLAIN, SOAKFS]
+_ON_REQUEST = [BACK, BASELINE, *PEERS]
 _PRESETS: dict[str, dict[str, Any]] = {
     "matrix": {},
     "targets": {"workloads": INSTALLS, "repeats": 1, "overlap_plain": True},
-    "demo": {"wheel_set": "demo", "workloads": [UvSync.name], "profiles": [TYPICAL], "repeats": 1},
+    "demo": {"wheel_set": "demo", "profiles": [TYPICAL], "repeats": 1},
+    "leases": {"repeats": None, "plain_limit": 5.2},
     "transfer": {},
     "durability": {"repeats": 1, "plain_limit": 18},
     "scale": {"repeats": 1},
@@ -27,10 +30,11 @@ Times real workloads on local disk, a simulated share, and soakfs over that shar
 
 presets:
   matrix      every chosen workload on every chosen column and profile (the default)
-  demo        one small install
+  demo        one small install, and at once an import on a second node
 
 presets that pick their own inputs and profiles, and judge targets:
   targets     installs against the floor and the plain share
+  leases      installs against the baseline and on slow shares, an import on a second node, and a lease's round trips
   transfer    large files, a dataset, and fsync behind a long queue
   durability  flush --durable, bytes written, and a stat while publishing
   scale       a million queued files, and five million cached names
@@ -77,7 +81,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--set", dest="wheel_set", choices=SETS, default="quick", help="the wheels to install (quick)")
     usual = [name for name in WORKLOADS if name not in (WarmImport.name, CondaCreate.name)]
     add("--workloads", type=_words_from(WORKLOADS), default=usual, help=", ".join(WORKLOADS))
-    add("--columns", type=_words, help=f"{', '.join(_BUILT_IN)} and the extra ones (all); also {', '.join(PEERS)}")
+    add(
+        "--columns",
+        type=_words,
+        help=f"{', '.join(_BUILT_IN)} and the extra ones (all, with {BACK} for {SOAKFS} where only mode = back "
+        f"absorbs the workload); also {', '.join(_ON_REQUEST)}",
+    )
     add("--only", type=_words, metavar="NAMES", help=f"some items of {', '.join(EXPERIMENTS)} (all)")
     add("--list", action="store_true", help="print those items and their columns, and run nothing")
     add("--scale", type=float, default=1, metavar="FRACTION", help="shrink those presets for a trial run (1)")
@@ -90,6 +99,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--extra", **pairs, metavar="NAME=FOLDER", help="add a folder that is already mounted")
     add("--extra-command", **pairs, metavar="NAME=COMMAND", help="add a foreground FUSE program that mounts on {}")
     add("--floor", metavar="NAME", help="the extra column that stands for the limit of FUSE")
+    add(
+        "--baseline",
+        default=baseline.DEFAULT,
+        metavar="REV",
+        help=f"the git revision of the {BASELINE} column, built once in the work folder ({baseline.DEFAULT})",
+    )
     add("-o", dest="settings", **pairs, metavar="KEY=VALUE", help="change a soakfs setting from its default")
 
     add = parser.add_argument_group("time and output").add_argument
@@ -118,10 +133,11 @@ def parse() -> argparse.Namespace:
     options = parser.parse_args()
 
     extras = [name for name, _ in options.extra + options.extra_command]
-    known = [*_BUILT_IN, *PEERS, *extras]
+    known = [*_BUILT_IN, *_ON_REQUEST, *extras]
     if len(set(known)) < len(known):
         parser.error("each extra column needs a name of its own")
     if options.preset not in EXPERIMENTS:
+        options.usual_columns = not options.columns
         options.columns = options.columns or _BUILT_IN + extras
         if unknown := set(options.columns) - set(known):
             parser.error(f"there is no column {min(unknown)}; choose from {', '.join(known)}")

@@ -3,12 +3,12 @@
 import itertools
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from bench.columns import ON_A_SHARE, PLAIN, SOAKFS
+from bench.columns import BACK, ON_A_SHARE, PLAIN, SOAKFS
 from bench.results import Case, Sample
-from bench.workloads import PipInstall
+from bench.workloads import WORKLOADS, PipInstall
 from harness.share import SimShare
 
 NO_DELAY = "0ms"
@@ -74,6 +74,13 @@ def matrix(
         else:
             steps.append(Step(Case(wheel_set, workload, column), runs))
     return steps
+
+
+def absorbing(step: Step) -> Step:
+    """Moves a step of soakfs to mode = back, if its workload would otherwise go through."""
+    if step.case.column == SOAKFS and WORKLOADS[step.case.workload].needs_back:
+        return replace(step, case=replace(step.case, column=BACK))
+    return step
 
 
 def for_targets(installs: list[str], floor: str | None, repeats: int, plain_repeats: int) -> list[Step]:

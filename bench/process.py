@@ -54,7 +54,7 @@ def program(name: str, source: str) -> Path:
 
 
 def run(command: Command, cwd: Path, environment: dict[str, str], limit: float) -> Finished:
-    """Runs the command in a process group of its own, which is what soakfs counts bursts by."""
+    """Runs the command in a process group of its own, so that its children can be stopped with it."""
     with tempfile.TemporaryFile() as output:
         start = time.monotonic()
         process = subprocess.Popen(

@@ -3,11 +3,12 @@
 import statistics
 from dataclasses import replace
 
-from bench.columns import PLAIN, SOAKFS
+from bench.columns import BACK, BASELINE, PLAIN, THIS_BUILD
 from bench.results import Case, Results, Sample, Verdict
 from bench.verdicts import figure, number
 
 _CAUSE_LINES = 3
+_COMMIT_SHOWN = 7
 _OUTCOMES = {True: "met", False: "**missed**", None: "not shown"}
 
 
@@ -81,6 +82,11 @@ def _notes(results: Results) -> str:
         notes.append("Own MiB is the daemon's peak anonymous memory; RSS adds mapped files.")
     if engines := sorted({sample.engine for sample in results.samples if sample.engine}):
         notes.append(f"Engine: {', '.join(engines)}.")
+    used = {case.column for case in results.cases()}
+    if BASELINE in used:
+        notes.append(f"The baseline is soakfs at commit {results.baseline[:_COMMIT_SHOWN]}.")
+    if BACK in used:
+        notes.append(f"`{BACK}` is a mount with `mode = back`, which is not the default.")
     if any(sample.overlapped for sample in results.samples):
         notes.append("The plain-share runs, which mostly wait, ran at the same time on separate shares.")
     if any(sample.stopped_early for sample in results.samples):
@@ -128,7 +134,7 @@ def comparison(results: Results) -> str:
         ours = results.median(case, lambda s: s.seconds)
         published = results.median(case, lambda s: s.published_seconds)
         if (
-            case.column == SOAKFS
+            case.column in THIS_BUILD
             and case.wheel_set
             and plain
             and ours
@@ -136,7 +142,7 @@ def comparison(results: Results) -> str:
             and not results.is_lower_bound(plain_case)
         ):
             lines.append(
-                f"{case.workload} at {case.profile}: {plain:.1f} s on the share, {ours:.1f} s with soakfs "
+                f"{case.workload} at {case.profile}: {plain:.1f} s on the share, {ours:.1f} s with {case.column} "
                 f"(a speed-up of {plain / ours:.1f}), and visible to every node after {published:.1f} s."
             )
     return "\n".join(lines)

@@ -81,6 +81,7 @@ class Results:
         self.preset = preset
         self.scale = scale
         self.machine = describe_machine()
+        self.baseline = ""  # the commit of that column, if it was used
         self.commands: list[str] = []
         self.samples: list[Sample] = []
         self.verdicts: list[Verdict] = []
@@ -91,6 +92,7 @@ class Results:
         self.machine = saved["machine"]
         self.preset = saved.get("preset", self.preset)
         self.scale = saved.get("scale", 1)
+        self.baseline = saved.get("baseline", "")
         self.commands = saved["commands"]
         self.verdicts = [Verdict(**row) for row in saved.get("verdicts", [])]
         self.samples = [Sample(**row | {"case": Case(**row["case"])}) for row in saved["samples"]]
@@ -101,9 +103,8 @@ class Results:
             self.save()
 
     def save(self) -> None:
-        saved = {
-            name: getattr(self, name) for name in ("machine", "preset", "scale", "commands", "verdicts", "samples")
-        }
+        names = ("machine", "preset", "scale", "baseline", "commands", "verdicts", "samples")
+        saved = {name: getattr(self, name) for name in names}
         draft = self.path.with_suffix(".part")
         draft.write_text(json.dumps(saved, indent=1, default=asdict) + "\n")
         draft.replace(self.path)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bench import inputs, plan, report
-from bench.columns import PEERS, PLAIN, SOAKFS, Column
+from bench.columns import PEERS, PLAIN, THIS_BUILD, Column
 from bench.measure import attempt, measure
 from bench.plan import Step, Trial
 from bench.results import Results, Sample
@@ -92,5 +92,6 @@ class Runner:
         return 0 if step.in_full else self.limits.get(step.case.column, 0)
 
     def _stop_after(self, step: Step) -> float | None:
-        ours = self.results.median(replace(step.case, column=SOAKFS), lambda s: s.published_seconds or s.seconds)
-        return self._limit(step) * (ours or 0) or None
+        cases = [replace(step.case, column=column) for column in THIS_BUILD]
+        ours = max(self.results.median(case, lambda s: s.published_seconds or s.seconds) or 0 for case in cases)
+        return self._limit(step) * ours or None

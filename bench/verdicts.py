@@ -75,6 +75,22 @@ def ratio(name: str, what: str, top: Median, bottom: Median, relation: str = "",
     return judge
 
 
+def difference(name: str, what: str, first: Median, second: Median, relation: str, bound: float) -> Target:
+    """Of runs that are never stopped early."""
+
+    def judge(results: Results) -> Verdict:
+        target = f"{what}: {relation} {bound:g} {first.unit}".strip()
+        shown = first.show(results), second.show(results)
+        more, less = first.of(results), second.of(results)
+        if more is None or less is None:
+            return Verdict(name, target, ", ".join(dict.fromkeys(shown)))
+        extra = more - less
+        measured = f"{'+' if extra >= 0 else ''}{number(extra)} ({', '.join(shown)})"
+        return Verdict(name, target, measured, _TESTS[relation](extra, bound))
+
+    return judge
+
+
 def limit(name: str, what: str, median: Median, relation: str, bound: float) -> Target:
     """Judged by the worst run."""
 

@@ -57,6 +57,7 @@ class Site:
 class Workload(ABC):
     name: str
     is_warm = False  # the command runs once untimed, when the share has fallen quiet
+    needs_back = False  # it is no install, so soakfs absorbs all of it only with mode = back
 
     def sets_needed(self, wheel_set: WheelSet) -> set[WheelSet]:
         return {wheel_set}
@@ -156,6 +157,7 @@ class WarmImport(FirstImport):
 
 class Remove(AfterInstall):
     name = "rm-rf"
+    needs_back = True
 
     def command(self, site: Site) -> Command:
         return ["rm", "-rf", site.venv]
@@ -189,6 +191,8 @@ class BuildExtension(Workload):
 
 
 class FromSources(Workload):
+    needs_back = True
+
     def prepare(self, site: Site) -> None:
         inputs.sources(site.wheel_set)
 

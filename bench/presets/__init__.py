@@ -3,9 +3,11 @@
 from collections.abc import Callable
 
 from bench.experiment import Experiment, Lab
-from bench.presets import cold, durability, peers, scale, transfer
+from bench.presets import cold, durability, handoff, leases, peers, scale, transfer
 
 EXPERIMENTS: dict[str, Callable[[Lab], list[Experiment]]] = {
+    "demo": handoff.demo,
+    "leases": leases.experiments,
     "transfer": transfer.experiments,
     "durability": durability.experiments,
     "scale": scale.experiments,

@@ -1,4 +1,7 @@
-"""What it costs to make a queued install outlive its node, and to publish it, on a share with rationed IOPS."""
+"""What it costs to make a queued install outlive its node, and to publish it, on a share with rationed IOPS.
+
+A tree publishes as soon as its installer pauses. To have a whole install in the queue, these runs use mode = back.
+"""
 
 import contextlib
 import statistics
@@ -8,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from bench import checks, inputs
-from bench.columns import PLAIN, SOAKFS
+from bench.columns import BACK, PLAIN
 from bench.experiment import Experiment, Item, Lab
 from bench.inputs import MIB
 from bench.measure import time_command
@@ -19,8 +22,10 @@ from bench.results import Case
 from bench.verdicts import AT_LEAST, AT_MOST, Median, figure, ratio, round_trips, seconds
 from bench.workloads import Site, UvSync
 
-# Nothing is shipped or published before a flush asks for it.
-HOLD_THE_QUEUE = {"flush.delay": "6h", "flush.max_delay": "6h"}
+# With mode = back, nothing is shipped or published before a flush asks for it.
+HOLD_THE_QUEUE = {"flush.delay": "6h", "flush.max_delay": "6h", "flush.large_file": "1T"}
+# Unlike [path /], this outranks the built-in rules for trees and caches.
+_BACK_EVERYWHERE = "[path *]\nmode = back\n"
 
 # Of the three installs, this one is the quickest on the plain share.
 _INSTALL = UvSync()
@@ -37,8 +42,8 @@ _STAT_PAUSE = 0.05
 
 class Shipping(Experiment):
     def items(self) -> list[Item]:
-        ours, plain = (Case("", "durable", column, RATIONED) for column in (SOAKFS, PLAIN))
-        busy = Case("", "publishing", SOAKFS, RATIONED)
+        ours, plain = (Case("", "durable", column, RATIONED) for column in (BACK, PLAIN))
+        busy = Case("", "publishing", BACK, RATIONED)
         files = Median(ours, figure(_FILES), "files")
         written, payload = (Median(busy, figure(heading), "MiB") for heading in (_WRITTEN, _PAYLOAD))
         busy_stat, idle_stat = (Median(busy, figure(heading), "ms") for heading in (_BUSY, _IDLE))
@@ -75,7 +80,8 @@ class Shipping(Experiment):
             on_share = replace(site, root=node.share.backing)
             on_share.make_folders()
             _INSTALL.prepare(on_share)
-            if trial.case.column == SOAKFS:
+            if trial.case.column == BACK:
+                node.soakfs.config = _BACK_EVERYWHERE
                 node.soakfs.start()
             node.set_profile(RATIONED)
             node.share.reset_counts()
@@ -92,6 +98,8 @@ class Shipping(Experiment):
         """The node is destroyed as soon as the flush returns, and another has to recover the install."""
         with self._ready_to_install(trial) as (node, site):
             site.run(_INSTALL.command(site), trial.timeout)
+            if not node.soakfs.status()["pending_files"]:
+                raise BenchError("nothing was queued after the install")
             trial.sample.figures["Written before, MiB"] = node.share.bytes_written() / MIB
             node.share.reset_counts()
             start = time.monotonic()

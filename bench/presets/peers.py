@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from bench import inputs
-from bench.columns import ARCHIVE, LOCAL, ON_A_SHARE, OVERLAY, PLAIN, RCLONE, RSYNC, SOAKFS, TAR
+from bench.columns import ARCHIVE, BACK, LOCAL, ON_A_SHARE, OVERLAY, PLAIN, RCLONE, RSYNC, SOAKFS, TAR
 from bench.daemon import cpu_seconds
 from bench.experiment import Experiment, Item, Lab
 from bench.node import new_node
-from bench.plan import FAST, NO_DELAY, TYPICAL, Profile, Step, Trial
+from bench.plan import FAST, NO_DELAY, TYPICAL, Profile, Step, Trial, absorbing
 from bench.results import Case
 from bench.verdicts import AT_LEAST, AT_MOST, OVER, UNDER, Median, figure, limit, published, ratio, round_trips, seconds
 from bench.workloads import CondaCreate, FirstImport, GitClone, Remove, Untar, UvSync, WarmImport
@@ -102,8 +102,9 @@ class Comparison(Experiment):
         return item
 
     def _tree(self, name: str) -> Item:
-        ours, plain = (self._step(name, column, TYPICAL) for column in (SOAKFS, PLAIN))
-        what = f"at {TYPICAL}, times faster than the plain share"
+        ours, plain = (absorbing(self._step(name, column, TYPICAL)) for column in (SOAKFS, PLAIN))
+        mode = " with mode = back" if ours.case.column == BACK else ""
+        what = f"at {TYPICAL}{mode}, times faster than the plain share"
         target = ratio(name, what, seconds(plain.case), seconds(ours.case), AT_LEAST, 10)
         return Item(name, [ours, plain, self._step(name, LOCAL, TYPICAL)], [target])
 

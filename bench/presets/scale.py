@@ -24,19 +24,21 @@ class Growth(Experiment):
     """Fills a node, times random operations that the kernel has no cache for, and then times a new mount."""
 
     name: str
+    suffix = ""  # marks the rows of a mount that is not in the default mode
     full_count: int
     file_size: int
     operations: tuple[str, ...]
 
     def items(self) -> list[Item]:
-        tenth, full = (Case("", self.name, column, FAST) for column in (_TENTH, _FULL))
+        label = self.name + self.suffix
+        tenth, full = (Case("", label, column, FAST) for column in (_TENTH, _FULL))
         targets = []
         for operation in self.operations:
             large, small = (Median(case, figure(f"{operation}, µs"), "µs") for case in (full, tenth))
-            targets.append(ratio(self.name, f"{operation}, times that at a tenth", large, small, AT_MOST, 1.5))
+            targets.append(ratio(label, f"{operation}, times that at a tenth", large, small, AT_MOST, 1.5))
         memory = Median(full, lambda sample: sample.peak_anonymous_mib, "MiB")
-        targets.append(limit(self.name, "the daemon's own memory", memory, AT_MOST, _MEMORY_MIB))
-        targets.append(limit(self.name, "until a new mount serves", Median(full, figure(_MOUNT), "s"), AT_MOST, 2))
+        targets.append(limit(label, "the daemon's own memory", memory, AT_MOST, _MEMORY_MIB))
+        targets.append(limit(label, "until a new mount serves", Median(full, figure(_MOUNT), "s"), AT_MOST, 2))
         return [Item(self.name, [self.lab.step(case, self.measure) for case in (tenth, full)], targets)]
 
     @abstractmethod
@@ -82,6 +84,7 @@ class QueuedFiles(Growth):
     """An unmount would publish the queue, so the new mount follows a kill."""
 
     name = "queued-files"
+    suffix = "-back"
     full_count = 1_000_000
     file_size = 256
     operations = ("fill", "stat", "read", "create", "rename", "remove")

@@ -156,7 +156,7 @@ class Dataset(Experiment):
 
 
 class SaveBehindQueue(Experiment):
-    """Saves a small file a few times, from the moment that the torch set is installed, while it is still queued."""
+    """Saves a small file a few times, from the moment that the torch set is installed, while it is being published."""
 
     _SAVES = 5
     _PAUSE = 0.5

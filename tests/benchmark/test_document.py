@@ -9,12 +9,12 @@ from harness.paths import REPOSITORY
 SVG = "{http://www.w3.org/2000/svg}"
 
 
-def save(path, preset, workload, profile, seconds, machine="a machine"):
+def save(path, preset, workload, profile, seconds, machine="a machine", **more):
     samples = [
         {"case": {"wheel_set": "quick", "workload": workload, "column": column, "profile": profile}, "seconds": value}
         for column, value in seconds.items()
     ]
-    path.write_text(json.dumps({"machine": machine, "preset": preset, "commands": [], "samples": samples}))
+    path.write_text(json.dumps({"machine": machine, "preset": preset, "commands": [], "samples": samples} | more))
     return path
 
 
@@ -50,3 +50,17 @@ def test_two_machines_cannot_share_a_table(tmp_path):
     result = document(tmp_path, *files)
     assert result.returncode == 2 and "differ in machine" in result.stderr
     assert not (tmp_path / "results.md").exists()
+
+
+def test_a_baseline_is_named_and_two_cannot_share_a_table(tmp_path):
+    one, other = (
+        save(tmp_path / f"{commit}.json", "leases", "pip", "1ms", {"soakfs": 1, "baseline": 2}, baseline=commit)
+        for commit in ("1111111", "2222222")
+    )
+    without = save(tmp_path / "without.json", "leases", "hand-off", "5ms", {"soakfs": 3, "plain": 40})
+    assert document(tmp_path, without, one).returncode == 0
+    assert "at commit 1111111" in (tmp_path / "results.md").read_text()
+    assert "plain share" in panels(tmp_path)["leases-hand-off"]
+
+    result = document(tmp_path, without, one, other)
+    assert result.returncode == 2 and "differ in baseline" in result.stderr

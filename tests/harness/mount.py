@@ -34,7 +34,15 @@ class CommandError(subprocess.CalledProcessError):
 class Soakfs:
     """soakfs mounted over `path`. Changes to `config` and `options` take effect at the next `start`."""
 
-    def __init__(self, path: Path, cache_dir: Path, config: str = "", options: dict[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        path: Path,
+        cache_dir: Path,
+        config: str = "",
+        options: dict[str, str] | None = None,
+        binary: Path | None = None,
+    ) -> None:
+        self.binary = binary  # another release's program, instead of this build's
         self.path = mounts.canonical(path)
         self.cache_dir = cache_dir.absolute()
         self.config = config
@@ -66,7 +74,7 @@ class Soakfs:
         self._own_dir = self._own_dir or Path(tempfile.mkdtemp(prefix="soakfs-harness-"))
         config_file = self.config_file = self._own_dir / "soakfs.conf"
         config_file.write_text(self.config)
-        command: list[str | Path] = [soakfs_binary(), "mount", self.path, "--foreground", "--config", config_file]
+        command: list[str | Path] = [self._program(), "mount", self.path, "--foreground", "--config", config_file]
         for key, value in {"cache.dir": str(self.cache_dir), **self.options}.items():
             command += ["-o", f"{key}={value}"]
         try:
@@ -132,7 +140,7 @@ class Soakfs:
         defaults = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "timeout": _COMMAND_TIMEOUT}
         subprocess_kw.pop("capture_output", None)
         keywords: dict[str, Any] = defaults | subprocess_kw
-        result = subprocess.run([soakfs_binary(), *args], check=False, **keywords)
+        result = subprocess.run([self._program(), *args], check=False, **keywords)
         if isinstance(result.stderr, str):
             _refuse_crash(result.stderr)
         if check and result.returncode != 0:
@@ -152,6 +160,9 @@ class Soakfs:
             mounts.detach(self.path, _TYPE)
             self._remove_own_dir()
         _refuse_crash(self.log())
+
+    def _program(self) -> Path:
+        return self.binary or soakfs_binary()
 
     def _wait_for_cache(self) -> None:
         # The daemon is no child of this process, but holds its cache's lock to the end.
