@@ -6,7 +6,7 @@
 
 #define LARGEST_PLAN (2 * GIB)
 
-static const struct label label = {"soakfs batch", 1};
+static const struct label label = {"soakfs batch", 2};
 
 struct head {
 	struct label label;
@@ -62,6 +62,14 @@ uint32_t batch_add_cred(struct batch *batch, const struct cred *cred)
 			return i;
 	VEC_PUSH(batch->creds, cred_new(cred->uid, cred->gid, cred->groups, cred->group_count));
 	return batch->creds.count - 1;
+}
+
+uint32_t batch_top(const struct batch *batch)
+{
+	for (uint32_t i = 0; i < batch->nodes.count; i++)
+		if (batch->nodes.items[i].flags & NODE_TOP)
+			return i;
+	return NONE;
 }
 
 uint32_t batch_group_end(const struct batch *batch, uint32_t step)
@@ -183,7 +191,8 @@ static bool valid_node(const struct batch *batch, uint32_t number)
 	const struct node *node = &batch->nodes.items[number];
 
 	/* A node follows its folder, so folders form no loop. */
-	return (node->folder == NONE || (node->folder < number && valid_place(batch, node->folder, node->name))) &&
+	return (!(node->flags & NODE_TOP) || S_ISDIR(node->mode)) &&
+	       (node->folder == NONE || (node->folder < number && valid_place(batch, node->folder, node->name))) &&
 	       (uint64_t)node->first_extent + node->extent_count <= batch->extents.count &&
 	       (uint64_t)node->first_xattr + node->xattr_count <= batch->xattrs.count;
 }

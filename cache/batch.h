@@ -13,11 +13,14 @@
 enum node_flag {
 	NODE_NEW = 1 << 0,     /* the batch makes it */
 	NODE_CONTENT = 1 << 1, /* the batch has its bytes */
+	NODE_SPARE = 1 << 8,   /* only for a copy, if a link finds its source gone. Their extents are last, and are not
+	                          shipped */
 	NODE_SEALED = 1 << 2,  /* a new folder that is finished before it appears */
 	NODE_TIMES = 1 << 3,   /* an old folder whose times were set */
 	NODE_CHOWN = 1 << 4,   /* its owner was set */
 	NODE_LARGE = 1 << 5, /* a new file that may be shipped as a file of its own, and published by a link to that */
 	NODE_SEVERAL_NAMES = 1 << 6, /* an old file that the share has under other names too */
+	NODE_TOP = 1 << 7, /* the top folder of the batch's tree, which is reached by a handle wherever it has moved */
 };
 
 /* A file or folder that the steps touch, or an ancestor of one. Text is an offset into the batch's text. */
@@ -90,6 +93,8 @@ void batch_free(struct batch *batch);
 /* Copies bytes into the text, with a NUL after them, and returns their offset. */
 uint32_t batch_add_text(struct batch *batch, const void *bytes, size_t size);
 uint32_t batch_add_cred(struct batch *batch, const struct cred *cred);
+/* The node that is NODE_TOP, or NONE. */
+uint32_t batch_top(const struct batch *batch);
 /* The first step after `step` that is not an inner one. */
 uint32_t batch_group_end(const struct batch *batch, uint32_t step);
 

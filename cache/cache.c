@@ -1,11 +1,10 @@
 #include "cache/ahead/ahead.h"
-#include "cache/burst.h"
 #include "cache/engine.h"
-#include "cache/errand.h"
 #include "cache/fetch/fetch.h"
 #include "cache/file/lock.h"
 #include "cache/file/roster.h"
 #include "cache/folder.h"
+#include "cache/lease/watch.h"
 #include "cache/mounts.h"
 #include "cache/observe.h"
 #include "cache/status.h"
@@ -388,11 +387,13 @@ static void stop(struct cache *cache)
 	cache->stopping = true;
 	pthread_cond_signal(&cache->cut_due);
 	pthread_cond_signal(&cache->upkeep_due);
+	while (cache->running_threads)
+		pthread_cond_wait(&cache->changed, &cache->lock);
 	pthread_mutex_unlock(&cache->lock);
 	upkeep_stop(cache);
-	errands_await(cache);
 	queue_stop(cache);
 	ahead_free(cache);
+	queues_free(cache);
 	if (cache->has_upkeep_thread)
 		index_checkpoint(cache->index);
 }
@@ -406,7 +407,7 @@ void cache_close(struct cache *cache)
 	roster_close(cache->roster);
 	map_clear(&cache->pinned);
 	listings_free(cache);
-	bursts_free(cache);
+	watches_free(cache);
 	rows_free(cache);
 	MAP_FOREACH (slot, cache->lives) {
 		struct live *live = (struct live *)slot->value;

@@ -16,6 +16,9 @@ struct caller {
 	pid_t pid;
 	bool (*interrupted)(void *request); /* may be NULL */
 	void *request;
+	int64_t first_seen;         /* on the monotonic clock; the process had started by then */
+	_Atomic int64_t *last_seen; /* if not NULL, it is set on that clock when a call that has waited ends */
+	uint64_t back_folder;       /* `soakfs run` has given it `back` in place of `auto` beneath this one; or 0 */
 };
 
 struct cache_hooks {

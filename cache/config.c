@@ -209,6 +209,9 @@ static int set_duration(struct loader *loader, const struct key *key, const char
 	if (error < 0)
 		return refuse_number(loader, key, value, error,
 		                     "a number and ms, s, min, h or d, such as 500ms or 1.5s");
+	if (*(const int64_t *)field_of(loader, key) < (int64_t)key->minimum)
+		return refuse(loader, "%s is too short; make it at least %llus", key->name,
+		              (unsigned long long)key->minimum / SECOND);
 	return 0;
 }
 
@@ -413,6 +416,8 @@ static const struct key keys[] = {
         {PATH_SECTION, "mode", set_mode, .initial = "auto"},
         {PATH_SECTION, "cache_data", set_cache_data, .initial = "no"},
         {"share", "state_dir", set_state_dir, write_text, FIELD(state_dir), .initial = ".soakfs"},
+        {"share", "lease_timeout", set_duration, write_duration, FIELD(lease_timeout), .initial = "60s",
+         .minimum = SECOND},
         {"share", "pack_size", set_size, write_size, FIELD(pack_size), .initial = "20G"},
         {"share", "passthrough", set_flag, write_flag, FIELD(passthrough), .initial = "yes"},
         {"metrics", "listen", set_listen, write_text, FIELD(listen), .initial = "off"},
@@ -610,22 +615,16 @@ static uint32_t add_rule(struct rules *rules, const char *text)
 	return rules_add(rules, pattern);
 }
 
-static enum mode mode_in_force(const struct config *config, enum mode mode)
-{
-	return config->absorb || mode == MODE_LOCAL || mode == MODE_BYPASS ? mode : MODE_THROUGH;
-}
-
 static void make_rules(struct config *config)
 {
 	struct rules *rules = config->rules = rules_new();
 
-	/* This outranks the built-in rules, which absorb. */
 	if (!config->absorb)
-		rules_set_mode(rules, add_rule(rules, "*"), mode_in_force(config, config->sections.items[0].mode));
+		rules_forbid_absorbing(rules);
 	VEC_FOREACH (section, config->sections) {
 		section->rank = section == config->sections.items ? RANK_DEFAULT : add_rule(rules, section->pattern);
 		if (section->sets_mode)
-			rules_set_mode(rules, section->rank, mode_in_force(config, section->mode));
+			rules_set_mode(rules, section->rank, section->mode);
 		if (section->sets_cache_data)
 			rules_set_cache_data(rules, section->rank, section->cache_data);
 	}

@@ -33,6 +33,7 @@ struct config {
 	enum engine_kind engine;
 	bool absorb;     /* `rules` has taken this in */
 	char *state_dir; /* relative to the mount */
+	int64_t lease_timeout;
 	uint64_t pack_size;
 	bool passthrough;
 	char *listen; /* ADDRESS:PORT, or NULL */

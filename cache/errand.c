@@ -31,11 +31,10 @@ static void *run_errand(void *argument)
 	pthread_mutex_lock(&cache->lock);
 	errand->result = r;
 	errand->done = true;
-	cache->errands--;
 	cache->overdue_errands -= errand->overdue;
 	if (errand->overdue)
 		free(errand);
-	cache_wake(cache);
+	cache_thread_ends(cache);
 	pthread_mutex_unlock(&cache->lock);
 	return NULL;
 }
@@ -48,7 +47,6 @@ bool errand_is_wise(const struct op *op, const struct inode *inode)
 int errand_send(struct op *op, question *ask, uint64_t ino, const char *name)
 {
 	struct cache *cache = op->cache;
-	pthread_t thread;
 
 	if (cache->overdue_errands || op->takes_stale)
 		return 0;
@@ -57,12 +55,10 @@ int errand_send(struct op *op, question *ask, uint64_t ino, const char *name)
 	*errand = (struct errand){.cache = cache, .cred = op->caller.cred, .ask = ask, .ino = ino};
 	memcpy(errand->name, name, strlen(name));
 	op->errands++;
-	if (pthread_create(&thread, NULL, run_errand, errand)) {
+	if (cache_start_thread(cache, run_errand, errand) < 0) {
 		free(errand);
 		return -ERESTART;
 	}
-	pthread_detach(thread);
-	cache->errands++;
 	op_stand_back(op);
 	for (int64_t end = monotonic_now() + PATIENCE; !errand->done && monotonic_now() < end;)
 		op_wait(op, MAX(end - monotonic_now(), 0));
@@ -75,12 +71,4 @@ int errand_send(struct op *op, question *ask, uint64_t ino, const char *name)
 
 	free(errand);
 	return r < 0 ? r : -ERESTART;
-}
-
-void errands_await(struct cache *cache)
-{
-	pthread_mutex_lock(&cache->lock);
-	while (cache->errands)
-		pthread_cond_wait(&cache->changed, &cache->lock);
-	pthread_mutex_unlock(&cache->lock);
 }

@@ -12,4 +12,3 @@ typedef int question(struct op *op, uint64_t ino, const char *name);
 int errand_send(struct op *op, question *ask, uint64_t ino, const char *name);
 /* Whether a question about this inode should be an errand. */
 bool errand_is_wise(const struct op *op, const struct inode *inode);
-void errands_await(struct cache *cache);

@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#define FORMAT_VERSION 1
+#define FORMAT_VERSION 2
 #define KEY_MAX (16 + NAME_MAX)
 /* Bounds the time that a replay takes. */
 #define JOURNAL_LIMIT (64 * MIB)
@@ -412,6 +412,9 @@ int index_open(const char *path, int cache_folder, struct store *store, struct i
 
 	if (r >= 0)
 		r = disk_sync(cache_folder);
+	/* Rows of format 1 read as they are, but a program that knows only that one would misread the new ones. */
+	if (r >= 0 && index)
+		index_put(index, KEY(META, .name = "format"), &(uint32_t){FORMAT_VERSION}, sizeof(uint32_t));
 	/* A fresh journal, so that nothing is ever appended after a torn record. */
 	if (r >= 0)
 		r = index_checkpoint(index);

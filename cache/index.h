@@ -20,11 +20,11 @@ enum table {
 	TABLE_EXTENT,  /* ino, end of the extent in the file */
 	TABLE_XATTR,   /* ino, name */
 	TABLE_ORPHAN,  /* ino */
-	TABLE_QUEUE,   /* uid, seq */
+	TABLE_QUEUE,   /* the queue's id, seq */
 	TABLE_BATCH,   /* id */
 	TABLE_CRED,    /* id */
 	TABLE_NOTICE,  /* seq */
-	TABLE_USER,    /* uid */
+	TABLE_TOTALS,  /* the queue's id */
 	TABLE_WRITING, /* ino */
 	TABLE_LOCK,    /* ino */
 	TABLE_COUNT,

@@ -31,11 +31,6 @@ void take_rights(struct inode *inode, const struct statx *status)
 	inode->gid = status->stx_gid;
 }
 
-static bool is_later(struct timespec a, struct timespec b)
-{
-	return a.tv_sec != b.tv_sec ? a.tv_sec > b.tv_sec : a.tv_nsec > b.tv_nsec;
-}
-
 static bool ctime_moved(const struct inode *inode, const struct version *found)
 {
 	return inode->seen.ctime.tv_sec && !same_time(inode->seen.ctime, found->ctime);

@@ -2,76 +2,89 @@
 
 #include <string.h>
 
-/* Also gives the subject's path, which the caller frees. A folder that is live remembers both. */
-static struct verdict judge(struct cache *cache, uint64_t folder, const char *name, struct subject subject,
-                            char **ret_path)
+#include "cache/config.h"
+
+_Static_assert(ROOT_ID == ROOT_INO, "the rules know folders by their inode numbers");
+
+static struct verdict step(struct cache *cache, struct verdict above, const char *path, bool for_folder,
+                           const struct inode *inode)
 {
-	struct live *live = live_find(cache, folder);
-	auto_free char *path = NULL;
-	struct verdict above;
+	struct subject subject = {.path = path, .is_folder = for_folder};
 
-	if (live && live->path && live->verdict_epoch == cache->verdict_epoch) {
-		above = live->verdict;
-	} else {
-		const struct inode *inode = inode_get(cache, folder);
-
-		if (inode && inode->parent) {
-			struct subject itself = {.is_folder = true,
-			                         .below_burst = inode->flags & INODE_BELOW_BURST,
-			                         .markers = inode->markers};
-
-			above = judge(cache, inode->parent, inode->name, itself, &path);
-			above.cache_data |= !!(inode->flags & INODE_KEEPS);
-		} else {
-			above = rules_root(cache->config->rules);
-			above.cache_data |= inode && inode->flags & INODE_KEEPS;
-			path = xstrdup("");
-		}
-		if (live) {
-			free(live->path);
-			live->path = xstrdup(path);
-			live->verdict = above;
-			live->verdict_epoch = cache->verdict_epoch;
-		}
+	if (inode && for_folder) {
+		subject.id = inode->ino;
+		subject.markers = inode->markers;
 	}
-	subject.path = *ret_path = path_join(live ? live->path : path, name);
-	if (!*name)
-		return above;
 	struct verdict verdict = rules_step(cache->config->rules, above, &subject);
 
 	/* Calls arrive for a bypassed folder only if it could not be mounted. */
-	if (verdict.mode == MODE_BYPASS || (folder == ROOT_INO && strcmp(name, cache->config->state_dir) == 0))
-		verdict =
-		        (struct verdict){.mode = MODE_THROUGH, .mode_rank = UINT32_MAX, .cache_data_rank = UINT32_MAX};
+	if (verdict.mode == MODE_BYPASS || strcmp(path, cache->config->state_dir) == 0)
+		verdict = (struct verdict){.mode = MODE_THROUGH,
+		                           .rule_mode = MODE_THROUGH,
+		                           .rule_rank = UINT32_MAX,
+		                           .cache_data_rank = UINT32_MAX};
+	verdict.cache_data |= inode && inode->flags & INODE_KEEPS;
 	return verdict;
+}
+
+/* With `name`, `*ret_path` is the path of that name in the folder. A folder that is live remembers its own. */
+static struct verdict judge(struct cache *cache, uint64_t folder, const char *name, char **ret_path)
+{
+	struct live *live = live_find(cache, folder);
+	char *path = NULL;
+	struct verdict verdict;
+
+	if (live && live->path && live->verdict_epoch == cache->verdict_epoch) {
+		if (name)
+			*ret_path = path_join(live->path, name);
+		return live->verdict;
+	}
+	const struct inode *inode = inode_get(cache, folder);
+
+	if (inode && inode->parent) {
+		verdict = judge(cache, inode->parent, inode->name, &path);
+		verdict = step(cache, verdict, path, true, inode);
+	} else {
+		verdict = rules_root(cache->config->rules);
+		verdict.cache_data |= inode && inode->flags & INODE_KEEPS;
+		path = xstrdup("");
+	}
+	if (name)
+		*ret_path = path_join(path, name);
+	free(live ? live->path : path);
+	if (live) {
+		live->path = path;
+		live->verdict = verdict;
+		live->verdict_epoch = cache->verdict_epoch;
+	}
+	return verdict;
+}
+
+struct verdict verdict_in(struct cache *cache, uint64_t folder)
+{
+	return judge(cache, folder, NULL, NULL);
 }
 
 struct verdict verdict_for(struct cache *cache, uint64_t folder, const char *name, bool for_folder,
                            const struct inode *inode)
 {
 	auto_free char *path = NULL;
-	struct subject subject = {.is_folder = for_folder,
-	                          .below_burst = inode && inode->flags & INODE_BELOW_BURST,
-	                          .markers = inode ? inode->markers : 0};
+	struct verdict above = judge(cache, folder, name, &path);
 
-	struct verdict verdict = judge(cache, folder, name, subject, &path);
-
-	verdict.cache_data |= inode && inode->flags & INODE_KEEPS;
-	return verdict;
+	return step(cache, above, path, for_folder, inode);
 }
 
 struct verdict verdict_of(struct cache *cache, const struct inode *inode)
 {
-	if (!inode->parent)
-		return rules_root(cache->config->rules);
-	return verdict_for(cache, inode->parent, inode->name, is_folder(inode), inode);
+	if (is_folder(inode) || !inode->parent)
+		return verdict_in(cache, is_folder(inode) ? inode->ino : ROOT_INO);
+	return verdict_for(cache, inode->parent, inode->name, false, inode);
 }
 
 char *folder_path(struct cache *cache, uint64_t folder, size_t *ret_package_top)
 {
-	char *path;
+	char *path = NULL;
 
-	/* The verdict for a file with no name is the folder's own. */
-	*ret_package_top = judge(cache, folder, "", (struct subject){0}, &path).package_top;
+	*ret_package_top = judge(cache, folder, "", &path).package_top;
 	return path;
 }

@@ -8,6 +8,8 @@ struct verdict verdict_for(struct cache *cache, uint64_t folder, const char *nam
                            const struct inode *inode);
 struct verdict verdict_of(struct cache *cache, const struct inode *inode);
 
+/* The same for a folder, by its number. */
+struct verdict verdict_in(struct cache *cache, uint64_t folder);
 /* As inode_path(), but mostly from memory. */
 char *folder_path(struct cache *cache, uint64_t folder, size_t *ret_package_top);
 

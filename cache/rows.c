@@ -1,3 +1,4 @@
+#include "cache/builtin.h"
 #include "cache/state.h"
 
 #include <string.h>
@@ -147,15 +148,15 @@ void inode_set_seen(struct cache *cache, struct inode *inode, const struct versi
 	inode->seen = *version;
 }
 
-void folder_add_busy(struct cache *cache, uint64_t ino, uint32_t uid)
+void folder_add_busy(struct cache *cache, uint64_t ino, uint32_t queue)
 {
 	bool counts = true;
 
 	for (struct inode *folder = inode_get(cache, ino); folder; folder = inode_get(cache, folder->parent)) {
 		counts = counts && !folder->busy++;
-		if (!counts && (folder->busy_uid == uid || folder->busy_uid == SEVERAL_USERS))
+		if (!counts && (folder->busy_queue == queue || folder->busy_queue == SEVERAL_QUEUES))
 			break;
-		folder->busy_uid = counts ? uid : SEVERAL_USERS;
+		folder->busy_queue = counts ? queue : SEVERAL_QUEUES;
 	}
 }
 
@@ -181,15 +182,37 @@ static void change_kept(struct cache *cache, uint64_t ino, int change)
 	}
 }
 
+void folder_set_markers(struct cache *cache, struct inode *folder, unsigned markers)
+{
+	cache->verdict_epoch += folder->markers != markers;
+	folder->markers = markers;
+}
+
+void folder_note_marker(struct cache *cache, uint64_t ino, const char *name, const struct inode *inode)
+{
+	unsigned marker = builtin_marker(name, is_folder(inode));
+	struct inode *folder = marker ? inode_get(cache, ino) : NULL;
+
+	if (folder && (!(marker & CACHE_MARKERS) || folder->uid == inode->uid))
+		folder_set_markers(cache, folder, folder->markers | marker);
+}
+
+/* A tree's markers stay until the share is asked whether the tree has a lease. */
+static void drop_marker(struct cache *cache, uint64_t ino, const char *name, const struct inode *inode)
+{
+	unsigned marker = builtin_marker(name, is_folder(inode)) & CACHE_MARKERS;
+	struct inode *folder = marker ? inode_get(cache, ino) : NULL;
+
+	if (folder)
+		folder_set_markers(cache, folder, folder->markers & ~marker);
+}
+
 static void show(struct cache *cache, struct inode *inode, uint64_t parent, const char *text)
 {
 	uint64_t old_parent = inode->parent;
-	unsigned marker = rules_marker(text, is_folder(inode));
-	struct inode *folder = marker ? inode_get(cache, parent) : NULL;
 
-	if (folder)
-		folder->markers |= marker;
-	if (folder || (is_folder(inode) && old_parent))
+	folder_note_marker(cache, parent, text, inode);
+	if (is_folder(inode) && old_parent)
 		cache->verdict_epoch++;
 	inode->names++;
 	inode->parent = parent;
@@ -197,7 +220,7 @@ static void show(struct cache *cache, struct inode *inode, uint64_t parent, cons
 	if (inode->flags & INODE_LOCAL)
 		change_kept(cache, parent, 1);
 	if (inode->busy) {
-		folder_add_busy(cache, parent, inode->busy_uid);
+		folder_add_busy(cache, parent, inode->busy_queue);
 		folder_drop_busy(cache, old_parent);
 	}
 	if (inode->kept) {
@@ -223,6 +246,8 @@ void name_put(struct cache *cache, uint64_t folder, const char *text, const stru
 		show(cache, inode, folder, text);
 	if (old.shown != name->shown && (inode = inode_get(cache, old.shown))) {
 		inode->names--;
+		if (!name->shown)
+			drop_marker(cache, folder, text, inode);
 		if (inode->flags & INODE_LOCAL)
 			change_kept(cache, folder, -1);
 	}

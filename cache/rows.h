@@ -6,32 +6,31 @@
 
 #include <limits.h>
 
-#define SEVERAL_USERS UINT32_MAX
+#define SEVERAL_QUEUES UINT32_MAX
 
 enum inode_flag {
-	INODE_NEW = 1 << 0,          /* it has never been on the share */
-	INODE_OWN = 1 << 1,          /* a file whose content and attributes here are newer than the share's */
-	INODE_LOCAL = 1 << 2,        /* never published; always NEW */
-	INODE_CACHED = 1 << 3,       /* a file whose content here is that of `seen` */
-	INODE_COMPLETE = 1 << 4,     /* a folder all of whose names have rows */
-	INODE_RACY = 1 << 5,         /* a folder that may have changed again within one tick of its mtime */
-	INODE_WRITING = 1 << 6,      /* changed by a writer that has not closed it */
-	INODE_CLOSED = 1 << 7,       /* its first writers have closed it */
-	INODE_OVERDUE = 1 << 8,      /* published while open: its writes go through as soon as they can */
-	INODE_CHOWNED = 1 << 9,      /* its owner was set here */
-	INODE_XATTRS = 1 << 10,      /* it may have xattr rows */
-	INODE_BELOW_BURST = 1 << 11, /* a folder below one that the same burst made */
-	INODE_ORPHAN = 1 << 12,      /* it has an orphan row */
-	INODE_NEW_RIGHTS = 1 << 13,  /* a folder with a queued change of mode or owner */
-	INODE_ACLS_DOUBT = 1 << 14,  /* it may have changed on the share since its ACLs were read */
-	INODE_SYNCED = 1 << 15,      /* by a writer that has not closed it yet */
-	INODE_MADE_HERE = 1 << 16,   /* its row is evicted last (I1) */
-	INODE_PARTIAL = 1 << 17,     /* a file whose extents here are those of `seen`, with the rest unknown */
-	INODE_KEEPS = 1 << 18,       /* its content, or that of all beneath it, is kept whatever the rules say */
-	INODE_BULK = 1 << 19,        /* its content is evicted before that of package trees */
-	INODE_WRITTEN = 1 << 20,     /* this node has written to it on the share since `seen` */
-	INODE_RIVAL = 1 << 21,       /* a new folder that the share has been seen to have too */
-	INODE_LENT_GROUP = 1 << 22,  /* it was made with a setgid folder's group, which its owner is not in */
+	INODE_NEW = 1 << 0,         /* it has never been on the share */
+	INODE_OWN = 1 << 1,         /* a file whose content and attributes here are newer than the share's */
+	INODE_LOCAL = 1 << 2,       /* never published; always NEW */
+	INODE_CACHED = 1 << 3,      /* a file whose content here is that of `seen` */
+	INODE_COMPLETE = 1 << 4,    /* a folder all of whose names have rows */
+	INODE_RACY = 1 << 5,        /* a folder that may have changed again within one tick of its mtime */
+	INODE_WRITING = 1 << 6,     /* changed by a writer that has not closed it */
+	INODE_CLOSED = 1 << 7,      /* its first writers have closed it */
+	INODE_OVERDUE = 1 << 8,     /* published while open: its writes go through as soon as they can */
+	INODE_CHOWNED = 1 << 9,     /* its owner was set here */
+	INODE_XATTRS = 1 << 10,     /* it may have xattr rows */
+	INODE_SHARED = 1 << 11,     /* a file that has had entries in several queues since it last had none */
+	INODE_ORPHAN = 1 << 12,     /* it has an orphan row */
+	INODE_NEW_RIGHTS = 1 << 13, /* a folder with a queued change of mode or owner */
+	INODE_ACLS_DOUBT = 1 << 14, /* it may have changed on the share since its ACLs were read */
+	INODE_SYNCED = 1 << 15,     /* by a writer that has not closed it yet */
+	INODE_MADE_HERE = 1 << 16,  /* its row is evicted last (I1) */
+	INODE_PARTIAL = 1 << 17,    /* a file whose extents here are those of `seen`, with the rest unknown */
+	INODE_KEEPS = 1 << 18,      /* its content, or that of all beneath it, is kept whatever the rules say */
+	INODE_BULK = 1 << 19,       /* its content is evicted before that of package trees */
+	INODE_WRITTEN = 1 << 20,    /* this node has written to it on the share since `seen` */
+	INODE_LENT_GROUP = 1 << 22, /* it was made with a setgid folder's group, which its owner is not in */
 };
 
 struct inode {
@@ -46,16 +45,16 @@ struct inode {
 	int64_t checked; /* when the share last confirmed `seen` */
 	int64_t changed; /* when this node last changed it on the share: older observations are void */
 	int64_t listed, acls_checked;
-	int64_t confirmed; /* when the server last said that a folder had not changed, or a new one's name was free */
+	int64_t confirmed; /* when the server last said that a folder had not changed */
 
-	uint32_t names, homes;         /* the name rows that show it, and that hold it */
-	uint32_t pending, pending_uid; /* the queue entries about it, which are all one user's */
-	uint32_t busy, busy_uid;       /* the queue entries in this folder, plus its busy subfolders */
-	uint32_t kept, unused;         /* the same for local names */
+	uint32_t names, homes;           /* the name rows that show it, and that hold it */
+	uint32_t pending, pending_queue; /* the queue entries about it, all one user's; the last one's queue */
+	uint32_t busy, busy_queue;       /* the queue entries in this folder, plus its busy subfolders */
+	uint32_t kept, unused;           /* the same for local names */
 	uint64_t first_seq, last_seq;
 	uint64_t change, data_change, published; /* a count of local changes, and two earlier values of it */
-	uint64_t charged;                        /* its part of its user's queued bytes */
-	uint64_t burst;                          /* the one that made this folder */
+	uint64_t charged;                        /* its part of that queue's bytes */
+	uint64_t reserved;
 
 	uint64_t parent; /* with `name`, where it was last shown */
 	char name[NAME_MAX + 1];
@@ -64,7 +63,6 @@ struct inode {
 enum name_flag {
 	NAME_LOCAL = 1 << 0,
 	NAME_DOUBT = 1 << 1, /* ask the share, however fresh its folder's listing is */
-	NAME_BURST = 1 << 2, /* its last queued change was part of a burst */
 };
 
 /* Unless a name is pending or local, `shown` equals `held`. Zero is no inode. */
@@ -72,7 +70,7 @@ struct name {
 	uint64_t shown; /* by the mount */
 	uint64_t held;  /* by the share */
 	int64_t checked;
-	uint32_t pending, pending_uid;
+	uint32_t pending, pending_queue;
 	uint32_t flags, unused;
 };
 
@@ -108,7 +106,10 @@ void name_revert(struct cache *cache, uint64_t folder, const char *text, struct 
 void name_doubt(struct cache *cache, uint64_t folder, const char *text);
 bool folder_shows_nothing(struct cache *cache, uint64_t folder);
 
-void folder_add_busy(struct cache *cache, uint64_t folder, uint32_t uid);
+void folder_set_markers(struct cache *cache, struct inode *folder, unsigned markers);
+/* Notes the marker that `inode`, as `name`, gives to a folder. */
+void folder_note_marker(struct cache *cache, uint64_t folder, const char *name, const struct inode *inode);
+void folder_add_busy(struct cache *cache, uint64_t folder, uint32_t queue);
 void folder_drop_busy(struct cache *cache, uint64_t folder);
 
 static inline bool is_folder(const struct inode *inode)

@@ -2,14 +2,10 @@
 
 #include <string.h>
 
+#include "cache/builtin.h"
 #include "cache/pattern.h"
 
-enum {
-	RANK_THROUGH = RANK_DEFAULT + 1,
-	RANK_PACKAGE,
-	RANK_CACHE,
-	RANK_FIRST_OWN,
-};
+#define RANK_FIRST_OWN (RANK_BUILT_IN + 1)
 
 struct rule {
 	struct pattern *pattern;
@@ -19,6 +15,7 @@ struct rule {
 };
 
 struct rules {
+	bool absorbs;
 	struct rule root;
 	VEC(struct rule) own; /* by rising rank */
 };
@@ -33,104 +30,91 @@ const char *mode_name(enum mode mode)
 	return mode_names[mode];
 }
 
-/* The built-in rules are code and not patterns: with constant words, most tests compile to one comparison. */
-
-static inline bool starts_with(const struct split_path *path, const char *word)
+static void apply_own(const struct rules *rules, struct verdict *verdict, const struct split_path *path, bool is_folder)
 {
-	return path->name_length >= strlen(word) && memcmp(path->name, word, strlen(word)) == 0;
-}
+	for (size_t i = rules->own.count; i-- > 0;) {
+		const struct rule *rule = &rules->own.items[i];
+		uint32_t rank = RANK_FIRST_OWN + i;
+		bool wins_mode = rule->sets_mode && rank > verdict->rule_rank;
+		bool wins_cache_data = rule->sets_cache_data && rank > verdict->cache_data_rank;
 
-static inline bool is_named(const struct split_path *path, const char *word)
-{
-	return path->name_length == strlen(word) && starts_with(path, word);
-}
-
-static inline bool parent_is_named(const struct split_path *path, const char *word)
-{
-	size_t length = strlen(word);
-
-	if ((size_t)(path->name - path->start) <= length)
-		return false;
-
-	const char *parent = path->name - 1 - length;
-
-	return (parent == path->start || parent[-1] == '/') && memcmp(parent, word, length) == 0;
-}
-
-static bool is_checkpoint_folder(const struct split_path *path)
-{
-	return starts_with(path, "checkpoint") || strstr(path->name, "-checkpoint") || strstr(path->name, "ckpt");
-}
-
-static bool is_package_folder(const struct split_path *path, unsigned markers)
-{
-	return (markers & MARKER_CONDA_ENV) || is_named(path, "site-packages") || is_named(path, "dist-packages") ||
-	       is_named(path, "node_modules") || (is_named(path, "python") && parent_is_named(path, "uv"));
-}
-
-static bool is_cache_folder(const struct split_path *path, unsigned markers)
-{
-	if (markers & MARKER_UV_CACHE)
-		return true;
-	if (is_named(path, "pkgs"))
-		return (markers & MARKER_CONDA_CACHE) || parent_is_named(path, ".conda");
-	if (is_named(path, "pip") || is_named(path, "uv"))
-		return parent_is_named(path, ".cache");
-	return is_named(path, "__pycache__") || is_named(path, ".triton") || starts_with(path, "torchinductor_");
-}
-
-static bool ends_with(const struct split_path *path, const char *word)
-{
-	return path->name_length > strlen(word) && strcmp(path->name + path->name_length - strlen(word), word) == 0;
-}
-
-/* Container images, and Hugging Face's blobs, which are in a folder such as models--google--t5. */
-static bool is_bulk_data(const struct split_path *path, bool is_folder)
-{
-	if (!is_folder)
-		return ends_with(path, ".sqsh") || ends_with(path, ".sif");
-	if (!is_named(path, "blobs") || path->name == path->start)
-		return false;
-	const char *slash = memrchr(path->start, '/', path->name - 1 - path->start);
-	const char *parent = slash ? slash + 1 : path->start;
-
-	return strncmp(parent, "models--", 8) == 0 || strncmp(parent, "datasets--", 10) == 0 ||
-	       strncmp(parent, "spaces--", 8) == 0;
-}
-
-static void offer_mode(struct verdict *verdict, enum mode mode, uint32_t rank)
-{
-	if (rank > verdict->mode_rank) {
-		verdict->mode = mode;
-		verdict->mode_rank = rank;
+		if (!(wins_mode || wins_cache_data) || !pattern_matches(rule->pattern, path, is_folder))
+			continue;
+		if (wins_mode) {
+			verdict->rule_mode = rule->mode;
+			verdict->rule_rank = rank;
+		}
+		if (wins_cache_data) {
+			verdict->cache_data = rule->cache_data;
+			verdict->cache_data_rank = rank;
+		}
 	}
 }
 
-static void apply_built_in(struct verdict *verdict, const struct subject *subject, const struct split_path *path)
+static bool is_cache_zone(enum zone zone)
 {
-	bool folder = subject->is_folder;
+	return zone == ZONE_CACHE || zone == ZONE_CONDA_CACHE;
+}
 
-	if (is_bulk_data(path, folder) && verdict->cache_data_rank < RANK_CACHE) {
-		verdict->cache_data = true;
-		verdict->cache_data_rank = RANK_CACHE;
+/* People keep their own files in a venv's top folder, and the lock that installers take there is no part of a tree. */
+static bool leaves_tree(const struct verdict *parent, const char *name, bool is_folder)
+{
+	if (parent->zone == ZONE_PREFIX_TOP)
+		return !is_folder || !builtin_is_prefix_part(name);
+	return parent->is_top && !is_folder && strcmp(name, ".lock") == 0;
+}
+
+/* The outermost match is the tree or the cache. */
+static void enter_folder(struct verdict *verdict, const struct verdict *parent, const struct split_path *path)
+{
+	uint32_t length = path->name + path->name_length - path->start;
+	bool is_packages = !is_cache_zone(verdict->zone) && builtin_is_packages(path);
+	bool is_outside = !verdict->tree && verdict->zone == ZONE_NONE;
+
+	if (is_packages || verdict->rule_mode == MODE_PACKAGE) {
+		verdict->zone = ZONE_PACKAGES;
+		verdict->is_top = !verdict->tree;
+		verdict->packages = is_packages && !verdict->packages ? verdict->id : verdict->packages;
+		verdict->package_top = verdict->package_top ? verdict->package_top : length;
+	} else if (is_outside && (verdict->zone = builtin_cache_zone(path, parent->markers))) {
+		verdict->cache = parent->id;
+	} else if (is_outside && verdict->markers & TREE_MARKERS) {
+		verdict->zone = verdict->markers & PREFIX_MARKERS ? ZONE_PREFIX_TOP : ZONE_NONE;
+		verdict->is_top = true;
+		verdict->package_top = verdict->markers & MARKER_CONDA_META ? length : 0;
 	}
+	if (verdict->is_top)
+		verdict->tree = verdict->id;
+}
 
-	if (folder && is_cache_folder(path, subject->markers))
-		offer_mode(verdict, MODE_CACHE, RANK_CACHE);
-	else if (folder && is_package_folder(path, subject->markers))
-		offer_mode(verdict, MODE_PACKAGE, RANK_PACKAGE);
-	else if (is_named(path, ".locks") || (folder && !subject->below_burst && is_checkpoint_folder(path)))
-		offer_mode(verdict, MODE_THROUGH, RANK_THROUGH);
+static void choose_mode(const struct rules *rules, struct verdict *verdict)
+{
+	enum mode mode = verdict->rule_mode;
+	bool has_built_in = mode == MODE_AUTO || (verdict->rule_rank == RANK_DEFAULT && mode != MODE_THROUGH);
+
+	if ((has_built_in && is_cache_zone(verdict->zone)) ||
+	    (verdict->is_bytecode && (has_built_in || mode == MODE_PACKAGE)))
+		mode = MODE_CACHE;
+	else if (has_built_in && (verdict->zone == ZONE_PACKAGES || verdict->zone == ZONE_PREFIX))
+		mode = MODE_PACKAGE;
+	verdict->installers_only = mode == MODE_PACKAGE && verdict->zone == ZONE_PREFIX;
+	verdict->mode_rank = mode == verdict->rule_mode ? verdict->rule_rank : RANK_BUILT_IN;
+	verdict->mode = rules->absorbs || mode == MODE_LOCAL || mode == MODE_BYPASS ? mode : MODE_THROUGH;
+	verdict->installers_only &= rules->absorbs;
 }
 
 struct verdict rules_root(const struct rules *rules)
 {
-	return (struct verdict){
-	        .mode = rules->root.mode,
-	        .cache_data = rules->root.cache_data,
-	        .mode_rank = RANK_DEFAULT,
-	        .cache_data_rank = RANK_DEFAULT,
-	};
+	struct verdict verdict = {.rule_mode = rules->root.mode, .cache_data = rules->root.cache_data, .id = ROOT_ID};
+
+	if (verdict.rule_mode == MODE_PACKAGE) {
+		verdict.zone = ZONE_PACKAGES;
+		verdict.is_top = true;
+		verdict.tree = ROOT_ID;
+	}
+	verdict.cache = verdict.rule_mode == MODE_CACHE ? ROOT_ID : 0;
+	choose_mode(rules, &verdict);
+	return verdict;
 }
 
 struct verdict rules_step(const struct rules *rules, struct verdict parent, const struct subject *subject)
@@ -139,41 +123,29 @@ struct verdict rules_step(const struct rules *rules, struct verdict parent, cons
 	struct split_path path = {.start = subject->path, .name = name, .name_length = strlen(name)};
 	struct verdict verdict = parent;
 
-	apply_built_in(&verdict, subject, &path);
-	for (size_t i = rules->own.count; i-- > 0;) {
-		const struct rule *rule = &rules->own.items[i];
-		uint32_t rank = RANK_FIRST_OWN + i;
-		bool wins_mode = rule->sets_mode && rank > verdict.mode_rank;
-		bool wins_cache_data = rule->sets_cache_data && rank > verdict.cache_data_rank;
-
-		if (!(wins_mode || wins_cache_data) || !pattern_matches(rule->pattern, &path, subject->is_folder))
-			continue;
-		if (wins_mode)
-			offer_mode(&verdict, rule->mode, rank);
-		if (wins_cache_data) {
-			verdict.cache_data = rule->cache_data;
-			verdict.cache_data_rank = rank;
-		}
+	verdict.id = subject->id;
+	verdict.markers = subject->markers;
+	verdict.is_top = false;
+	if (builtin_is_bulk_data(&path, subject->is_folder) && verdict.cache_data_rank < RANK_BUILT_IN) {
+		verdict.cache_data = true;
+		verdict.cache_data_rank = RANK_BUILT_IN;
 	}
-	if (!verdict.package_top && verdict.mode == MODE_PACKAGE && subject->is_folder)
-		verdict.package_top = name + path.name_length - subject->path;
+	apply_own(rules, &verdict, &path, subject->is_folder);
+	if (leaves_tree(&parent, name, subject->is_folder)) {
+		verdict.zone = ZONE_NONE;
+		verdict.tree = verdict.packages = verdict.package_top = 0;
+	} else if (parent.zone == ZONE_PREFIX_TOP) {
+		verdict.zone = ZONE_PREFIX;
+	}
+	if (subject->is_folder)
+		enter_folder(&verdict, &parent, &path);
+	if (verdict.rule_mode == MODE_CACHE && !verdict.cache)
+		verdict.cache = parent.id;
+	/* In a tool's cache, bytecode is a part of some entry. */
+	verdict.is_bytecode = !is_cache_zone(verdict.zone) && verdict.rule_mode != MODE_CACHE &&
+	                      builtin_is_bytecode(parent.is_bytecode ? "__pycache__" : "", name, subject->is_folder);
+	choose_mode(rules, &verdict);
 	return verdict;
-}
-
-unsigned rules_marker(const char *name, bool is_folder)
-{
-	static const char archive[] = "archive-v";
-
-	if (!is_folder)
-		return strcmp(name, "urls.txt") == 0 ? MARKER_CONDA_CACHE : 0;
-	if (strcmp(name, "conda-meta") == 0)
-		return MARKER_CONDA_ENV;
-	if (strncmp(name, archive, strlen(archive)) != 0)
-		return 0;
-
-	const char *version = name + strlen(archive);
-
-	return *version && !version[strspn(version, "0123456789")] ? MARKER_UV_CACHE : 0;
 }
 
 struct rules *rules_new(void)
@@ -181,6 +153,7 @@ struct rules *rules_new(void)
 	struct rules *rules = xcalloc(1, sizeof(*rules));
 
 	rules->root.mode = MODE_AUTO;
+	rules->absorbs = true;
 	return rules;
 }
 
@@ -219,4 +192,9 @@ void rules_set_cache_data(struct rules *rules, uint32_t rank, bool cache_data)
 
 	rule->cache_data = cache_data;
 	rule->sets_cache_data = true;
+}
+
+void rules_forbid_absorbing(struct rules *rules)
+{
+	rules->absorbs = false;
 }

@@ -304,6 +304,11 @@ bool same_time(struct timespec a, struct timespec b)
 	return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;
 }
 
+bool is_later(struct timespec a, struct timespec b)
+{
+	return a.tv_sec != b.tv_sec ? a.tv_sec > b.tv_sec : a.tv_nsec > b.tv_nsec;
+}
+
 bool version_matches(const struct version *known, const struct version *found)
 {
 	if (known->size != found->size)
@@ -327,6 +332,11 @@ bool is_hidden_name(const char *name)
 	name += strlen(HIDDEN_PREFIX);
 	return strspn(name, "0123456789abcdef") == 16 && name[16] == '-' && name[17] &&
 	       !name[17 + strspn(name + 17, "0123456789")];
+}
+
+bool is_reserved_name(const char *name)
+{
+	return is_hidden_name(name) || strcmp(name, LEASE_NAME) == 0;
 }
 
 bool is_plain_name(const char *name)

@@ -106,9 +106,13 @@ struct version version_of(const struct statx *status);
 /* Whether `found` is the file `known`, with the same content. */
 bool version_matches(const struct version *known, const struct version *found);
 bool same_time(struct timespec a, struct timespec b);
+bool is_later(struct timespec a, struct timespec b);
 
 /* Names under which a publisher prepares files. No mount shows them. */
 void hidden_name(uint64_t batch_id, uint32_t number, char name[static HIDDEN_NAME_SIZE]);
 bool is_hidden_name(const char *name);
+#define LEASE_NAME ".soakfs-lease"
+/* A hidden name, or that of a lease. */
+bool is_reserved_name(const char *name);
 /* Whether it names one entry of a folder. */
 bool is_plain_name(const char *name);

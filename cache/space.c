@@ -95,8 +95,10 @@ bool space_is_worth_reclaiming(struct cache *cache)
 
 static bool is_needed(struct cache *cache, const struct inode *inode)
 {
+	/* A queued link is published as a copy if another queue has taken its source away. */
 	return inode->flags & INODE_OWN ||
-	       (inode->flags & INODE_CACHED && !inode->names && live_find(cache, inode->ino));
+	       (inode->flags & INODE_CACHED &&
+	        (inode->flags & INODE_SHARED || (!inode->names && live_find(cache, inode->ino))));
 }
 
 struct census {

@@ -1,13 +1,13 @@
 #include "cache/state.h"
 
 #include "cache/ahead/ahead.h"
-#include "cache/burst.h"
 #include "cache/queue/queue.h"
 
 #include <sched.h>
 
 /* How far ahead of the clock its stored limit is kept. */
 #define CLOCK_MARGIN (3600 * SECOND)
+#define SIGNAL_POLL (100 * MILLISECOND)
 
 uint64_t cache_next_number(struct cache *cache)
 {
@@ -44,9 +44,28 @@ void cache_wake(struct cache *cache)
 	pthread_cond_broadcast(&cache->changed);
 }
 
+int cache_start_thread(struct cache *cache, void *(*run)(void *), void *argument)
+{
+	pthread_t thread;
+	int r = -pthread_create(&thread, NULL, run, argument);
+
+	if (r >= 0) {
+		pthread_detach(thread);
+		cache->running_threads++;
+	}
+	return r;
+}
+
+void cache_thread_ends(struct cache *cache)
+{
+	cache->running_threads--;
+	cache_wake(cache);
+}
+
 void op_begin(struct op *op, struct cache *cache, const struct caller *caller)
 {
 	*op = (struct op){.cache = cache, .caller = caller ? *caller : (struct caller){0}, .start = cache_now(cache)};
+	op->asked = op->start;
 	pthread_mutex_lock(&cache->lock);
 	LIST_INSERT_HEAD(&cache->ops, op, link);
 	op->error = index_broken(cache->index);
@@ -65,13 +84,13 @@ int op_commit(struct op *op)
 		pthread_cond_signal(&cache->upkeep_due);
 	}
 	rows_write_back(cache);
-	queue_write_back(cache);
+	queues_write_back(cache);
 	int r = index_commit(cache->index);
 
 	if (r < 0) {
 		op->error = op->error ? op->error : r;
 		cache->verdict_epoch++;
-		queue_recount(cache);
+		queues_recount(cache);
 	}
 	return op->error;
 }
@@ -80,15 +99,15 @@ int64_t op_end(struct op *op, int64_t result)
 {
 	struct cache *cache = op->cache;
 
-	/* The call has failed, but the user's next may not. */
+	/* Packs count toward the user's quota. Delete them, so that the next write has room. */
 	if ((result == -EDQUOT || result == -ENOSPC) && op->blocked && op->caller.cred &&
 	    op->start > cache->next_room) {
 		cache->next_room = op->start + 10 * SECOND;
 		ahead_make_room(op, op->caller.cred);
 	}
 	op_commit(op);
-	if (op->blocked)
-		burst_credit(op);
+	if (op->blocked && op->caller.last_seen)
+		*op->caller.last_seen = monotonic_now();
 	LIST_REMOVE(op, link);
 	op_stand_back(op);
 	pthread_mutex_unlock(&cache->lock);
@@ -158,6 +177,17 @@ int op_wait(struct op *op, int64_t longest)
 {
 	op_wait_on(op, &op->cache->changed, longest);
 	return -ERESTART;
+}
+
+int op_wait_killably(struct op *op, int64_t longest)
+{
+	const struct caller *caller = &op->caller;
+
+	op_stand_back(op);
+	op_wait(op, longest == FOREVER ? SIGNAL_POLL : MIN(longest, SIGNAL_POLL));
+	/* The kernel tells of any signal, but a program that handles one does not expect `stat` to fail. */
+	return caller->interrupted && caller->interrupted(caller->request) && process_is_dying(caller->pid) ? -EINTR
+	                                                                                                    : -ERESTART;
 }
 
 int op_sync(struct op *op)

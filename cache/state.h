@@ -10,6 +10,7 @@
 #include "cache/cache.h"
 #include "cache/index.h"
 #include "cache/map.h"
+#include "cache/process.h"
 #include "cache/rows.h"
 
 #include <pthread.h>
@@ -20,11 +21,13 @@
 struct op {
 	struct cache *cache;
 	struct caller caller;
-	int64_t start;
-	int error; /* of a commit */
-	bool blocked, counted, in_burst;
-	bool will_reopen; /* the kernel, which then waits for the share about as long again */
-	uint64_t burst;
+	int64_t start; /* answers that the share has given since are fresh */
+	int64_t asked; /* it must see what other nodes had done in a tree by then */
+	int error;     /* of a commit */
+	bool blocked;
+	struct process process; /* see process_describe() */
+	uint64_t unchecked;     /* a tree that the caller may not look at */
+	bool cannot_lease;
 	bool cannot_copy, cannot_connect; /* the open file that it is removing */
 	bool cannot_list;                 /* the folder that it is removing */
 	bool is_lane;                     /* so it must not wait for the queue */
@@ -41,8 +44,11 @@ struct op {
 	uint64_t keeping;     /* an open file that it is taking off the share */
 	uint64_t listing;     /* a folder whose names it is reading from the share */
 	bool is_listing;      /* at this moment */
-	bool has_listed;
-	bool has_drained; /* the queue of the owner of a folder that it is shutting */
+	bool has_listed, has_hinted;
+	bool has_drained;  /* the queue of the owner of a folder that it is shutting */
+	uint64_t awaited;  /* a tree for whose lease on another node it is waiting */
+	bool wants_lease;  /* of that tree, or wants nobody to have it */
+	uint64_t changing; /* a tree whose lease it counts on */
 	struct {
 		uint64_t ino, start, end;
 	} fetching;
@@ -112,8 +118,12 @@ struct cache {
 	int64_t clock_limit;
 	struct loaded_inodes loaded;
 	LIST_HEAD(, op) ops;
-	struct map lives, handles, listings, bursts, users, pinned;
-	unsigned errands, overdue_errands;
+	struct map lives, handles, listings, watches, pinned;
+	struct map shipping_errors; /* uid + 1 to errno */
+	struct known_thread threads[KNOWN_THREADS];
+	LIST_HEAD(, queue) queues;
+	uint32_t last_queue_id;
+	unsigned running_threads, overdue_errands;
 	struct survey *survey;
 	struct ahead *ahead;
 	uint64_t verdict_epoch;
@@ -121,7 +131,7 @@ struct cache {
 	struct map creds_by_hash;
 	LIST_HEAD(, lane) lanes;
 	uint64_t lanes_ended; /* attempts, whatever their result, and shipments */
-	VEC(struct user *) unsaved_users;
+	VEC(struct queue *) unsaved_queues;
 	LIST_HEAD(, lockset) lagging_locks;
 	bool warned_of_locks;
 	int64_t last_locked; /* when the share last granted a lock */
@@ -152,6 +162,9 @@ void cache_invalidate_name(struct cache *cache, uint64_t folder, const char *nam
 /* See the hook. No lock may be held. */
 void cache_keep(struct cache *cache, uint64_t key, int fd);
 void cache_wake(struct cache *cache);
+/* Starts a thread that cache_close() waits for. It ends with cache_thread_ends(), which needs the lock. */
+int cache_start_thread(struct cache *cache, void *(*run)(void *), void *argument);
+void cache_thread_ends(struct cache *cache);
 
 void op_begin(struct op *op, struct cache *cache, const struct caller *caller);
 /* Returns `result`, or the error of a commit. */
@@ -168,6 +181,8 @@ int op_yield(struct op *op);
 void op_stand_back(struct op *op);
 /* Waits for cache_wake(), for `longest` at most. Returns -ERESTART. */
 int op_wait(struct op *op, int64_t longest);
+/* The same, but it returns -EINTR once a fatal signal has come for the caller. */
+int op_wait_killably(struct op *op, int64_t longest);
 void op_wait_on(struct op *op, pthread_cond_t *condition, int64_t longest);
 /* Makes all that is committed survive a power cut. It lets the lock go. */
 int op_sync(struct op *op);

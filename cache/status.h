@@ -17,7 +17,8 @@ struct status {
 	uint64_t prepared_files; /* about so many of them are written under hidden names */
 	int64_t age;             /* of the oldest queued change */
 	problem_list errors, conflicts, warnings;
-	uint64_t shipped_batches;                    /* this node's, that are not yet published */
+	problem_list leases, waits; /* the trees that this node has leased, and those for which it waits */
+	uint64_t shipped_batches;   /* this node's, that are not yet published */
 	uint64_t foreign_batches, abandoned_batches; /* other nodes', and those of them that wait for `recover` */
 
 	/* These are of the whole mount. */
@@ -28,6 +29,8 @@ struct status {
 };
 
 void status_clear(struct status *status);
+/* `path` is relative to the mount. */
+void problem_add(const struct cache *cache, problem_list *list, uint32_t uid, const char *path, const char *cause);
 /* Looks at the state folder for the next status, unless that was done just now. It waits a second at most. */
 void cache_survey(struct cache *cache);
 /* Describes the queue of `uid`, or of ALL_USERS. */

@@ -2,6 +2,7 @@
 
 #include "cache/ahead/ahead.h"
 #include "cache/file/lock.h"
+#include "cache/lease/watch.h"
 #include "cache/space.h"
 #include "cache/trim.h"
 
@@ -49,6 +50,7 @@ static void *upkeep_thread(void *argument)
 			say("cannot write to the cache in %s: %s", cache->config->cache_dir, strerror(-r));
 		upkeep.error = r;
 		locks_catch_up(&op);
+		watches_expire(cache);
 		int64_t pause = ahead_tick(&op);
 		bool is_idle = upkeep.idle >= IDLE_BEFORE_CHECKPOINT &&
 		               upkeep.synced == index_commit_count(cache->index) && !upkeep.error &&

@@ -1,22 +1,36 @@
 #include "fs/caller.h"
 
+#include "cache/process.h"
 #include "fs/loop.h"
 
 #include <pthread.h>
 
-#define SLOTS 256
+#define SLOTS 4096
+#define DEEPEST_ANCESTRY 256
 #define LIFETIME SECOND
 #define USUAL_GROUPS 64
 
 struct slot {
 	pid_t thread;
-	int64_t read_at;
+	unsigned generation;
+	int64_t first_seen, read_at;
 	const struct cred *cred;
+	uint64_t back_folder;
+};
+
+/* A `soakfs run -o mode=back`. */
+struct run {
+	pid_t process;
+	uint32_t uid;
+	uint64_t folder, handle;
 };
 
 struct callers {
 	pthread_mutex_t lock;
+	VEC(struct run) runs;
+	unsigned generation; /* of `runs` */
 	struct slot slots[SLOTS];
+	_Atomic int64_t last_seen[SLOTS]; /* needs no lock */
 };
 
 struct callers *callers_new(void)
@@ -29,6 +43,8 @@ struct callers *callers_new(void)
 
 void callers_free(struct callers *callers)
 {
+	if (callers)
+		free(callers->runs.items);
 	free(callers);
 }
 
@@ -51,6 +67,48 @@ static bool is_interrupted(void *req)
 	return fuse_req_interrupted(req) || loop_is_stopping(server_of(req)->loop);
 }
 
+void callers_begin_run(struct callers *callers, const struct caller *caller, uint64_t folder, uint64_t handle)
+{
+	struct run run = {process_of(caller->pid), caller->cred->uid, folder, handle};
+
+	callers_end_run(callers, handle);
+	pthread_mutex_lock(&callers->lock);
+	VEC_PUSH(callers->runs, run);
+	callers->generation++;
+	pthread_mutex_unlock(&callers->lock);
+}
+
+void callers_end_run(struct callers *callers, uint64_t handle)
+{
+	pthread_mutex_lock(&callers->lock);
+	VEC_FOREACH (run, callers->runs) {
+		if (run->handle == handle) {
+			*run = callers->runs.items[--callers->runs.count];
+			callers->generation++;
+		}
+	}
+	pthread_mutex_unlock(&callers->lock);
+}
+
+static uint64_t find_back_folder(struct callers *callers, const struct fuse_ctx *context)
+{
+	uint64_t folder = 0;
+	pid_t pid = context->pid;
+
+	for (unsigned depth = 0; !folder && depth < DEEPEST_ANCESTRY && (pid = process_parent(pid)); depth++) {
+		pthread_mutex_lock(&callers->lock);
+		VEC_FOREACH (run, callers->runs)
+			folder = run->process == pid && run->uid == context->uid ? run->folder : folder;
+		pthread_mutex_unlock(&callers->lock);
+	}
+	return folder;
+}
+
+struct caller caller_without_cred(fuse_req_t req)
+{
+	return (struct caller){.pid = fuse_req_ctx(req)->pid, .interrupted = is_interrupted, .request = req};
+}
+
 bool caller_of(fuse_req_t req, struct caller *ret_caller)
 {
 	const struct fuse_ctx *context = fuse_req_ctx(req);
@@ -60,16 +118,31 @@ bool caller_of(fuse_req_t req, struct caller *ret_caller)
 
 	pthread_mutex_lock(&callers->lock);
 	struct slot slot = *place;
+	unsigned generation = callers->generation;
+	bool has_runs = callers->runs.count;
 
 	pthread_mutex_unlock(&callers->lock);
-	if (!slot.cred || slot.thread != context->pid || slot.cred->uid != context->uid ||
-	    slot.cred->gid != context->gid || now - slot.read_at > LIFETIME) {
-		slot = (struct slot){context->pid, now, read_cred(req, context)};
+	/* An id that has not been seen for a while may be a new thread's. */
+	int64_t unseen = now - atomic_exchange(&callers->last_seen[context->pid % SLOTS], now);
+	bool is_known = slot.cred && slot.thread == context->pid && unseen <= LIFETIME;
+
+	if (!is_known || slot.cred->uid != context->uid || slot.cred->gid != context->gid ||
+	    now - slot.read_at > LIFETIME || slot.generation != generation) {
+		slot = (struct slot){.thread = context->pid,
+		                     .generation = generation,
+		                     .first_seen = is_known ? slot.first_seen : now,
+		                     .read_at = now,
+		                     .cred = read_cred(req, context),
+		                     .back_folder = has_runs ? find_back_folder(callers, context) : 0};
 		pthread_mutex_lock(&callers->lock);
 		*place = slot;
 		pthread_mutex_unlock(&callers->lock);
 	}
-	*ret_caller = (struct caller){slot.cred, context->pid, is_interrupted, req};
+	*ret_caller = caller_without_cred(req);
+	ret_caller->cred = slot.cred;
+	ret_caller->first_seen = slot.first_seen;
+	ret_caller->last_seen = &callers->last_seen[context->pid % SLOTS];
+	ret_caller->back_folder = slot.back_folder;
 	if (!slot.cred)
 		fuse_reply_err(req, EIO);
 	return slot.cred;

@@ -151,7 +151,8 @@ static int restart(struct server *server, const struct caller *caller, bool is_r
 	return r;
 }
 
-static char *act(struct server *server, const struct caller *caller, uint64_t folder, struct control *control)
+static char *act(struct server *server, const struct caller *caller, uint64_t folder, uint64_t handle,
+                 struct control *control)
 {
 	char *text;
 	size_t size;
@@ -166,6 +167,8 @@ static char *act(struct server *server, const struct caller *caller, uint64_t fo
 		control->result = cache_pack(server->cache, caller, folder);
 	else if (control->command == CONTROL_KEEP)
 		control->result = cache_keep_content(server->cache, control->offset);
+	else if (control->command == CONTROL_RUN_BACK)
+		callers_begin_run(server->callers, caller, folder, handle);
 	else if (control->command == CONTROL_CONFIG)
 		config_write(server->answers->config, report);
 	else
@@ -193,7 +196,7 @@ void control_serve(fuse_req_t req, uint64_t folder, uint64_t handle, const void 
 	}
 	char *text = control.command == CONTROL_MORE     ? take_text(server->answers, handle)
 	             : control.command < CONTROL_DISCARD ? look(server->cache, folder, &control)
-	                                                 : act(server, &caller, folder, &control);
+	                                                 : act(server, &caller, folder, handle, &control);
 
 	control.pid = getpid();
 	send_text(server->answers, handle, text ? text : xstrdup(""), &control);

@@ -21,7 +21,8 @@ enum control_command {
 	CONTROL_PACK,
 	CONTROL_KEEP, /* the content of the inode `offset` */
 	CONTROL_RELOAD,
-	CONTROL_CONFIG, /* the settings in force, as a file */
+	CONTROL_CONFIG,   /* the settings in force, as a file */
+	CONTROL_RUN_BACK, /* `back` for the caller's descendants, until it closes the folder */
 	CONTROL_COUNT,
 };
 

@@ -286,8 +286,12 @@ static void on_write(fuse_req_t req, fuse_ino_t ino, const char *data, size_t si
 {
 	if (size >= LONG_TRANSFER)
 		loop_hand_on(server_of(req)->loop);
-	reply_written(req, file_write(file_of(req, ino, info), data, size, offset,
-	                              info->flags & O_APPEND && !info->writepage));
+	struct caller caller = caller_without_cred(req);
+	int64_t r = file_write(file_of(req, ino, info), data, size, offset, info->flags & O_APPEND && !info->writepage);
+	/* For a write that passes the page cache by, the kernel sends the flag and no FSYNC. */
+	int failure = r > 0 && info->flags & O_DSYNC ? file_sync(file_of(req, ino, info), &caller) : 0;
+
+	reply_written(req, failure < 0 ? failure : r);
 }
 
 static void on_copy(fuse_req_t req, fuse_ino_t from, off_t from_offset, struct fuse_file_info *from_info, fuse_ino_t to,
@@ -301,7 +305,9 @@ static void on_copy(fuse_req_t req, fuse_ino_t from, off_t from_offset, struct f
 
 static void on_flush(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 {
-	reply_status(req, file_flush(file_of(req, ino, info), fuse_req_ctx(req)->pid, info->lock_owner));
+	struct caller caller = caller_without_cred(req);
+
+	reply_status(req, file_flush(file_of(req, ino, info), &caller, info->lock_owner));
 }
 
 static void on_release(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
@@ -312,7 +318,9 @@ static void on_release(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *in
 
 static void on_fsync(fuse_req_t req, fuse_ino_t ino, int data_only, struct fuse_file_info *info)
 {
-	reply_status(req, file_sync(file_of(req, ino, info)));
+	struct caller caller = caller_without_cred(req);
+
+	reply_status(req, file_sync(file_of(req, ino, info), &caller));
 }
 
 static void on_fallocate(fuse_req_t req, fuse_ino_t ino, int mode, off_t offset, off_t size,
@@ -385,6 +393,7 @@ static void on_releasedir(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info 
 {
 	tree_close_listing(cache_of(req), info->fh);
 	answers_drop(server_of(req)->answers, info->fh);
+	callers_end_run(server_of(req)->callers, info->fh);
 	reply_status(req, 0);
 }
 

@@ -68,6 +68,8 @@ static void write_text(FILE *out, const struct status *status)
 		        "others:    %" PRIu64 " batches of other nodes are unpublished; %" PRIu64
 		        " wait for `soakfs recover`\n",
 		        status->foreign_batches, status->abandoned_batches);
+	write_lines(out, "lease:     ", &status->leases);
+	write_lines(out, "waiting:   ", &status->waits);
 	write_problems(out, status);
 	write_lines(out, "warning: ", &status->warnings);
 }
@@ -138,6 +140,8 @@ static void write_json(FILE *out, const struct status *status)
 	write_list(out, "errors", &status->errors);
 	write_list(out, "conflicts", &status->conflicts);
 	write_list(out, "warnings", &status->warnings);
+	write_list(out, "leases", &status->leases);
+	write_list(out, "waits", &status->waits);
 	fprintf(out, "  \"engine\": \"%s\"\n}\n", status->engine);
 }
 
@@ -183,6 +187,9 @@ static void write_metrics(FILE *out, const struct status *status, const char *la
 	        {"errors", "Queues that cannot be published.", status->errors.count},
 	        {"conflicts", "Conflicts that status lists.", status->conflicts.count},
 	        {"warnings", "Warnings that status lists.", status->warnings.count},
+	        {"leases", "Trees whose lease this node holds.", status->leases.count},
+	        {"lease_waits", "Users who wait here for another node's lease, counted for each tree.",
+	         status->waits.count},
 	        {"cache_used_bytes", "Content on the cache disk.", status->cache_used},
 	        {"cache_limit_bytes", "The limit on that.", status->cache_size},
 	        {"absorbed_total", "Changes of names that were made locally.", status->absorbed},

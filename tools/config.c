@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "cache/builtin.h"
 #include "cache/share.h"
 #include "fs/cover.h"
 #include "tools/client.h"
@@ -12,10 +13,10 @@
 #define NO_MOUNT "/\n"
 
 static const char *const meanings[] = {
-        [MODE_AUTO] = "changes go through, except in a burst",
+        [MODE_AUTO] = "changes go through, except in trees and caches",
         [MODE_BACK] = "changes are always absorbed",
-        [MODE_PACKAGE] = "changes are always absorbed, and content is kept",
-        [MODE_CACHE] = "as package, but a version that loses a conflict is dropped",
+        [MODE_PACKAGE] = "changes are absorbed under the tree's lease, and content is kept",
+        [MODE_CACHE] = "changes are absorbed, and dropped if they lose a conflict",
         [MODE_THROUGH] = "changes are never absorbed",
         [MODE_LOCAL] = "changes stay on this node",
         [MODE_BYPASS] = "the share serves it directly",
@@ -52,10 +53,21 @@ static char *mount_above(const char *path)
 	return xstrdup(found ? found->path : "/");
 }
 
-static int add_marker(void *markers, const struct dirent64 *entry)
+struct marking {
+	int folder;
+	uid_t owner;
+	unsigned markers;
+};
+
+static int add_marker(void *context, const struct dirent64 *entry)
 {
-	*(unsigned *)markers |= rules_marker(entry->d_name, entry->d_type == DT_DIR || entry->d_type == DT_UNKNOWN) |
-	                        rules_marker(entry->d_name, entry->d_type == DT_DIR);
+	struct marking *marking = context;
+	struct stat status;
+
+	if ((builtin_marker(entry->d_name, true) || builtin_marker(entry->d_name, false)) &&
+	    fstatat(marking->folder, entry->d_name, &status, AT_SYMLINK_NOFOLLOW) >= 0)
+		marking->markers |= builtin_marker(entry->d_name, S_ISDIR(status.st_mode)) &
+		                    (status.st_uid == marking->owner ? ~0 : ~CACHE_MARKERS);
 	return 0;
 }
 
@@ -64,10 +76,15 @@ static struct verdict step(const struct config *config, struct verdict above, co
 {
 	auto_free char *full = path_join(mount, relative);
 	auto_close int fd = checked(open(full, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-	struct subject subject = {.path = relative, .is_folder = fd != -ENOTDIR};
+	struct subject subject = {.path = relative, .is_folder = fd != -ENOTDIR, .id = above.id + 1};
+	struct stat status;
 
-	if (fd >= 0)
-		share_list(fd, NULL, add_marker, &subject.markers);
+	if (fd >= 0 && fstat(fd, &status) >= 0) {
+		struct marking marking = {.folder = fd, .owner = status.st_uid};
+
+		share_list(fd, NULL, add_marker, &marking);
+		subject.markers = marking.markers;
+	}
 	return rules_step(config->rules, above, &subject);
 }
 
@@ -78,17 +95,20 @@ static void print_rule(const struct config *config, uint32_t rank)
 	if (section)
 		config_write_header(section->pattern, stdout);
 	else
-		fputs(config->absorb ? "a built-in rule" : "absorb = no", stdout);
+		fputs("a built-in rule", stdout);
 }
 
 static void print_verdict(const struct config *config, struct verdict verdict, const char *path, const char *matched)
 {
-	const struct path_section *section = config_section(config, verdict.mode_rank);
 
 	fputs("path:       ", stdout);
 	write_printable(stdout, path);
-	printf("\nmode:       %s (%s)\nset by:     ", mode_name(verdict.mode), meanings[verdict.mode]);
-	print_rule(config, section && section->mode != verdict.mode ? UINT32_MAX : verdict.mode_rank);
+	printf("\nmode:       %s (%s%s)\nset by:     ", mode_name(verdict.mode),
+	       verdict.installers_only ? "an installer's " : "", meanings[verdict.mode]);
+	if (!config->absorb && verdict.mode == MODE_THROUGH && verdict.rule_mode != MODE_THROUGH)
+		fputs("absorb = no", stdout);
+	else
+		print_rule(config, verdict.mode_rank);
 	fputs(", at ", stdout);
 	write_printable(stdout, matched);
 	printf("\ncache_data: %s, set by ", verdict.cache_data ? "yes" : "no");

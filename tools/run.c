@@ -1,5 +1,6 @@
 #include <signal.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -61,12 +62,24 @@ static int await_command(char **command)
 }
 
 /* Work that has not reached the share is a failure, whatever the command thought of it. */
-static int run_and_flush(const struct arguments *arguments, const char *path)
+static int flush_after(const char *path, int code)
 {
 	struct arguments flush = {.path = path, .timeout = NO_TIMEOUT, .uid = geteuid()};
-	int code = await_command(arguments->command);
 
 	return run_flush(&flush) != EXIT_DONE && !code ? EXIT_FAILED : code;
+}
+
+/* The node's daemon absorbs for this process's descendants while the folder is open. Orphans stay among those. */
+static int run_in_back(const struct arguments *arguments, const char *path)
+{
+	struct control control = {.command = CONTROL_RUN_BACK, .uid = geteuid()};
+	auto_close int folder = client_open(path);
+	auto_free char *text = NULL;
+
+	if (folder < 0 || client_ask(folder, path, &control, &text) < 0)
+		return EXIT_FAILED;
+	prctl(PR_SET_CHILD_SUBREAPER, 1);
+	return await_command(arguments->command);
 }
 
 /* A working folder on the share stays beneath the mount until it is entered again. */
@@ -98,7 +111,7 @@ static int run_mounted(const struct arguments *arguments, const char *path, stru
 
 	if (supervisor < 0)
 		return EXIT_FAILED;
-	int code = enter_again(path) ? run_and_flush(arguments, path) : EXIT_FAILED;
+	int code = enter_again(path) ? flush_after(path, await_command(arguments->command)) : EXIT_FAILED;
 
 	if (end_mount(supervisor))
 		return code;
@@ -137,7 +150,9 @@ static int run_privately(const struct arguments *arguments, const char *path, st
 static int run_at(const struct arguments *arguments, const char *path, struct config *config)
 {
 	if (is_on_soakfs(path))
-		return run_and_flush(arguments, path);
+		return flush_after(path, rules_root(config->rules).rule_mode == MODE_BACK
+		                                 ? run_in_back(arguments, path)
+		                                 : await_command(arguments->command));
 	struct fuse_trial trial = sandbox_try_fuse(path);
 
 	if (!trial.error)

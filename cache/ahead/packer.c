@@ -242,7 +242,7 @@ static bool consider(struct op *op, struct tree *tree, int64_t idle)
 			end_trace(tree);
 		return false;
 	}
-	if (!cache->ahead->is_packing && now - tree->last_news >= idle && !queue_last_seq(cache, tree->uid)) {
+	if (!cache->ahead->is_packing && now - tree->last_news >= idle && !queue_has_user(cache, tree->uid)) {
 		cache->ahead->is_packing = true;
 		tree->chores++;
 		ahead_run(cache, (struct chore){.run = pack_tree, .cred = tree->owner, .subject = tree});

@@ -3,7 +3,6 @@
 #include <xxhash.h>
 
 #include "cache/ahead/internal.h"
-#include "cache/burst.h"
 #include "cache/content.h"
 #include "cache/policy.h"
 #include "cache/queue/queue.h"
@@ -302,7 +301,7 @@ void ahead_missed(struct op *op, const struct inode *inode)
 void ahead_listed(struct op *op, const struct inode *folder)
 {
 	if (folder->busy || folder->flags & INODE_NEW || verdict_of(op->cache, folder).mode != MODE_PACKAGE ||
-	    has_packs(op, folder->ino, folder->uid, false) || burst_of(op))
+	    has_packs(op, folder->ino, folder->uid, false))
 		return;
 	subfolders_list(op, folder->ino);
 	successors_list(op, folder);
@@ -322,7 +321,7 @@ void ahead_confirmed(struct op *op, uint64_t ino)
 	ahead->walk = op->start - ahead->last_walked < WALK_PAUSE ? ahead->walk + 1 : 1;
 	ahead->last_walked = op->start;
 	/* A pack foresees a start, but not an installer that goes from folder to folder. */
-	if ((ahead->walk >= WALK_LENGTH && queue_last_seq(op->cache, op->caller.cred->uid)) ||
+	if ((ahead->walk >= WALK_LENGTH && queue_has_user(op->cache, op->caller.cred->uid)) ||
 	    !has_packs(op, ino, folder->uid, false))
 		neighbours_confirm(op, ino, strchr(path + top + 1, '/'));
 }

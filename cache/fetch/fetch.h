@@ -7,7 +7,7 @@
 #include "cache/place.h"
 
 int fetch_name(struct op *op, uint64_t folder, const char *name);
-/* Outside a burst, takes the share's word alone for a miss, however fresh the rows are. */
+/* Takes the share's word alone for a miss, however fresh the rows are. */
 int fetch_missing(struct op *op, uint64_t folder, const char *name);
 /* -ESTALE: another node has removed it. */
 int fetch_inode(struct op *op, uint64_t ino);
@@ -16,7 +16,7 @@ int fetch_listing(struct op *op, uint64_t folder);
 int fetch_members(struct op *op, uint64_t folder);
 /* Makes a listing that is here last a while yet. One call is enough. */
 int fetch_confirmation(struct op *op, uint64_t folder);
-bool members_are_known(const struct op *op, const struct inode *folder);
+bool members_are_known(struct op *op, const struct inode *folder);
 int fetch_acls(struct op *op, uint64_t ino);
 
 /* For how much longer they will be fresh. */

@@ -3,7 +3,6 @@
 
 #include "cache/acl.h"
 #include "cache/ahead/ahead.h"
-#include "cache/burst.h"
 #include "cache/errand.h"
 #include "cache/file/handle.h"
 #include "cache/observe.h"
@@ -35,10 +34,21 @@ int64_t name_time_left(struct op *op, const struct inode *folder, const struct n
 		return ttl;
 	if (name->flags & NAME_DOUBT)
 		return name->checked >= op->start || folder->listed >= op->start ? 0 : -1;
-	int64_t oldest = name->held ? 0 : last_lock(op);
+	int64_t oldest = MAX(name->held ? 0 : last_lock(op), watch_void_before(op, folder->ino));
 
 	return MAX(name->checked >= oldest ? time_left(op, name->checked, ttl) : -1,
 	           last_asked(folder) >= oldest ? listing_time_left(op, folder, name->held) : -1);
+}
+
+static int64_t void_before(struct op *op, const struct inode *inode)
+{
+	return watch_void_before(op, is_folder(inode) ? inode->ino : inode->parent);
+}
+
+/* The share's client may have the attributes from before its tree changed. */
+static int stat_flags(struct op *op, const struct inode *inode)
+{
+	return inode && inode->checked < void_before(op, inode) ? AT_STATX_FORCE_SYNC : 0;
 }
 
 int64_t inode_time_left(struct op *op, const struct inode *inode)
@@ -47,6 +57,8 @@ int64_t inode_time_left(struct op *op, const struct inode *inode)
 
 	if (inode->flags & (INODE_NEW | INODE_OWN))
 		return config->ttl;
+	if (inode->checked < void_before(op, inode))
+		return -1;
 	if (is_folder(inode))
 		return time_left(op, inode->checked, config->ttl);
 	if (is_written(op->cache, inode))
@@ -65,6 +77,7 @@ static int ask_name(struct op *op, uint64_t folder, const char *name)
 	PLACE(place);
 	struct statx status;
 	int64_t when = cache_now(op->cache);
+	int flags = stat_flags(op, inode_get(op->cache, name_get(op->cache, folder, name).held));
 	int r = place_in(op, folder, name, &place);
 	bool is_stale = false;
 
@@ -73,7 +86,8 @@ static int ask_name(struct op *op, uint64_t folder, const char *name)
 		op_go_to_share(op);
 		r = place_open(op, op->caller.cred, &place);
 		if (r >= 0)
-			r = SHARE(STAT, op->caller.cred, .fd = place.fd, .name = name, .buffer = &status);
+			r = SHARE(STAT, op->caller.cred, .fd = place.fd, .name = name, .flags = flags,
+			          .buffer = &status);
 		is_stale = r == -ESTALE;
 		if (is_stale && (r = place_reopen(op, op->caller.cred, &place)) >= 0)
 			r = SHARE(STAT, op->caller.cred, .fd = place.fd, .name = name, .buffer = &status);
@@ -94,7 +108,7 @@ int fetch_missing(struct op *op, uint64_t ino, const char *text)
 	struct name name = name_get(op->cache, ino, text);
 
 	if (name.shown || name.pending || name.flags & NAME_LOCAL || !folder->nlink ||
-	    MAX(name.checked, folder->listed) >= op->start || burst_of(op) ||
+	    MAX(name.checked, folder->listed) >= op->start || op->caller.back_folder ||
 	    op->cache->config->ttl > LONGEST_STRICT_TTL)
 		return 0;
 	if (folder->busy && (name.checked || folder->flags & INODE_COMPLETE) && errand_is_wise(op, folder))
@@ -109,8 +123,6 @@ int fetch_name(struct op *op, uint64_t ino, const char *text)
 		return -ESTALE;
 	struct name name = name_get(op->cache, ino, text);
 
-	if ((folder->flags & (INODE_NEW | INODE_LOCAL)) == INODE_NEW && folder->nlink && !name.shown && !name.pending)
-		return merge_with_rival(op, folder);
 	if (!folder->nlink || name_time_left(op, folder, &name) >= 0)
 		return 0;
 	if (folder->busy)
@@ -121,13 +133,18 @@ int fetch_name(struct op *op, uint64_t ino, const char *text)
 		return errand_send(op, fetch_name, ino, text);
 	if (is_being_listed(op, folder))
 		return op_wait(op, FOREVER);
+	bool is_void = last_asked(folder) < watch_void_before(op, ino), trusts_client = name.held && !is_void;
+
 	/* One look at the folder confirms all of its names. */
-	if (is_settled(folder) && (name.held ? !inode_is_fresh(op, folder) : last_asked(folder) < op->start)) {
-		int r = name.held ? fetch_inode(op, ino) : confirm_listing(op, ino);
+	if (is_settled(folder) && (trusts_client ? !inode_is_fresh(op, folder) : last_asked(folder) < op->start)) {
+		int r = trusts_client ? fetch_inode(op, ino) : confirm_listing(op, ino);
 
 		return r == -ERESTART ? r : ask_name(op, ino, text);
 	}
-	if (!op->blocked && is_worth_listing(op, folder) && fetch_listing(op, ino) == -ERESTART)
+	if ((!op->blocked || is_void) && is_worth_listing(op, folder) && fetch_listing(op, ino) == -ERESTART)
+		return -ERESTART;
+	/* The share's client forgets its misses in a folder that has changed only once that folder is opened. */
+	if (is_void && confirm_listing(op, ino) == -ERESTART)
 		return -ERESTART;
 	return ask_name(op, ino, text);
 }
@@ -135,6 +152,13 @@ int fetch_name(struct op *op, uint64_t ino, const char *text)
 static int64_t stat_action(struct op *op, const struct inode *inode, struct place *place, void *status)
 {
 	return confirm_place(op->caller.cred, inode, place, status);
+}
+
+static int64_t fresh_stat_action(struct op *op, const struct inode *inode, struct place *place, void *status)
+{
+	SHARE(STAT, op->caller.cred, .fd = place->fd, .name = place->name, .flags = AT_STATX_FORCE_SYNC,
+	      .buffer = status);
+	return stat_action(op, inode, place, status);
 }
 
 static int inode_question(struct op *op, uint64_t ino, const char *unused)
@@ -178,7 +202,8 @@ int fetch_inode(struct op *op, uint64_t ino)
 	else if (!inode->nlink || (!inode->names && inode->flags & INODE_CACHED && is_open(op->cache, ino)))
 		return 0;
 	else
-		r = on_share(op, ino, op->caller.cred, stat_action, &status);
+		r = on_share(op, ino, op->caller.cred, stat_flags(op, inode) ? fresh_stat_action : stat_action,
+		             &status);
 	/* The caller may have it open, in a folder that it cannot enter. */
 	if (r == -EACCES && !handle && (handle = any_handle(op->cache, ino)))
 		return handle->fd < 0 ? handle_connect(op, handle) : -ERESTART;
@@ -232,7 +257,8 @@ static bool acls_are_fresh(struct op *op, const struct inode *inode)
 		return true;
 	if (!inode->acls_checked || !(inode->flags & INODE_ACLS_DOUBT))
 		return inode->acls_checked;
-	return time_left(op, inode->acls_checked,
+	return inode->acls_checked >= void_before(op, inode) &&
+	       time_left(op, inode->acls_checked,
 	                 is_tool_mode(verdict_of(op->cache, inode).mode) ? config->package_ttl : config->ttl) >= 0;
 }
 

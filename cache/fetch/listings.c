@@ -1,6 +1,5 @@
 /* Lists folders on the share, and confirms the listings that are here. */
 #include "cache/ahead/ahead.h"
-#include "cache/burst.h"
 #include "cache/errand.h"
 #include "cache/fetch/internal.h"
 #include "cache/observe.h"
@@ -25,7 +24,7 @@ int64_t last_asked(const struct inode *folder)
 }
 
 /* The share's client trusts its cached attributes of a folder for the names that it knows, but not for others. */
-int64_t listing_time_left(const struct op *op, const struct inode *folder, bool is_known)
+int64_t listing_time_left(struct op *op, const struct inode *folder, bool is_known)
 {
 	int64_t ttl = op->cache->config->ttl;
 
@@ -33,7 +32,8 @@ int64_t listing_time_left(const struct op *op, const struct inode *folder, bool 
 		return ttl;
 	if (folder->listed >= op->start)
 		return ttl;
-	if (!(folder->flags & INODE_COMPLETE))
+	if (!(folder->flags & INODE_COMPLETE) ||
+	    (folder->flags & INODE_RACY ? folder->listed : last_asked(folder)) < watch_void_before(op, folder->ino))
 		return -1;
 	if (folder->flags & INODE_RACY)
 		return time_left(op, folder->listed, ttl);
@@ -46,7 +46,7 @@ bool is_worth_listing(struct op *op, const struct inode *folder)
 	enum mode mode = verdict_of(op->cache, folder).mode;
 
 	if (!live || mode == MODE_THROUGH || !op->cache->config->ttl ||
-	    (mode == MODE_AUTO && !folder->busy && !burst_of(op)))
+	    (mode == MODE_AUTO && !folder->busy && !op->caller.back_folder))
 		return false;
 	/* An import tries several names in each folder that it enters. */
 	bool is_searched = mode == MODE_PACKAGE && !folder->listed && folder->size < LISTING_UNIT;
@@ -118,6 +118,7 @@ struct lister {
 	uint64_t folder;
 	int fd;
 	int64_t when;
+	bool has_lease;
 	size_t count;
 	struct {
 		struct statx status;
@@ -156,7 +157,8 @@ static int visit_entry(void *context, const struct dirent64 *entry)
 	struct lister *lister = context;
 	__typeof__(&lister->entries[0]) slot = &lister->entries[lister->count];
 
-	if (is_hidden_name(entry->d_name))
+	lister->has_lease |= strcmp(entry->d_name, LEASE_NAME) == 0;
+	if (is_reserved_name(entry->d_name))
 		return 0;
 	/* Asking as the pages arrive keeps an NFS client on READDIRPLUS, which answers this from its cache. */
 	int r = SHARE(STAT, lister->op->caller.cred, .fd = lister->fd, .name = entry->d_name, .buffer = &slot->status);
@@ -223,7 +225,7 @@ static int ask_listing(struct op *op, uint64_t ino)
 	lister->op = op;
 	lister->folder = op->listing = ino;
 	lister->when = cache_now(op->cache);
-	lister->count = 0;
+	lister->count = lister->has_lease = 0;
 	if (r >= 0) {
 		op->is_listing = true;
 		op_go_to_share(op);
@@ -253,6 +255,9 @@ static int ask_listing(struct op *op, uint64_t ino)
 
 	if (r < 0 || !folder)
 		return r < 0 ? r : -ESTALE;
+	/* Another node may take a folder for a tree by a rule that this one lacks. */
+	if (lister->has_lease && !verdict_in(op->cache, ino).tree)
+		folder_set_markers(op->cache, folder, folder->markers | MARKER_LEASE);
 	if (gone)
 		doubt_folder(op->cache, ino);
 	else if (folder->listed < lister->when)
@@ -281,13 +286,14 @@ int fetch_listing(struct op *op, uint64_t ino)
 	return is_settled(folder) && confirm_listing(op, ino) == -ERESTART ? -ERESTART : ask_listing(op, ino);
 }
 
-bool members_are_known(const struct op *op, const struct inode *folder)
+bool members_are_known(struct op *op, const struct inode *folder)
 {
 	int64_t lifetime = op->cache->config->package_ttl / 4 * 3;
 
 	return !folder || !is_folder(folder) || !folder->nlink || folder->busy || folder->flags & INODE_NEW ||
 	       folder->listed >= op->start ||
-	       (folder->flags & INODE_COMPLETE && time_left(op, folder->listed, lifetime) >= 0);
+	       (folder->flags & INODE_COMPLETE && time_left(op, folder->listed, lifetime) >= 0 &&
+	        folder->listed >= watch_void_before(op, folder->ino));
 }
 
 int fetch_members(struct op *op, uint64_t ino)

@@ -20,8 +20,8 @@ struct file {
 };
 
 int file_open(struct cache *cache, const struct caller *caller, uint64_t ino, int flags, struct opened *ret_opened);
-/* One of its descriptors is closed. `owner` is that of the process's fcntl locks. */
-int file_flush(struct file file, pid_t pid, uint64_t owner);
+/* One of its descriptors is closed. `owner` is that of the process's fcntl locks. `caller` needs no credentials. */
+int file_flush(struct file file, const struct caller *caller, uint64_t owner);
 void file_release(struct file file);
 
 /* Where a read's bytes go. */
@@ -38,7 +38,7 @@ int64_t file_copy(struct file from, uint64_t from_offset, struct file to, uint64
 int file_allocate(struct file file, int mode, uint64_t offset, uint64_t size);
 /* For SEEK_DATA and SEEK_HOLE. */
 int64_t file_seek(struct file file, uint64_t offset, int whence);
-int file_sync(struct file file);
+int file_sync(struct file file, const struct caller *caller);
 int folder_sync(struct cache *cache, const struct caller *caller, uint64_t ino);
 
 /* A lock covers the bytes from `start` up to and with `last`. flock's are apart from fcntl's. */

@@ -56,7 +56,6 @@ static void pass_through(struct op *op, struct live *live, int fd)
 	int id = cred_enter_as_admin(op->caller.cred) < 0 ? 0 : hooks->open_backing(hooks->context, fd);
 
 	cred_leave();
-	op->will_reopen = id > 0;
 	live->backing = MAX(id, 0);
 	live->backing_cred = op->caller.cred;
 }

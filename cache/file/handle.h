@@ -14,8 +14,9 @@ struct handle {
 	int fd;
 	unsigned calls; /* in progress on `fd` */
 	bool unflushed;
-	bool is_kept;  /* a copy of `fd` outlives the daemon, since no name leads to the file */
-	bool is_start; /* its reads are worth learning from */
+	bool has_edited; /* the file on the share, since its tree's version was last moved */
+	bool is_kept;    /* a copy of `fd` outlives the daemon, since no name leads to the file */
+	bool is_start;   /* its reads are worth learning from */
 	uint64_t streak, streak_end, read_ahead; /* the bytes read in a row, their end, and that of those asked for */
 	uint64_t forgotten;                      /* the end of those that the share's client need not keep */
 	int error;                               /* from closing `fd` in its user's absence */

@@ -73,7 +73,7 @@ static int64_t change_through(struct op *op, struct handle *handle, struct share
 	if (r < 0)
 		return r;
 	note_written(op->cache, inode_get(op->cache, handle->ino));
-	handle->unflushed = true;
+	handle->unflushed = handle->has_edited = true;
 	r = handle_call(op, handle, call);
 	handle->unflushed = true;
 	struct inode *inode = inode_get(op->cache, handle->ino);
@@ -91,7 +91,7 @@ static int route_write(struct op *op, const struct handle *handle)
 
 	if (r < 0 || !(inode->flags & INODE_OWN))
 		return r;
-	r = inode->nlink && !(inode->flags & INODE_LOCAL) ? queue_refusal(op->cache, handle->cred->uid) : 0;
+	r = inode->nlink ? queue_refusal(queue_of(op->cache, inode)) : 0;
 	return r < 0 ? r : 1;
 }
 

@@ -37,7 +37,8 @@ int await_file(struct op *op, const struct inode *inode, const struct cred *cred
 
 	if (r < 0 || !inode->nlink || !inode->pending)
 		return r;
-	if (inode->pending_uid != cred->uid || (inode->flags & INODE_OWN && inode->flags & INODE_OVERDUE))
+	if (!queue_is_of(queue_of(op->cache, inode), cred->uid) ||
+	    (inode->flags & INODE_OWN && inode->flags & INODE_OVERDUE))
 		return queue_settle(op, &(struct scope){.inos = {inode->ino}});
 	return 0;
 }

@@ -2,6 +2,8 @@
 
 #include "cache/content.h"
 #include "cache/file/ranges.h"
+#include "cache/lease/watch.h"
+#include "cache/policy.h"
 #include "cache/queue/queue.h"
 
 #include <string.h>
@@ -189,9 +191,16 @@ static int reconcile(struct op *op, struct lockset *set, const lock_table *wante
 	return is_refusal(r) ? 0 : r;
 }
 
+/* A lock waits only for what is in `back`. A tree has its lease for that, and a cache needs nothing. */
+static struct queue *back_queue(struct cache *cache, uint32_t uid)
+{
+	return queue_find(cache, uid, QUEUE_BACK, 0);
+}
+
 static bool is_awaited(struct cache *cache, const struct held_lock *held)
 {
-	return !queue_has_reached(cache, held->uid, held->seq) && !queue_refusal(cache, held->uid);
+	return !queue_has_reached(cache, back_queue(cache, held->uid), held->seq) &&
+	       !queue_refusal(back_queue(cache, held->uid));
 }
 
 /* Takes a range out of a table. Where its user has queued changes since, the share goes on holding it. */
@@ -201,9 +210,9 @@ static void release(struct cache *cache, const struct lockset *set, lock_table *
 
 	locks_cut(table, lock, &taken);
 	VEC_FOREACH (held, taken) {
-		uint64_t seq = queue_last_seq(cache, held->uid);
+		uint64_t seq = queue_last_seq(back_queue(cache, held->uid));
 
-		if (seq <= held->seq || queue_refusal(cache, held->uid) ||
+		if (seq <= held->seq || queue_refusal(back_queue(cache, held->uid)) ||
 		    (set->fd < 0 && !inode_get(cache, set->ino)->nlink))
 			continue;
 		held->handle = 0;
@@ -270,7 +279,7 @@ static void inherit(struct op *op, const struct scan *scan)
 		/* Its file was being closed when the daemon died. */
 		if (held->handle && !map_get(&op->cache->handles, held->handle)) {
 			held->handle = 0;
-			held->seq = queue_last_seq(op->cache, held->uid);
+			held->seq = queue_last_seq(back_queue(op->cache, held->uid));
 		}
 	}
 	set_lagging(op->cache, set, true);
@@ -362,7 +371,7 @@ void locks_let_go(struct op *op, uint64_t ino)
 static int acquire(struct op *op, struct lockset *set, const struct handle *handle, const struct lock *lock)
 {
 	struct held_lock held = {*lock, handle->id, handle->cred->uid, handle->cred->id,
-	                         queue_last_seq(op->cache, handle->cred->uid)};
+	                         queue_last_seq(back_queue(op->cache, handle->cred->uid))};
 	lock_table wanted;
 
 	if (locks_conflict(&set->here, lock))
@@ -397,6 +406,9 @@ static void publish_lock_file(struct op *op, uint64_t ino)
 
 	if (!folder || !inode->pending || !inode->nlink)
 		return;
+	/* In a cache, a queued file's lock excludes only on this node. */
+	if (!queue_is_revealing(op->cache, ino) && verdict_of(op->cache, inode).mode == MODE_CACHE)
+		return;
 	/* The publisher has already looked for locks, and may still have a hidden name of the file to remove. */
 	if (!queue_is_revealing(op->cache, ino) && folder->flags & INODE_NEW)
 		return;
@@ -413,6 +425,17 @@ static bool holds_shared_flock(const struct lockset *set, const struct lock *loc
 		if (held->handle && held->lock.is_flock && held->lock.owner == lock->owner)
 			return held->lock.type == F_RDLCK;
 	return false;
+}
+
+/* Whoever gets a lock in a tree sees all that its last holder did there (promise 13). */
+static void catch_up_with_tree(struct op *op, uint64_t ino)
+{
+	const struct inode *inode;
+
+	op->asked = cache_now(op->cache);
+	while (!op->error && (inode = inode_get(op->cache, ino)) &&
+	       watch_check_now(op, verdict_in(op->cache, inode->parent)) == -ERESTART)
+		continue;
 }
 
 static int lock_file(struct op *op, struct file file, const struct lock *lock, bool wait)
@@ -433,6 +456,8 @@ static int lock_file(struct op *op, struct file file, const struct lock *lock, b
 		bool is_held_here = r == -EAGAIN && locks_conflict(&set->here, lock);
 
 		finish(op, set);
+		if (r > 0)
+			catch_up_with_tree(op, file.ino);
 		if (r != -EAGAIN || !wait)
 			return r;
 		for (int64_t until = monotonic_now() + pause; monotonic_now() < until;) {

@@ -1,6 +1,6 @@
 /*
  * Locks (I8). This node's are settled in a table. Towards other nodes, one descriptor on the share holds their
- * union, and goes on holding a released lock until what was absorbed under it is published.
+ * union, and goes on holding a released lock until what `back` absorbed under it is published.
  */
 #pragma once
 

@@ -4,6 +4,7 @@
 #include "cache/fetch/fetch.h"
 #include "cache/file/handle.h"
 #include "cache/file/lock.h"
+#include "cache/lease/watch.h"
 #include "cache/observe.h"
 #include "cache/pack/pack.h"
 #include "cache/place.h"
@@ -76,7 +77,7 @@ static int open_through(struct op *op, struct inode *inode, int flags, struct ve
 	return MIN(r, 0);
 }
 
-/* Returns 1 if the open need not ask the share. A large file is fetched, and opened there, as it is read. */
+/* Returns 1 if the open need not ask the share, as in a cache. A large file is then fetched as it is read. */
 static int open_kept(struct op *op, const struct inode *inode, struct verdict verdict)
 {
 	bool is_small = inode->size <= SMALL_FILE;
@@ -93,7 +94,7 @@ static int open_kept(struct op *op, const struct inode *inode, struct verdict ve
 		content_fill(op->cache, inode_get(op->cache, inode->ino), NULL, 0);
 	if (is_small && !has_content(inode))
 		ahead_missed(op, inode);
-	return has_content(inode) || (!is_small && has_copy(inode));
+	return verdict.mode == MODE_CACHE && (has_content(inode) || (!is_small && has_copy(inode)));
 }
 
 /* The kernel does not wait for a close. An open that overtook it would have to pass through too, until its own. */
@@ -102,6 +103,17 @@ static bool is_ending_passthrough(struct cache *cache, uint64_t ino)
 	const struct live *live = live_find(cache, ino);
 
 	return live && live->backing && live->releasing && !LIST_NEXT(LIST_FIRST(&live->handles), link);
+}
+
+static int enter_tree(struct op *op, const struct inode *inode, bool only_reads)
+{
+	struct verdict folder = verdict_in(op->cache, inode->parent);
+
+	if (!folder.tree || inode->flags & INODE_OWN || !verdict_of(op->cache, inode).tree)
+		return 0;
+	int r = only_reads ? watch_check(op, folder) : watch_before_edit(op, inode);
+
+	return r < 0 || only_reads ? r : record_await_withdrawals(op, folder.tree, inode->parent, inode->name);
 }
 
 static int open_file(struct op *op, uint64_t ino, int flags, struct opened *opened)
@@ -114,13 +126,16 @@ static int open_file(struct op *op, uint64_t ino, int flags, struct opened *open
 	bool only_reads = !opens_to_write(flags) && !(flags & O_TRUNC);
 	/* Programs that copy a tree say so in this way, and `warm` does. */
 	bool is_start = only_reads && !(flags & O_NOATIME);
+	int fd = -1, r = enter_tree(op, inode, only_reads);
 
-	if (only_reads && !op->blocked && ahead_open(op, inode, is_start) &&
+	if (r < 0)
+		return r;
+	if (only_reads && !op->has_hinted && ahead_open(op, inode, is_start) &&
 	    !keeps_content(verdict_of(op->cache, inode)))
 		inode->flags |= INODE_KEEPS;
+	op->has_hinted = true;
 	struct verdict verdict = verdict_of(op->cache, inode);
 	uint64_t folder = inode->parent;
-	int fd = -1, r = 0;
 
 	if (inode->flags & INODE_OWN)
 		r = open_own(op, inode, flags);
@@ -133,7 +148,10 @@ static int open_file(struct op *op, uint64_t ino, int flags, struct opened *open
 	if (r < 0)
 		return r;
 	handle_new(op, ino, flags, fd, verdict, opened);
-	handle_get(op->cache, ino, opened->handle)->is_start = is_start && keeps_content(verdict);
+	struct handle *handle = handle_get(op->cache, ino, opened->handle);
+
+	handle->is_start = is_start && keeps_content(verdict);
+	handle->has_edited = fd >= 0 && flags & O_TRUNC;
 	return 0;
 }
 
@@ -150,9 +168,20 @@ static int take_error(struct handle *handle)
 	return error;
 }
 
-static bool syncs_to_share(struct cache *cache, const struct inode *inode)
+static bool is_in_back(struct cache *cache, const struct inode *inode)
 {
-	return inode->nlink && !(inode->flags & INODE_LOCAL) && !is_tool_mode(verdict_of(cache, inode).mode);
+	const struct queue *queue = queue_of(cache, inode);
+
+	return inode->nlink && queue && queue_kind(queue) == QUEUE_BACK && verdict_of(cache, inode).mode != MODE_CACHE;
+}
+
+/* After what the handle has written is on the share. It lets the lock go. */
+static void end_edit(struct op *op, struct handle *handle)
+{
+	if (!handle->has_edited)
+		return;
+	handle->has_edited = false;
+	watch_after_edit(op, handle->ino, handle->cred);
 }
 
 static int flush_file(struct op *op, struct file file, uint64_t owner)
@@ -160,7 +189,6 @@ static int flush_file(struct op *op, struct file file, uint64_t owner)
 	struct handle *handle = handle_get(op->cache, file.ino, file.handle);
 	int r = 0;
 
-	/* So that the wait counts as no pause in its burst. */
 	op->caller.cred = handle->cred;
 	if (opens_to_write(handle->access) && live_find(op->cache, file.ino)->backing) {
 		if (handle_connect(op, handle) == -ERESTART)
@@ -170,7 +198,7 @@ static int flush_file(struct op *op, struct file file, uint64_t owner)
 	const struct inode *inode = inode_get(op->cache, file.ino);
 
 	if (inode && opens_to_write(handle->access) && inode->flags & INODE_OWN &&
-	    inode->size > op->cache->config->large_file && syncs_to_share(op->cache, inode))
+	    inode->size > op->cache->config->large_file && is_in_back(op->cache, inode))
 		r = queue_publish(op, &(struct scope){.inos = {file.ino}});
 	if (r >= 0 && handle->unflushed && handle->fd >= 0) {
 		/* Closing a copy makes the share's client write back, and report what it could not write. */
@@ -180,13 +208,14 @@ static int flush_file(struct op *op, struct file file, uint64_t owner)
 		r = copy < 0 ? copy : SHARE(CLOSE, handle->cred, .fd = copy);
 		handle_end_call(op, handle);
 	}
+	end_edit(op, handle);
 	locks_drop(op, handle, owner);
 	return r < 0 ? r : take_error(handle);
 }
 
-int file_flush(struct file file, pid_t pid, uint64_t owner)
+int file_flush(struct file file, const struct caller *caller, uint64_t owner)
 {
-	return RUN(file.cache, &(struct caller){.pid = pid}, flush_file(op, file, owner));
+	return RUN(file.cache, caller, flush_file(op, file, owner));
 }
 
 /* Asks while there is a descriptor, so that the rows know the version that this node's writes have left. */
@@ -239,6 +268,7 @@ void file_release(struct file file)
 	locks_drop(&op, handle, 0);
 	while (handle_disconnect(&op, handle) == -ERESTART)
 		continue;
+	end_edit(&op, handle);
 	if (handle->error) {
 		auto_free char *path = inode_path(file.cache, file.ino, NULL);
 
@@ -258,37 +288,48 @@ void file_release(struct file file)
 	op_end(&op, 0);
 }
 
+/* Only for a cache is the local disk enough (promise 6). It lets the lock go. */
+static int sync_tree(struct op *op, const struct inode *inode)
+{
+	struct verdict verdict = verdict_of(op->cache, inode);
+
+	return inode->nlink && verdict.tree && verdict.mode != MODE_CACHE ? queue_ship_tree(op, verdict.tree) : 0;
+}
+
 static int sync_file(struct op *op, struct file file)
 {
 	struct handle *handle = handle_get(op->cache, file.ino, file.handle);
-	const struct inode *inode = inode_get(op->cache, file.ino);
+	struct inode *inode = inode_get(op->cache, file.ino);
+
 	if (!inode)
 		return -ESTALE;
-	bool to_share = syncs_to_share(op->cache, inode);
-
-	if (to_share && inode->pending) {
+	/* A file that has names in a tree and in a cache is governed by the last, which may not be the caller's. */
+	if (is_in_back(op->cache, inode) ||
+	    (inode->nlink && inode->flags & INODE_SHARED && !verdict_of(op->cache, inode).tree)) {
 		/* Further writes wait, or they could keep this call from ever catching up. */
 		if (inode->flags & INODE_OWN)
-			inode_get(op->cache, file.ino)->flags |= INODE_OVERDUE;
+			inode->flags |= INODE_OVERDUE;
 		return queue_settle(op, &(struct scope){.inos = {file.ino}});
 	}
-	bool is_queued = inode->pending || inode->flags & INODE_OWN;
-
 	if (inode->flags & INODE_WRITING)
-		inode_get(op->cache, file.ino)->flags |= INODE_SYNCED;
-	/* The publisher has synced what is both here and there. */
-	int r = has_content(inode) ? 0 : handle_connect(op, handle);
+		inode->flags |= INODE_SYNCED;
+	bool is_queued = inode->pending || inode->flags & INODE_OWN;
+	int r = sync_tree(op, inode);
 
-	if (r >= 0 && !has_content(inode))
+	inode = inode_get(op->cache, file.ino);
+	/* The publisher has synced what is both here and there. */
+	if (r >= 0 && inode && !has_content(inode) && (r = handle_connect(op, handle)) >= 0)
 		r = handle_call(op, handle, &(struct share_call){.op = SHARE_SYNC});
 	if (r >= 0 && is_queued)
 		r = op_sync(op);
+	if (r >= 0)
+		end_edit(op, handle);
 	return r < 0 ? r : take_error(handle);
 }
 
-int file_sync(struct file file)
+int file_sync(struct file file, const struct caller *caller)
 {
-	return RUN(file.cache, NULL, sync_file(op, file));
+	return RUN(file.cache, caller, sync_file(op, file));
 }
 
 static int64_t sync_action(struct op *op, const struct inode *folder, struct place *place, void *unused)
@@ -303,11 +344,20 @@ static int sync_folder(struct op *op, uint64_t ino)
 {
 	const struct inode *folder = inode_get(op->cache, ino);
 
-	if (!folder || !syncs_to_share(op->cache, folder))
-		return folder ? op_sync(op) : -ESTALE;
-	int r = folder->pending || folder->busy ? queue_publish(op, &(struct scope){.inos = {ino}, .within = ino}) : 0;
+	if (!folder)
+		return -ESTALE;
+	bool is_queued = folder->pending || folder->busy;
 
-	return r < 0 ? r : on_share(op, ino, op->caller.cred, sync_action, NULL);
+	if (!folder->nlink || folder->flags & INODE_LOCAL || verdict_of(op->cache, folder).mode == MODE_CACHE)
+		return op_sync(op);
+	int r = sync_tree(op, folder);
+
+	if (r >= 0 && is_queued)
+		r = queue_publish(op, &(struct scope){.inos = {ino}, .within = ino, .only_back = true});
+	folder = inode_get(op->cache, ino);
+	if (r < 0 || !folder || folder->flags & INODE_NEW)
+		return r < 0 ? r : op_sync(op);
+	return on_share(op, ino, op->caller.cred, sync_action, NULL);
 }
 
 int folder_sync(struct cache *cache, const struct caller *caller, uint64_t ino)

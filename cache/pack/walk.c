@@ -33,7 +33,7 @@ static int sight(void *context, const struct dirent64 *entry)
 	struct visit *visit = context;
 	struct sighting sighting;
 
-	if (is_hidden_name(entry->d_name))
+	if (is_reserved_name(entry->d_name))
 		return 0;
 	int r = SHARE(STAT, visit->packing->cred, .fd = visit->fd, .name = entry->d_name, .buffer = &sighting.status);
 

@@ -46,6 +46,7 @@ struct publisher {
 	const struct publish_hooks *hooks;
 	struct publish_hooks all_hooks;
 	void *context;
+	uint32_t top; /* see batch_top() */
 	struct engine *engine;
 	struct pace pace;
 	void *shipping;
@@ -122,6 +123,12 @@ static inline const struct cred *cred_of(const struct publisher *p, const struct
 	return p->batch->creds.items[step->cred];
 }
 
+/* Whether the publisher was given the folder open, and so needs no path to it. */
+static inline bool is_base(const struct publisher *p, uint32_t node)
+{
+	return node == ROOT_NODE || node == p->top;
+}
+
 static inline bool is_gone(int64_t result)
 {
 	return result == -ENOENT || result == -ESTALE;
@@ -150,7 +157,7 @@ void job_pass_turn(struct publisher *p, struct job *job);
 void spots_reset(struct publisher *p);
 void spots_follow(struct publisher *p, uint32_t step);
 uint32_t spot_depth(const struct publisher *p, uint32_t node);
-/* With `create`, a folder that another node has removed is made again. Pair it with folder_close(). */
+/* With `create`, a folder that another node has removed may be made again. Pair it with folder_close(). */
 int folder_open(struct publisher *p, uint32_t node, const struct cred *cred, bool create);
 void folder_close(struct publisher *p, uint32_t node);
 void folders_forget(struct publisher *p);

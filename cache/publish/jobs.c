@@ -180,7 +180,7 @@ static struct job *start_next(struct publisher *p)
 {
 	struct spot *spot = &p->spots[p->heap.items[0]];
 	auto_free struct task *task = spot->first;
-	bool is_closed = task->folder != ROOT_NODE && spot->fd < 0 && !p->doubts;
+	bool is_closed = !is_base(p, task->folder) && spot->fd < 0 && !p->doubts;
 	struct job *job = job_new(is_closed ? find_folder : task->function, task->subject);
 
 	job->after_finding = task->function;

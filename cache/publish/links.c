@@ -59,7 +59,7 @@ static int put_link(struct publisher *p, struct job *job)
 {
 	uint32_t node = step_at(p, job->subject)->node;
 	struct spot *source = &p->spots[node];
-	bool has_choice = node_at(p, node)->flags & NODE_SEVERAL_NAMES;
+	bool has_choice = node_at(p, node)->flags & (NODE_SEVERAL_NAMES | NODE_SPARE);
 	const char *path;
 	int r;
 

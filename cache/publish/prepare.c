@@ -144,10 +144,10 @@ static int start_folder(struct publisher *p, struct job *job)
 
 	job->cred = p->batch->creds.items[0];
 	job->node = node_at(p, job->subject);
-	job->name = job->subject == ROOT_NODE ? "." : spot->name;
+	job->name = is_base(p, job->subject) ? "." : spot->name;
 	job->version = &p->spots[job->subject].version;
 	job_pass_turn(p, job);
-	return job_open(p, job, job->subject == ROOT_NODE ? ROOT_NODE : spot->folder, false);
+	return job_open(p, job, is_base(p, job->subject) ? job->subject : spot->folder, false);
 }
 
 static int seal_folder(struct publisher *p, struct job *job)

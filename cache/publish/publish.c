@@ -172,6 +172,7 @@ int with_publisher(struct publication *publication, int (*work)(struct publisher
 	const struct batch *batch = publication->batch;
 	struct publisher p = {.publication = publication,
 	                      .batch = batch,
+	                      .top = batch_top(batch),
 	                      .hooks = &p.all_hooks,
 	                      .all_hooks = *publication->hooks,
 	                      .context = publication->context};

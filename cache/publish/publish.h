@@ -55,6 +55,8 @@ struct publish_hooks {
 	char *(*find_name)(void *context, const struct node *node, unsigned which);
 	/* The state in which the batch leaves a folder that it changed. */
 	void (*left_folder)(void *context, const struct node *node, const struct statx *status);
+	/* A folder that another node had removed has been made again, as `name`. */
+	void (*remade)(void *context, const struct node *node, const char *name);
 	/* Runs before each call, and may sleep. An error stops the publisher. */
 	int (*go_on)(void *context);
 };
@@ -62,11 +64,13 @@ struct publish_hooks {
 struct publication {
 	const struct batch *batch;
 	int root;  /* the share */
+	int top;   /* the folder that is NODE_TOP, if the batch has one */
 	int depot; /* the folder that the batch is shipped to, or -1 */
 	enum engine_kind engine;
 	const struct publish_hooks *hooks;
 	void *context;
 	struct progress progress;
+	bool remakes;            /* a folder that has gone is made again; otherwise publishing fails */
 	_Atomic uint32_t *begun; /* counts the names that it has begun to prepare; may be NULL */
 	bool attempted;          /* an earlier run may have left hidden names; kept up to date */
 	char *culprit;           /* after a failure, the path that it concerns; the caller frees it */

@@ -1,5 +1,6 @@
 /* Makes a run of removals, in parallel, each folder after its entries. */
 #include "cache/publish/internal.h"
+#include "cache/sweep.h"
 
 /* How long a share's client may take to drop the .nfs name of a file that was closed just now. */
 #define RMDIR_ATTEMPTS 5
@@ -30,7 +31,8 @@ static int remove_name(struct publisher *p, struct job *job)
 		CALL(UNLINK, .fd = job->folder_fd, .name = job->name, .flags = is_folder ? AT_REMOVEDIR : 0);
 		if (RESULT != -ENOTEMPTY || ++job->index == RMDIR_ATTEMPTS)
 			break;
-		sleep_for(RMDIR_PAUSE);
+		if (!sweep_folder(job->folder_fd, job->cred, job->name, true))
+			sleep_for(RMDIR_PAUSE);
 		RESULT = 0;
 	}
 	JOB_END

@@ -180,13 +180,32 @@ static int describe_extents(struct publisher *p, struct shipping *s)
 	return 0;
 }
 
+/* The nodes as the parcel has them, and the number of extents that they need. */
+static struct node *nodes_without_spares(const struct batch *batch, size_t *ret_extent_count)
+{
+	struct node *nodes = xcalloc(batch->nodes.count, sizeof(*nodes));
+
+	*ret_extent_count = batch->extents.count;
+	for (size_t i = 0; i < batch->nodes.count; i++) {
+		struct node *node = memcpy(&nodes[i], &batch->nodes.items[i], sizeof(*node));
+
+		if (node->flags & NODE_SPARE) {
+			*ret_extent_count = MIN(*ret_extent_count, node->first_extent);
+			node->flags &= ~NODE_CONTENT;
+			node->first_extent = node->extent_count = 0;
+		}
+	}
+	return nodes;
+}
+
 static int ship(struct publisher *p, void *argument)
 {
 	struct shipping *s = p->shipping = argument;
 	struct batch shipped = *p->batch;
+	auto_free struct node *nodes = shipped.nodes.items = nodes_without_spares(p->batch, &shipped.extents.count);
 
 	spots_reset(p);
-	VEC_FOREACH (extent, p->batch->extents)
+	VEC_FOREACH (extent, shipped.extents)
 		VEC_PUSH(s->extents, (struct extent){.start = extent->start, .size = extent->size});
 	jobs_add(p, ship_parcel, ROOT_NODE, 0, NULL);
 	choose_files(p, s);

@@ -118,7 +118,8 @@ static int make_again(struct publisher *p, uint32_t node, const struct cred *cre
 		int fd = r < 0 && r != -EEXIST ? r : open_in(above, cred, name);
 
 		if (fd >= 0) {
-			say("the folder %s has gone from the share; its queued files go into %s", wanted, name);
+			if (p->hooks->remade)
+				p->hooks->remade(p->context, node_at(p, node), name);
 			if (beside) {
 				free(spot->own_name);
 				spot->name = spot->own_name = xstrdup(beside);
@@ -140,15 +141,22 @@ static void keep_open(struct publisher *p, uint32_t node, int fd)
 	p->spots[node].fd = fd;
 }
 
-static char *spot_path(const struct publisher *p, uint32_t node)
+static int base_fd(const struct publisher *p, uint32_t node)
+{
+	return node == ROOT_NODE ? p->publication->root : p->publication->top;
+}
+
+/* The path from the nearest base above, whose descriptor it gives too. */
+static char *spot_path(const struct publisher *p, uint32_t node, int *ret_base)
 {
 	char *path = xstrdup(p->spots[node].name);
 
-	while ((node = p->spots[node].folder) != ROOT_NODE) {
+	while (!is_base(p, node = p->spots[node].folder)) {
 		auto_free char *below = path;
 
 		path = path_join(p->spots[node].name, below);
 	}
+	*ret_base = base_fd(p, node);
 	return path;
 }
 
@@ -158,8 +166,8 @@ int find_folder(struct publisher *p, struct job *job)
 	if (spot_depth(p, job->naming) == NONE)
 		return THEN(job->after_finding);
 	job->cred = p->batch->creds.items[0];
-	job->buffer = spot_path(p, job->naming);
-	CALL(OPEN, .fd = p->publication->root, .name = job->buffer, .flags = O_PATH | O_DIRECTORY);
+	job->buffer = spot_path(p, job->naming, &job->folder_fd);
+	CALL(OPEN, .fd = job->folder_fd, .name = job->buffer, .flags = O_PATH | O_DIRECTORY);
 	JOB_END
 	free(job->buffer);
 	job->buffer = NULL;
@@ -176,8 +184,8 @@ int folder_open(struct publisher *p, uint32_t node, const struct cred *cred, boo
 {
 	struct spot *spot = &p->spots[node];
 
-	if (node == ROOT_NODE)
-		return p->publication->root;
+	if (is_base(p, node))
+		return base_fd(p, node);
 	if (spot->fd < 0) {
 		int above = spot_depth(p, node) == NONE ? -ENOENT : folder_open(p, spot->folder, cred, create);
 		if (above < 0)
@@ -188,7 +196,7 @@ int folder_open(struct publisher *p, uint32_t node, const struct cred *cred, boo
 
 		if (fd == -ENOTDIR || fd == -ELOOP)
 			fd = -ENOENT;
-		if (fd == -ENOENT && create && !spot->hidden)
+		if (fd == -ENOENT && create && p->publication->remakes && !spot->hidden)
 			fd = make_again(p, node, cred, above);
 		folder_close(p, spot->folder);
 		if (fd < 0)
@@ -201,7 +209,7 @@ int folder_open(struct publisher *p, uint32_t node, const struct cred *cred, boo
 
 void folder_close(struct publisher *p, uint32_t node)
 {
-	if (node != NONE && node != ROOT_NODE)
+	if (node != NONE && !is_base(p, node))
 		p->spots[node].users--;
 }
 

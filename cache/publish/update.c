@@ -95,8 +95,8 @@ int make_update(struct publisher *p, uint32_t number)
 {
 	const struct step *step = step_at(p, number);
 	struct spot *spot = &p->spots[step->node];
-	uint32_t above = step->node == ROOT_NODE ? ROOT_NODE : spot->folder;
-	const char *name = step->node == ROOT_NODE ? "." : spot->name;
+	uint32_t above = is_base(p, step->node) ? step->node : spot->folder;
+	const char *name = is_base(p, step->node) ? "." : spot->name;
 	bool is_folder = S_ISDIR(node_at(p, step->node)->mode);
 	int r = above == NONE ? -ENOENT : folder_open(p, above, cred_of(p, step), !is_folder);
 

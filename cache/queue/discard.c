@@ -1,43 +1,46 @@
-/* Drops a queue that cannot be published, once it is saved. The mount then shows the share as it is. */
+/* Drops a queue that cannot be published, on command or because it never can be. The mount then shows the share. */
 #include <inttypes.h>
 #include <string.h>
 
 #include "cache/content.h"
+#include "cache/disk.h"
+#include "cache/lease/watch.h"
 #include "cache/place.h"
 #include "cache/queue/export.h"
 
 #define POLL (100 * MILLISECOND)
+#define RETRY_PAUSE (10 * SECOND)
 
-static struct lane *last_lane(struct cache *cache, const struct user *user, bool running)
+static struct lane *last_lane(struct cache *cache, const struct queue *queue, bool running)
 {
 	struct lane *lane, *last = NULL;
 
 	LIST_FOREACH (lane, &cache->lanes, link)
-		if (lane->user == user && (running ? lane->running : !lane->ended) &&
+		if (lane->queue == queue && (running ? lane->running : !lane->ended) &&
 		    (!last || lane->row.order > last->row.order))
 			last = lane;
 	return last;
 }
 
-static void cancel_lanes(struct cache *cache, const struct user *user, bool cancelled)
+static void cancel_lanes(struct cache *cache, const struct queue *queue, bool cancelled)
 {
 	struct lane *lane;
 
 	LIST_FOREACH (lane, &cache->lanes, link)
-		if (lane->user == user)
+		if (lane->queue == queue)
 			lane->is_cancelled = cancelled;
 }
 
-static int stop_lanes(struct op *op, const struct user *user)
+static int stop_lanes(struct op *op, const struct queue *queue)
 {
 	int r = 0;
 
-	cancel_lanes(op->cache, user, true);
-	while (r >= 0 && last_lane(op->cache, user, true)) {
+	cancel_lanes(op->cache, queue, true);
+	while (r >= 0 && last_lane(op->cache, queue, true)) {
 		op_wait(op, POLL);
 		r = op->caller.interrupted && op->caller.interrupted(op->caller.request) ? -EINTR : 0;
 	}
-	cancel_lanes(op->cache, user, false);
+	cancel_lanes(op->cache, queue, false);
 	return r;
 }
 
@@ -91,6 +94,9 @@ static void revert(struct cache *cache, uint64_t ino)
 {
 	struct inode *inode = inode_get(cache, ino);
 
+	/* A file that a tree has linked from a cache stays in the tree. */
+	if (inode && inode->pending && !is_folder(inode))
+		inode->nlink = MAX(MIN(inode->nlink, inode->names), 1);
 	if (!inode || inode->pending)
 		return;
 	inode->nlink = !inode->homes ? 0 : is_folder(inode) ? 2 : inode->homes;
@@ -106,7 +112,7 @@ static void revert(struct cache *cache, uint64_t ino)
 	cache_invalidate(cache, ino);
 }
 
-static int drop_entries(struct op *op, struct user *user)
+static int drop_entries(struct op *op, struct queue *queue)
 {
 	struct cache *cache = op->cache;
 	struct entry_text text;
@@ -114,10 +120,10 @@ static int drop_entries(struct op *op, struct user *user)
 	struct scan scan;
 
 	for (int retires = 0; retires <= 1 && !op->error; retires++) {
-		SCAN_FOREACH (scan, cache->index, KEY(QUEUE, .a = user->uid), false) {
+		SCAN_FOREACH (scan, cache->index, KEY(QUEUE, .a = queue->id), false) {
 			entry_decode(&scan, &entry, &text);
 			if (retires) {
-				entry_retire(cache, user, entry.seq);
+				entry_retire(cache, queue, entry.seq);
 				revert(cache, entry.ino);
 				revert(cache, entry.victim);
 			} else if (entry.kind == ENTRY_MOVE) {
@@ -127,59 +133,185 @@ static int drop_entries(struct op *op, struct user *user)
 				break;
 		}
 	}
-	user->error = user->backoff = user->retry_at = 0;
+	queue->error = queue->backoff = queue->retry_at = 0;
+	queue->abandoned = cache_now(cache);
 	return op->error;
 }
 
-static int drop(struct op *op, struct user *user, uint64_t last_saved, FILE *report)
+static int drop(struct op *op, struct queue *queue, uint64_t last_saved, FILE *report)
 {
-	uint64_t count = user->entries;
+	uint64_t count = queue->entries;
 	int r = 0;
 
-	for (struct lane *lane; r >= 0 && user->last_seq <= last_saved && (lane = last_lane(op->cache, user, false));)
+	for (struct lane *lane; r >= 0 && queue->last_seq <= last_saved && (lane = last_lane(op->cache, queue, false));)
 		r = withdraw(op, lane, report);
-	if (r >= 0 && user->last_seq > last_saved) {
+	if (r >= 0 && queue->last_seq > last_saved) {
 		fprintf(report,
 		        "uid %" PRIu32
 		        " has made more changes meanwhile, so the queue is kept; stop them and try again\n",
-		        user->uid);
+		        queue->uid);
 		return -EAGAIN;
 	}
-	if (r >= 0 && (r = drop_entries(op, user)) >= 0)
-		fprintf(report, "dropped %" PRIu64 " changes of uid %" PRIu32 "\n", count, user->uid);
+	if (r >= 0 && (r = drop_entries(op, queue)) >= 0)
+		fprintf(report, "dropped %" PRIu64 " changes of uid %" PRIu32 "\n", count, queue->uid);
 	return r;
+}
+
+static void end_discarding(struct cache *cache, struct queue *queue)
+{
+	queue->is_discarding = false;
+	queue->pins--;
+	cache->lanes_ended++;
+	cache_wake(cache);
+	pthread_cond_signal(&cache->cut_due);
 }
 
 int cache_discard(struct cache *cache, const struct caller *caller, uint32_t uid, int to, FILE *report)
 {
-	VEC(struct user *) users = {0};
+	number_list ids = {0};
+	struct queue *queue;
 	struct op op;
 	int r = 0;
 
 	op_begin(&op, cache, caller);
 	uint64_t last_saved = cache->next_number;
 
-	MAP_FOREACH (slot, cache->users) {
-		struct user *user = (struct user *)slot->value;
-
-		if ((uid == ALL_USERS || uid == user->uid) && user->entries && !user->is_discarding) {
-			user->is_discarding = true;
-			VEC_PUSH(users, user);
+	LIST_FOREACH (queue, &cache->queues, link) {
+		if (queue_is_of(queue, uid) && queue->entries && !queue->is_discarding) {
+			queue->is_discarding = true;
+			queue->pins++;
+			VEC_PUSH(ids, queue->id);
 		}
 	}
-	VEC_FOREACH (user, users)
-		r = r < 0 ? r : stop_lanes(&op, *user);
+	VEC_FOREACH (id, ids)
+		r = r < 0 ? r : stop_lanes(&op, queue_by_id(cache, *id));
 	if (r >= 0)
-		r = export_queue(&op, uid, to, report);
+		r = export_queues(&op, &ids, to, report);
 	/* Damaged content is one reason to discard, and the report names what was lost. */
 	r = r == -EBADMSG ? 0 : r;
-	VEC_FOREACH (user, users) {
-		r = r < 0 ? r : drop(&op, *user, last_saved, report);
-		(*user)->is_discarding = false;
+	VEC_FOREACH (id, ids) {
+		queue = queue_by_id(cache, *id);
+		r = r < 0 ? r : drop(&op, queue, last_saved, report);
+		end_discarding(cache, queue);
 	}
-	free(users.items);
-	cache->lanes_ended++;
-	cache_wake(cache);
-	pthread_cond_signal(&cache->cut_due);
+	free(ids.items);
 	return op_end(&op, r < 0 ? r : op_sync(&op));
+}
+
+/* Takes in the batches that another node has published, which are the first. */
+static void catch_up(struct op *op, struct queue *queue)
+{
+	for (struct lane *lane; (lane = last_lane(op->cache, queue, false));) {
+		struct lane *other;
+
+		LIST_FOREACH (other, &op->cache->lanes, link)
+			if (other->queue == queue && !other->ended && other->row.order < lane->row.order)
+				lane = other;
+		lane->op = op;
+		lane->waiters++;
+		bool is_published =
+		        (lane->row.finished || !lane->batch->steps.count || shipment_hold(lane) == HOLDING_PUBLISHED) &&
+		        shipment_remove(lane) >= 0 && lane_finish(lane) >= 0;
+
+		shipment_close(lane);
+		lane->waiters--;
+		lane->op = NULL;
+		if (!is_published)
+			return;
+	}
+}
+
+static int set_aside(struct op *op, struct queue *queue, FILE *report)
+{
+	struct cache *cache = op->cache;
+	auto_free char *name = xprintf("%llu", (unsigned long long)cache_next_number(cache));
+	auto_close int above = disk_folder(cache->folder, "aside");
+	auto_close int to = above < 0 ? above : disk_folder(above, name);
+	int r = to < 0 ? to : export_queues(op, &(number_list){&(uint64_t){queue->id}, 1, 1}, to, report);
+
+	if (r < 0 && r != -EBADMSG)
+		return r;
+	auto_free char *cause =
+	        xprintf("%s, so %llu unpublished changes were set aside in %s/aside/%s; run the install again",
+	                queue->doom == -ENOLCK ? "another node has removed the tree or ended this node's lease"
+	                                       : "another node has removed a folder in it",
+	                (unsigned long long)queue->entries, cache->config->cache_dir, name);
+
+	notice_add(cache, queue->uid, queue->folder, NULL, cause);
+	queue->lease.failed_writer = queue->lease.writer.is_installer ? queue->lease.writer.pid : 0;
+	return 0;
+}
+
+static int abandon(struct op *op, struct queue *queue, FILE *report)
+{
+	struct cache *cache = op->cache;
+	int r = stop_lanes(op, queue);
+
+	if (!queue->lease.state)
+		queue->lease.valid_until = INT64_MAX;
+	if (r >= 0 && queue->kind == QUEUE_TREE)
+		catch_up(op, queue);
+	if (r >= 0 && !queue_has_reached(cache, queue, queue->last_leased))
+		r = set_aside(op, queue, report);
+	else if (r >= 0 && queue->entries)
+		say("dropping %llu changes to caches of uid %u, which their tools can make again: %s/%s: %s",
+		    (unsigned long long)queue->entries, queue->uid, cache->path, queue->culprit ? queue->culprit : "",
+		    strerror(-queue->doom));
+	for (struct lane *lane; r >= 0 && (lane = last_lane(cache, queue, false));)
+		r = withdraw(op, lane, report);
+	if (r >= 0 && queue->entries)
+		r = drop_entries(op, queue);
+	return r;
+}
+
+int queue_abandon(struct op *op, struct queue *queue)
+{
+	auto_free char *text = NULL;
+	size_t size;
+
+	if (queue->is_discarding)
+		return -EBUSY;
+	FILE *report = open_text(&text, &size);
+
+	queue->is_discarding = true;
+	queue->pins++;
+	int r = abandon(op, queue, report);
+
+	fclose(report);
+	if (r < 0)
+		say("cannot set a queue of uid %u aside in %s: %s", queue->uid, op->cache->config->cache_dir,
+		    strerror(-r));
+	queue->retry_at = r < 0 ? cache_now(op->cache) + RETRY_PAUSE : 0;
+	if (r >= 0)
+		queue->doom = queue->error = queue->backoff = 0;
+	if (queue->kind == QUEUE_TREE)
+		watch_note_lease(op->cache, queue->folder, true);
+	end_discarding(op->cache, queue);
+	return r;
+}
+
+static void *abandon_cache(void *argument)
+{
+	struct queue *queue = argument;
+	struct cache *cache = queue->cache;
+	struct op op;
+
+	op_begin(&op, cache, NULL);
+	/* The next failure to publish it comes here again. */
+	if (cache->stopping || queue_abandon(&op, queue) < 0)
+		queue->doom = 0;
+	cache_thread_ends(cache);
+	op_end(&op, 0);
+	return NULL;
+}
+
+/* The thread that keeps a tree's lease abandons that tree's queue. */
+void queue_doom(struct cache *cache, struct queue *queue, int error)
+{
+	if (queue->doom || cache->stopping ||
+	    (queue->kind != QUEUE_TREE && cache_start_thread(cache, abandon_cache, queue) < 0))
+		return;
+	queue->doom = error;
+	queue->retry_at = 0;
+	pthread_cond_signal(&queue->lease.due);
 }

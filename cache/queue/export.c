@@ -162,25 +162,37 @@ static int finish(struct export *e, const char *list, size_t size)
 	return r;
 }
 
-int export_queue(struct op *op, uint32_t uid, int to, FILE *report)
+static int save_queue(struct export *e, uint32_t id)
 {
-	auto_free char *list = NULL;
-	size_t size;
-	struct export e = {
-	        .op = op, .cred = op->caller.cred, .root = to, .list = open_text(&list, &size), .report = report};
+	struct op *op = e->op;
+	const struct queue *queue = queue_by_id(op->cache, id);
+	uint32_t uid = queue ? queue->uid : 0;
 	struct entry_text text;
 	struct entry entry;
 	struct scan scan;
 	int r = 0;
 
-	SCAN_FOREACH (scan, op->cache->index, KEY(QUEUE, .a = uid == ALL_USERS ? 0 : uid), uid == ALL_USERS) {
+	SCAN_FOREACH (scan, op->cache->index, KEY(QUEUE, .a = id), false) {
 		entry_decode(&scan, &entry, &text);
-		r = save_entry(&e, scan.key.a, &entry);
-		e.damaged += op_commit(op) == -EBADMSG;
+		r = save_entry(e, uid, &entry);
+		e->damaged += op_commit(op) == -EBADMSG;
 		op->error = op->error == -EBADMSG ? 0 : op->error;
 		if (r < 0 || op->error)
 			break;
 	}
+	return r;
+}
+
+int export_queues(struct op *op, const number_list *ids, int to, FILE *report)
+{
+	auto_free char *list = NULL;
+	size_t size;
+	struct export e = {
+	        .op = op, .cred = op->caller.cred, .root = to, .list = open_text(&list, &size), .report = report};
+	int r = 0;
+
+	VEC_FOREACH (id, *ids)
+		r = r < 0 || op->error ? r : save_queue(&e, *id);
 	fclose(e.list);
 	op_step_out(op);
 	if (r >= 0)
@@ -194,5 +206,13 @@ int export_queue(struct op *op, uint32_t uid, int to, FILE *report)
 
 int cache_export(struct cache *cache, int to, FILE *report)
 {
-	return RUN(cache, NULL, export_queue(op, ALL_USERS, to, report));
+	number_list ids;
+	struct op op;
+
+	op_begin(&op, cache, NULL);
+	queues_list(cache, ALL_USERS, &ids);
+	int r = op.error ? op.error : export_queues(&op, &ids, to, report);
+
+	free(ids.items);
+	return op_end(&op, r);
 }

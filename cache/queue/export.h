@@ -4,4 +4,4 @@
 #include "cache/queue/internal.h"
 
 /* It writes as the op's caller and lets the lock go. What is damaged is left out, and gives -EBADMSG in the end. */
-int export_queue(struct op *op, uint32_t uid, int to, FILE *report);
+int export_queues(struct op *op, const number_list *ids, int to, FILE *report);

@@ -25,13 +25,13 @@ static void add_step(struct forecast *f, const struct batch *batch, const struct
 		map_set(&f->nodes, node->ino, (uintptr_t)node);
 }
 
-void forecast_add_lanes(struct forecast *forecast, const struct user *user)
+void forecast_add_lanes(struct forecast *forecast, const struct queue *queue)
 {
 	for (uint64_t order = 0;;) {
 		const struct lane *lane, *next = NULL;
 
 		LIST_FOREACH (lane, &forecast->cache->lanes, link)
-			if (lane->user == user && !lane->ended && lane->row.order > order &&
+			if (lane->queue == queue && !lane->ended && lane->row.order > order &&
 			    (!next || lane->row.order < next->row.order))
 				next = lane;
 		if (!next)

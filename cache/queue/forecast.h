@@ -1,7 +1,9 @@
-/* The share as it will be once a user's unfinished batches are published. An empty forecast is the share as it is. */
+/* The share as it will be once a queue's unfinished batches are published. An empty forecast is the share as it is. */
 #pragma once
 
 #include "cache/queue/internal.h"
+
+struct queue;
 
 struct future_home {
 	uint64_t folder;
@@ -18,7 +20,7 @@ struct forecast {
 	VEC(struct future_home) homes;
 };
 
-void forecast_add_lanes(struct forecast *forecast, const struct user *user);
+void forecast_add_lanes(struct forecast *forecast, const struct queue *queue);
 void forecast_clear(struct forecast *forecast);
 
 uint64_t forecast_held(const struct forecast *forecast, uint64_t folder, const char *name);

@@ -26,7 +26,7 @@ static int on_report(void *context, const struct progress *progress, uint32_t fi
 	locks_catch_up(lane->op);
 	op_step_out(lane->op);
 	return r >= 0 && durably && lane->holds_parcel
-	               ? parcel_mark(lane->depot, &lane->parcel, lane->cache->id, progress)
+	               ? parcel_mark(lane->depot, &lane->parcel, queue_origin(lane->cache, lane->queue), progress)
 	               : r;
 }
 
@@ -131,10 +131,22 @@ static void on_left_folder(void *context, const struct node *node, const struct 
 	op_step_out(op);
 }
 
+static void on_remade(void *context, const struct node *node, const char *name)
+{
+	struct lane *lane = context;
+	auto_free char *cause = xprintf(
+	        "another node removed or renamed this folder; what was queued in it goes into a new one, %s", name);
+
+	op_return(lane->op);
+	notice_add(lane->cache, lane->batch->uid, node->ino, NULL, cause);
+	op_step_out(lane->op);
+}
+
 int lane_go_on(void *context)
 {
 	struct lane *lane = context;
 	struct cache *cache = lane->cache;
+	struct lease *lease = &lane->queue->lease;
 	int64_t now = cache_now(cache);
 
 	if (cache->config->iops) {
@@ -146,8 +158,11 @@ int lane_go_on(void *context)
 		if (turn > now)
 			sleep_for(turn - now);
 	}
+	while (cache_now(cache) >= lease->valid_until && !cache->stopping && !lane->is_cancelled)
+		sleep_for(TICK);
 	if (cache->stopping || lane->is_cancelled)
 		return -ECANCELED;
+	lease->progressed = now;
 	if (!lane->holds_parcel || now - lane->touched < HEARTBEAT)
 		return 0;
 	lane->touched = now;
@@ -166,10 +181,12 @@ struct publication lane_publication(struct lane *lane)
 	                                           .is_ours = on_is_ours,
 	                                           .find_name = on_find_name,
 	                                           .left_folder = on_left_folder,
+	                                           .remade = on_remade,
 	                                           .go_on = lane_go_on};
 
 	return (struct publication){.batch = lane->batch,
 	                            .root = lane->cache->share,
+	                            .top = lane->queue->lease.top,
 	                            .depot = lane->row.shipping == SHIPPING_BEGUN ||
 	                                                     (lane->row.shipping && lane->trusts_files)
 	                                             ? lane->depot.fd
@@ -178,6 +195,7 @@ struct publication lane_publication(struct lane *lane)
 	                            .hooks = &hooks,
 	                            .context = lane,
 	                            .progress = lane->row.progress,
+	                            .remakes = lane->queue->kind == QUEUE_BACK,
 	                            .begun = &lane->begun,
 	                            .attempted = lane->attempted};
 }

@@ -1,29 +1,72 @@
 /* What the parts of the queue share. The cache's lock guards all of it. */
 #pragma once
 
+#include "cache/lease/mark.h"
 #include "cache/publish/publish.h"
 #include "cache/queue/queue.h"
 #include "cache/status.h"
 
-struct user {
-	uint32_t uid;
-	uint64_t entries, ordering, files, bytes;
+/*
+ * NONE -> BUSY -> HELD -> BUSY -> NONE. From HELD it goes to YIELDING when another node or user wants the tree, and to
+ * UNSURE when a beat finds the mark changed. A new daemon starts in UNSURE, which the mark on the share then settles.
+ */
+enum lease_state {
+	LEASE_NONE,
+	LEASE_BUSY, /* it is being taken or released */
+	LEASE_HELD,
+	LEASE_YIELDING, /* it takes no more entries, and is released once those that it has are published */
+	LEASE_UNSURE,
+};
+
+struct lease {
+	enum lease_state state;
+	struct mark mark; /* as the share last had it */
+	const struct cred *cred;
+	int top; /* a handle on the top folder, or -1 */
+	_Atomic int64_t
+	        valid_until; /* nothing is absorbed or published after this, until a beat has reached the share */
+	_Atomic int64_t progressed; /* when publishing last moved */
+	uint32_t done;              /* for the next beat */
+	int64_t taken, used, next_beat;
+	int64_t resume_at;     /* it is not taken again before this: another node has asked for a turn */
+	struct process writer; /* the last */
+	pid_t failed_writer;   /* an installer whose work was set aside, and which must not go on */
+	bool is_done;          /* the writer counts as having stopped */
+	bool has_keeper, has_failed;
+	pthread_cond_t due;
+};
+
+struct queue {
+	LIST_ENTRY(queue) link;
+	struct cache *cache;
+	/* These are stored. */
+	uint32_t id, uid;
+	enum queue_kind kind;
+	uint64_t folder;
+	uint64_t origin; /* of a tree's batches */
+	uint64_t entries, withdrawals, files, bytes;
 	uint64_t last_seq;
+	uint64_t last_leased; /* the lease is needed until this entry is published */
+
 	uint64_t barrier_seq; /* no entry is moved past this one */
 	uint64_t urgent_seq;  /* someone waits for all up to here */
 	uint64_t durable_seq; /* the same, but shipping will do */
 	uint64_t last_removal;
-	int64_t last_delaying;
+	int64_t last_delaying, last_cut;
 	int64_t next_follower; /* no batch is cut behind another before this time */
-	bool is_unsaved, is_discarding;
-	int shipping_error;
+	uint64_t crossed;      /* a batch that the last cut would have crossed */
+	bool is_hurried, is_unsaved, is_discarding;
+	unsigned pins; /* calls that hold it while the lock is let go */
+	struct lease lease;
 
 	int error;
 	char *culprit;
 	uint64_t failed_attempt; /* the number that the last failed attempt started at */
 	uint64_t wanted_attempt; /* someone waits for an attempt that starts after this number */
 	int64_t retry_at, backoff;
-	bool relieved; /* removals have gone first since the last failure */
+	bool relieved;     /* removals have gone first since the last failure */
+	int doom;          /* why it can never be published */
+	int64_t abandoned; /* when entries were last dropped for that */
 };
 
 enum lane_kind {
@@ -43,20 +86,24 @@ struct batch_row {
 	uint32_t finished; /* its entries are being retired */
 	struct progress progress;
 	uint16_t shipping;
-	uint16_t follows; /* it starts from the state that the user's earlier batches will leave */
+	uint16_t follows; /* it starts from the state that the queue's earlier batches will leave */
 	uint64_t order;
+	uint64_t queue; /* its id, plus one. In format 1 this is 0, and a queue's id is its uid */
 };
 
 /* A batch, and the thread that publishes it. */
 struct lane {
 	LIST_ENTRY(lane) link;
 	struct cache *cache;
-	struct user *user;
+	struct queue *queue;
 	struct batch *batch;
 	struct batch_row row;
 	struct map inos, moved_folders;
-	uint64_t cut_at;  /* the last number taken before its files were read */
-	uint64_t attempt; /* the number that this attempt started at */
+	struct map changed_files; /* those that it makes, changes or takes a name from */
+	uint64_t through_seq;     /* see struct selection */
+	uint32_t beat;            /* the lease's when it was cut, if it has all that could be published then */
+	uint64_t cut_at;          /* the last number taken before its files were read */
+	uint64_t attempt;         /* the number that this attempt started at */
 	int64_t cut_time;
 	bool saved, attempted, revealing;
 	bool trusts_files; /* this daemon has shipped its large files, and no other node has had them */
@@ -77,26 +124,40 @@ struct lane {
 	struct op *op; /* the thread's */
 };
 
-/* The entries of one user that a batch will stand for, ascending. */
+/* The entries of one queue that a batch will stand for, ascending. */
 struct selection {
-	struct user *user;
+	struct queue *queue;
 	number_list seqs;
 	bool follows;
+	uint64_t through_seq; /* each entry up to here is in this batch or an earlier one */
+	bool is_complete;     /* all is, but for open files and incomplete records */
 };
 
+#define TICK (50 * MILLISECOND)
+/* How long a cut that would cross another batch's paths waits before it is planned again. */
+#define CROSSED_PAUSE (500 * MILLISECOND)
+
+/* queues.c */
+struct queue *queue_will_change(struct cache *cache, struct queue *queue);
+/* Frees the queues that nothing refers to. */
+void queues_expire(struct cache *cache);
+/* The ids of the queues of `uid`, or of ALL_USERS, that have entries. */
+void queues_list(struct cache *cache, uint32_t uid, number_list *ret_ids);
+uint64_t queue_origin(const struct cache *cache, const struct queue *queue);
+bool queue_has_lanes(struct cache *cache, const struct queue *queue);
+
 /* entries.c */
-struct user *user_get(struct cache *cache, uint32_t uid);
-struct user *user_find(struct cache *cache, uint32_t uid);
 /* Room for an entry's names. */
 struct entry_text {
 	char bytes[2 * (NAME_MAX + 1)];
 };
 void entry_decode(const struct scan *scan, struct entry *entry, struct entry_text *text);
-bool entry_get(struct cache *cache, uint32_t uid, uint64_t seq, struct entry *entry, struct entry_text *text);
-/* The user's first entry. */
-bool entry_first(struct cache *cache, uint32_t uid, struct entry *entry, struct entry_text *text);
-void entry_add(struct op *op, const struct cred *cred, struct entry *entry);
-void entry_retire(struct cache *cache, struct user *user, uint64_t seq);
+bool entry_get(struct cache *cache, const struct queue *queue, uint64_t seq, struct entry *entry,
+               struct entry_text *text);
+bool entry_first(struct cache *cache, const struct queue *queue, struct entry *entry, struct entry_text *text);
+/* Stores an entry again as it now is; with `at_end`, as the last of the queue. */
+void entry_rewrite(struct cache *cache, struct queue *queue, struct entry *entry, bool at_end);
+void entry_retire(struct cache *cache, struct queue *queue, uint64_t seq);
 /* Whether it takes rights over a folder from its owner, so that work beneath must come first. */
 bool entry_restricts(const struct entry *entry);
 void inode_charge(struct cache *cache, struct inode *inode);
@@ -114,10 +175,10 @@ struct batch *plan_batch(struct op *op, const struct selection *selection);
 /* lane.c */
 /* NULL: a path that it needs is being moved, or it would move one that is needed. */
 struct lane *lane_cut(struct op *op, const struct selection *selection, enum lane_kind kind);
-struct lane *lane_new(struct cache *cache, struct batch *batch, const struct batch_row *row);
+struct lane *lane_new(struct cache *cache, struct queue *queue, struct batch *batch, const struct batch_row *row);
 void lane_run(struct lane *lane);
 void lane_free(struct lane *lane);
-struct lane *lane_holding(struct cache *cache, uint32_t uid, uint64_t seq);
+struct lane *lane_holding(struct cache *cache, const struct queue *queue, uint64_t seq);
 
 /* The lane that has to run before this one can, or itself. */
 struct lane *lane_first(struct lane *lane);
@@ -126,6 +187,27 @@ void lane_outdate(struct lane *lane);
 /* These run on the lane's thread, or on another with `op` set while it has none. They let the lock go. */
 int lane_save_row(struct lane *lane, const struct batch_row *row, bool durably);
 int lane_forget(struct lane *lane);
+/* Retires the entries of a batch that is published, and forgets it. */
+int lane_finish(struct lane *lane);
+
+/* lease.c */
+/* Has a tree's queue from an earlier daemon look for its lease. */
+int lease_resume(struct cache *cache, struct queue *queue);
+/* Waits, on a lane's thread, until the batch may be published. */
+int lease_await_valid(struct lane *lane);
+/* Has the lease released if nothing needs it. Returns whether that is still to come. */
+bool lease_hurry(struct cache *cache, struct queue *queue);
+void leases_describe(struct cache *cache, uint32_t uid, struct status *status);
+
+/* records.c */
+/* Whether the entry makes a record's folder that has to stay out of batches for now. */
+bool record_is_held_back(struct op *op, const struct queue *queue, const struct entry *entry);
+
+/* discard.c */
+/* Has the queue emptied, since `error` will never pass. A tree's files are set aside; a cache's are dropped. */
+void queue_doom(struct cache *cache, struct queue *queue, int error);
+/* Does that. It lets the lock go. */
+int queue_abandon(struct op *op, struct queue *queue);
 
 /* hooks.c */
 struct publication lane_publication(struct lane *lane);
@@ -134,6 +216,7 @@ int lane_go_on(void *lane);
 
 /* shipment.c: a lane's parcel. These let the lock go. */
 bool shipment_is_wanted(const struct lane *lane);
+bool queue_is_shipping(struct cache *cache, const struct queue *queue);
 /* Ships the batch if that is still to do and can be done. `is_new`: no earlier attempt has begun to. */
 int shipment_send(struct lane *lane, bool is_new);
 enum holding {
@@ -156,5 +239,4 @@ void survey_describe(struct cache *cache, uint32_t uid, struct status *status);
 void survey_free(struct survey *survey);
 
 /* status.c */
-void problem_add(const struct cache *cache, problem_list *list, uint32_t uid, const char *path, const char *cause);
 void notice_add(struct cache *cache, uint32_t uid, uint64_t folder, const char *name, const char *cause);

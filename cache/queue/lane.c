@@ -12,22 +12,54 @@
 #define PATIENCE_FOR_ROOM (2 * SECOND)
 #define CLAIM_POLL (500 * MILLISECOND)
 
-struct lane *lane_new(struct cache *cache, struct batch *batch, const struct batch_row *row)
+/* Notes a node, and the folders on the path by which the batch reaches it. */
+static void note_path(struct lane *lane, uint32_t number)
+{
+	for (const struct node *node; number != NONE; number = node->folder) {
+		node = &lane->batch->nodes.items[number];
+		if (node->flags & NODE_TOP || (S_ISDIR(node->mode) && map_get(&lane->inos, node->ino)))
+			return;
+		map_set(&lane->inos, node->ino, true);
+	}
+}
+
+static void note_step(struct lane *lane, const struct step *step)
+{
+	const struct node *nodes = lane->batch->nodes.items, *node = &nodes[step->node];
+
+	/* A cache's link can become a copy, so a project that has the source need not stay in place for it. */
+	if (lane->queue->kind == QUEUE_CACHE && step->kind == STEP_PUT && node->flags & NODE_SPARE)
+		map_set(&lane->inos, node->ino, true);
+	else
+		note_path(lane, step->node);
+	note_path(lane, step->victim);
+	note_path(lane, step->folder);
+	note_path(lane, step->from_folder);
+	if (step->kind == STEP_MOVE && S_ISDIR(node->mode))
+		map_set(&lane->moved_folders, node->ino, true);
+	if (!S_ISDIR(node->mode) && (step->kind != STEP_PUT || node->flags & NODE_NEW))
+		map_set(&lane->changed_files, node->ino, true);
+	if (step->victim != NONE)
+		map_set(&lane->changed_files, nodes[step->victim].ino, true);
+}
+
+struct lane *lane_new(struct cache *cache, struct queue *queue, struct batch *batch, const struct batch_row *row)
 {
 	struct lane *lane = xcalloc(1, sizeof(*lane));
 
 	*lane = (struct lane){.cache = cache,
-	                      .user = user_get(cache, batch->uid),
+	                      .queue = queue,
 	                      .batch = batch,
 	                      .row = *row,
 	                      .cut_at = cache->next_number,
 	                      .cut_time = cache_now(cache),
 	                      .depot = {-1, batch->creds.count ? batch->creds.items[0] : NULL}};
-	VEC_FOREACH (node, batch->nodes)
-		map_set(&lane->inos, node->ino, true);
 	VEC_FOREACH (step, batch->steps)
-		if (step->kind == STEP_MOVE && S_ISDIR(batch->nodes.items[step->node].mode))
-			map_set(&lane->moved_folders, batch->nodes.items[step->node].ino, true);
+		note_step(lane, step);
+	/* An entry may have come to nothing. Its inode still has to get a new one when it next changes. */
+	VEC_FOREACH (node, batch->nodes)
+		if (node->flags & NODE_NEW || !S_ISDIR(node->mode))
+			map_set(&lane->inos, node->ino, true);
 	store_pin(cache->store, batch->extents.items, batch->extents.count);
 	LIST_INSERT_HEAD(&cache->lanes, lane, link);
 	return lane;
@@ -48,6 +80,7 @@ void lane_free(struct lane *lane)
 	LIST_REMOVE(lane, link);
 	map_clear(&lane->inos);
 	map_clear(&lane->moved_folders);
+	map_clear(&lane->changed_files);
 	batch_free(lane->batch);
 	free(lane);
 }
@@ -61,15 +94,38 @@ static bool intersect(const struct map *few, const struct map *many)
 }
 
 /* A batch knows its paths as of its cut, so nobody else may move a folder on them until it ends. */
+static bool has_left_no_trace(const struct lane *lane)
+{
+	return !lane->attempted && !lane->row.finished && !lane->row.progress.prepared && !lane->row.progress.done;
+}
+
+/*
+ * A batch knows its paths as of its cut, so nobody else may move a folder on them until it ends. And a file with names
+ * in two queues is made or changed by one batch at a time.
+ */
+static bool crosses(const struct lane *lane, const struct lane *other)
+{
+	if (other == lane || other->ended || (lane->row.follows && other->queue == lane->queue))
+		return false;
+	return intersect(&lane->moved_folders, &other->inos) || intersect(&other->moved_folders, &lane->inos) ||
+	       (other->queue != lane->queue &&
+	        (intersect(&lane->changed_files, &other->inos) || intersect(&other->changed_files, &lane->inos)));
+}
+
 static bool crosses_others(const struct lane *lane)
 {
-	const struct lane *other;
+	struct lane *other;
 	const struct op *op;
 
-	LIST_FOREACH (other, &lane->cache->lanes, link)
-		if (other != lane && !other->ended && !(lane->row.follows && other->user == lane->user) &&
-		    (intersect(&lane->moved_folders, &other->inos) || intersect(&other->moved_folders, &lane->inos)))
-			return true;
+	LIST_FOREACH (other, &lane->cache->lanes, link) {
+		if (!crosses(lane, other))
+			continue;
+		lane->queue->crossed = other->batch->id;
+		/* A queue that is stuck must not hold up another. */
+		if (other->queue != lane->queue && other->result && !other->running && has_left_no_trace(other))
+			lane_outdate(other);
+		return true;
+	}
 	LIST_FOREACH (op, &lane->cache->ops, link)
 		if (op->renaming[0] && intersect(&op->moving, &lane->inos))
 			return true;
@@ -78,9 +134,16 @@ static bool crosses_others(const struct lane *lane)
 
 struct lane *lane_cut(struct op *op, const struct selection *selection, enum lane_kind kind)
 {
+	struct queue *queue = selection->queue;
 	struct batch *batch = plan_batch(op, selection);
-	struct batch_row row = {.kind = kind, .follows = selection->follows, .order = cache_next_number(op->cache)};
-	struct lane *lane = lane_new(op->cache, batch, &row);
+	struct batch_row row = {.kind = kind,
+	                        .follows = selection->follows,
+	                        .order = cache_next_number(op->cache),
+	                        .queue = (uint64_t)queue->id + 1};
+	struct lane *lane = lane_new(op->cache, queue, batch, &row);
+
+	lane->through_seq = selection->through_seq;
+	lane->beat = selection->is_complete ? queue->lease.mark.beat : 0;
 
 	lane->row.shipping = shipment_is_wanted(lane) ? SHIPPING_BEGUN : SHIPPING_NONE;
 
@@ -88,6 +151,8 @@ struct lane *lane_cut(struct op *op, const struct selection *selection, enum lan
 		lane_free(lane);
 		return NULL;
 	}
+	queue->last_cut = lane->cut_time;
+	queue->is_hurried = false;
 	lane_run(lane);
 	return lane;
 }
@@ -97,12 +162,12 @@ static int compare_seqs(const void *a, const void *b)
 	return (*(const uint64_t *)a > *(const uint64_t *)b) - (*(const uint64_t *)a < *(const uint64_t *)b);
 }
 
-struct lane *lane_holding(struct cache *cache, uint32_t uid, uint64_t seq)
+struct lane *lane_holding(struct cache *cache, const struct queue *queue, uint64_t seq)
 {
 	struct lane *lane;
 
 	LIST_FOREACH (lane, &cache->lanes, link)
-		if (!lane->ended && lane->user->uid == uid &&
+		if (!lane->ended && lane->queue == queue &&
 		    bsearch(&seq, lane->batch->seqs.items, lane->batch->seqs.count, sizeof(seq), compare_seqs))
 			return lane;
 	return NULL;
@@ -114,7 +179,7 @@ struct lane *lane_first(struct lane *lane)
 
 	/* Outdated lanes go from the last, so that the share never has a parcel without those before it. */
 	LIST_FOREACH (other, &lane->cache->lanes, link)
-		if (other->user == lane->user && !other->ended &&
+		if (other->queue == lane->queue && !other->ended &&
 		    (lane->is_outdated ? other->is_outdated && other->row.order > first->row.order
 		                       : lane->row.follows && other->row.order < first->row.order))
 			first = other;
@@ -126,7 +191,7 @@ void lane_outdate(struct lane *lane)
 	struct lane *other;
 
 	LIST_FOREACH (other, &lane->cache->lanes, link)
-		other->is_outdated |= other == lane || (other->user == lane->user && other->row.follows &&
+		other->is_outdated |= other == lane || (other->queue == lane->queue && other->row.follows &&
 		                                        other->row.order > lane->row.order);
 }
 
@@ -206,7 +271,7 @@ static int retire(struct lane *lane)
 	VEC_FOREACH (seq, lane->batch->seqs) {
 		if (r < 0)
 			break;
-		entry_retire(lane->cache, lane->user, *seq);
+		entry_retire(lane->cache, lane->queue, *seq);
 		if (++count % RETIRED_AT_ONCE == 0)
 			r = op_yield(lane->op);
 	}
@@ -226,34 +291,60 @@ int lane_forget(struct lane *lane)
 	return 0;
 }
 
+int lane_finish(struct lane *lane)
+{
+	int r = retire(lane);
+
+	if (r >= 0)
+		r = lane_forget(lane);
+	if (r >= 0)
+		lane->queue->lease.done = MAX(lane->queue->lease.done, lane->beat);
+	return r;
+}
+
+/*
+ * Only in `back` is a folder made again. Bytecode is not worth keeping for a share that refuses it, and nor is a
+ * cache's batch that can no longer give way to a tree's.
+ */
+static bool is_hopeless(const struct lane *lane, int error)
+{
+	const struct queue *queue = lane->queue;
+
+	if (queue->kind == QUEUE_BACK)
+		return false;
+	if (error == -ENOENT || error == -ESTALE)
+		return true;
+	if (queue->kind == QUEUE_TREE)
+		return queue_refusal(queue) && queue_has_reached(lane->cache, queue, queue->last_leased);
+	return (queue_refusal(queue) || error == -EBADMSG) && (!queue->folder || !has_left_no_trace(lane));
+}
+
 static void note_failure(struct lane *lane, int error, const char *culprit)
 {
-	struct user *user = lane->user;
+	struct queue *queue = lane->queue;
+	bool is_news = error != queue->error;
 
-	if (error != user->error)
-		say("cannot publish %s/%s for uid %u: %s. It is safe on this node and will be retried",
-		    lane->cache->path, culprit, user->uid, strerror(-error));
-	user->error = error;
-	free(user->culprit);
-	user->culprit = xstrdup(culprit);
-	user->failed_attempt = lane->attempt;
-	user->backoff = MIN(MAX(user->backoff * 2, FIRST_BACKOFF), LONGEST_BACKOFF);
-	user->retry_at = lane->attempt < user->wanted_attempt ? 0 : cache_now(lane->cache) + user->backoff;
+	queue->error = error;
+	free(queue->culprit);
+	queue->culprit = xstrdup(culprit);
+	queue->failed_attempt = lane->attempt;
+	queue->backoff = MIN(MAX(queue->backoff * 2, FIRST_BACKOFF), LONGEST_BACKOFF);
+	queue->retry_at = lane->attempt < queue->wanted_attempt ? 0 : cache_now(lane->cache) + queue->backoff;
 	if (lane->row.kind == LANE_ORDERED)
-		user->relieved = false;
+		queue->relieved = false;
+	if (is_hopeless(lane, error))
+		queue_doom(lane->cache, queue, error);
+	else if (is_news)
+		say("cannot publish %s/%s for uid %u: %s. It is safe on this node and will be retried",
+		    lane->cache->path, culprit, queue->uid, strerror(-error));
 }
 
 static void note_success(struct lane *lane, bool was_stuck)
 {
-	struct user *user = lane->user;
+	struct queue *queue = lane->queue;
 
-	if (lane->row.kind == LANE_ORDERED || was_stuck || !user->entries)
-		user->error = user->backoff = user->retry_at = 0;
-}
-
-static bool has_left_no_trace(const struct lane *lane)
-{
-	return !lane->attempted && !lane->row.finished && !lane->row.progress.prepared && !lane->row.progress.done;
+	if (lane->row.kind == LANE_ORDERED || was_stuck || !queue->entries)
+		queue->error = queue->backoff = queue->retry_at = 0;
 }
 
 static bool is_followed(const struct lane *lane)
@@ -261,7 +352,7 @@ static bool is_followed(const struct lane *lane)
 	const struct lane *other;
 
 	LIST_FOREACH (other, &lane->cache->lanes, link)
-		if (other->user == lane->user && !other->ended && other->row.follows &&
+		if (other->queue == lane->queue && !other->ended && other->row.follows &&
 		    other->row.order > lane->row.order)
 			return true;
 	return false;
@@ -273,14 +364,14 @@ static bool is_followed(const struct lane *lane)
  */
 static void reconsider(struct lane *lane)
 {
-	struct user *user = lane->user;
-	int refusal = queue_refusal(lane->cache, user->uid);
-	bool lacks_room = (refusal == -ENOSPC || refusal == -EDQUOT) && user->backoff >= PATIENCE_FOR_ROOM;
+	struct queue *queue = lane->queue;
+	int refusal = queue_refusal(queue);
+	bool lacks_room = (refusal == -ENOSPC || refusal == -EDQUOT) && queue->backoff >= PATIENCE_FOR_ROOM;
 
 	lane->op->error = 0;
 	if ((!lane->row.shipping || !lane->saved) && !is_followed(lane))
 		lane_forget(lane);
-	else if (lacks_room || (refusal && user->last_removal > lane->row.order))
+	else if (lacks_room || (refusal && queue->last_removal > lane->row.order))
 		lane_outdate(lane);
 }
 
@@ -296,7 +387,7 @@ static int dissolve(struct lane *lane)
 	}
 	/* Another node has come this far, so the batches have to be followed through. */
 	LIST_FOREACH (other, &lane->cache->lanes, link)
-		other->is_outdated &= r < 0 || other->user != lane->user;
+		other->is_outdated &= r < 0 || other->queue != lane->queue;
 	return MIN(r, 0);
 }
 
@@ -306,6 +397,8 @@ static int work(struct lane *lane, char **culprit)
 	bool is_new = !lane->saved;
 	int r = is_new ? save(lane) : 0;
 
+	if (r >= 0)
+		r = lease_await_valid(lane);
 	if (r >= 0 && !lane->is_outdated && !lane->row.finished)
 		r = shipment_send(lane, is_new);
 	if (r < 0 || lane_first(lane) != lane)
@@ -315,9 +408,7 @@ static int work(struct lane *lane, char **culprit)
 	if (lane->batch->steps.count && !lane->row.finished)
 		r = see_published(lane, culprit);
 	if (r >= 0)
-		r = retire(lane);
-	if (r >= 0)
-		r = lane_forget(lane);
+		r = lane_finish(lane);
 	return r < 0 ? r : 1;
 }
 
@@ -347,6 +438,7 @@ static void *lane_thread(void *argument)
 	lane->op = NULL;
 	op.cache->lanes_ended++;
 	pthread_cond_signal(&op.cache->cut_due);
+	pthread_cond_signal(&lane->queue->lease.due);
 	cache_wake(op.cache);
 	op_end(&op, 0);
 	return NULL;

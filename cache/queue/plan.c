@@ -31,7 +31,6 @@ struct planner {
 	VEC(struct slot) slots;
 	VEC(uint32_t) slot_of; /* for each node: where a folder is now, or NONE */
 	struct map nodes, slots_by_hash;
-	struct map lock_folders; /* those in which the batch makes a file that has locks */
 };
 
 static struct node *node_at(struct planner *p, uint32_t node)
@@ -107,11 +106,7 @@ static struct draft *add_draft(struct planner *p, const struct entry *entry, enu
 
 	/* A lock file that appears with its folder is never seen without its lock. */
 	bool is_lock = has_locks(p->cache, entry->ino);
-	bool is_record = !is_lock && kind == STEP_PUT && entry->flags & ENTRY_DISPOSABLE &&
-	                 !S_ISDIR(node_at(p, node)->mode) && map_get(&p->lock_folders, entry->folder);
-
-	if (is_lock && kind == STEP_PUT)
-		map_set(&p->lock_folders, entry->folder, true);
+	bool is_record = !is_lock && entry->flags & ENTRY_RECORD;
 	VEC_PUSH(p->drafts,
 	         (struct draft){.step = step, .early = is_lock || entry->flags & ENTRY_EARLY, .is_record = is_record});
 	return &p->drafts.items[p->drafts.count - 1];
@@ -212,8 +207,31 @@ static void plan_put(struct planner *p, const struct entry *entry, uint32_t slot
 		give_to(p, entry, STEP_PUT, slot, node)->step.mode = node_at(p, node)->mode;
 }
 
+/* A link whose source has left the share is published as a copy, if the content is here. */
+static void revive_source(struct planner *p, const struct entry *entry)
+{
+	struct inode row, *inode = inode_get(p->cache, entry->ino);
+	char name[NAME_MAX + 1];
+
+	if (!inode || !inode->nlink || map_get(&p->nodes, entry->ino) ||
+	    !forecast_inode(&p->forecast, entry->ino, &row) || row.flags & INODE_NEW ||
+	    forecast_home(&p->forecast, entry->ino, &(uint64_t){0}, name))
+		return;
+	if (has_content(inode) && !inode->homes) {
+		inode_set_seen(p->cache, inode, &(struct version){0});
+		inode->flags = (inode->flags & ~INODE_CACHED) | INODE_NEW | INODE_OWN | INODE_CLOSED;
+		inode->nlink = MAX(inode->names, 1);
+		inode_charge(p->cache, inode);
+	} else if (!(entry->flags & ENTRY_DISPOSABLE)) {
+		notice_add(p->cache, p->batch->uid, entry->folder, entry->name,
+		           "another node removed the file that was to get this name");
+	}
+}
+
 static void plan_add(struct planner *p, const struct entry *entry)
 {
+	if (!S_ISDIR(entry->mode))
+		revive_source(p, entry);
 	uint32_t slot = slot_of(p, entry->folder, entry->name), node = node_of(p, entry->ino);
 
 	/* A later mode may forbid what a later batch has to put in the folder. */
@@ -369,6 +387,40 @@ static void add_content(struct planner *p, const struct step *step)
 		node->flags |= NODE_LARGE;
 }
 
+/* Another node may remove a link's source from a cache at any time. */
+static void add_spare(struct planner *p, const struct step *step)
+{
+	struct node *node = node_at(p, step->node);
+	const struct inode *inode = inode_get(p->cache, node->ino);
+
+	if (step->kind != STEP_PUT || node->flags & (NODE_NEW | NODE_CONTENT) || !inode || !has_content(inode))
+		return;
+	node->flags |= NODE_CONTENT | NODE_SPARE;
+	node->first_extent = p->batch->extents.count;
+	content_find(p->cache, node->ino, 0, node->size, &p->batch->extents);
+	node->extent_count = p->batch->extents.count - node->first_extent;
+}
+
+static void add_to_each(struct op *op, struct planner *p, void (*add)(struct planner *p, const struct step *step))
+{
+	VEC_FOREACH (step, p->batch->steps) {
+		if (step->kind == STEP_PUT || (step->kind == STEP_UPDATE && !S_ISDIR(node_at(p, step->node)->mode)))
+			add(p, step);
+		if ((step - p->batch->steps.items) % ROWS_AT_ONCE == 0)
+			op_commit(op);
+	}
+}
+
+static void add_top(struct planner *p, const struct queue *queue)
+{
+	uint32_t top = node_of(p, queue->folder);
+
+	if (top == NONE)
+		return;
+	node_at(p, top)->flags |= NODE_TOP;
+	node_at(p, top)->seen.id = queue->lease.mark.folder;
+}
+
 struct batch *plan_batch(struct op *op, const struct selection *selection)
 {
 	struct batch *batch = xcalloc(1, sizeof(*batch));
@@ -380,12 +432,14 @@ struct batch *plan_batch(struct op *op, const struct selection *selection)
 	/* The id names hidden files on a share that other nodes use too. */
 	batch->id = random_id();
 	if (selection->follows)
-		forecast_add_lanes(&p.forecast, selection->user);
-	batch->uid = selection->user->uid;
+		forecast_add_lanes(&p.forecast, selection->queue);
+	batch->uid = selection->queue->uid;
 	node_of(&p, ROOT_INO);
+	if (selection->queue->kind == QUEUE_TREE)
+		add_top(&p, selection->queue);
 	for (int file_changes = 1; file_changes >= 0; file_changes--) {
 		VEC_FOREACH (seq, selection->seqs) {
-			if (entry_get(op->cache, batch->uid, *seq, &entry, &text))
+			if (entry_get(op->cache, selection->queue, *seq, &entry, &text))
 				plan_entry(&p, &entry, file_changes);
 			if (file_changes)
 				VEC_PUSH(batch->seqs, *seq);
@@ -394,18 +448,14 @@ struct batch *plan_batch(struct op *op, const struct selection *selection)
 		}
 	}
 	arrange_steps(batch, &p.drafts);
-	VEC_FOREACH (step, batch->steps) {
-		if (step->kind == STEP_PUT || (step->kind == STEP_UPDATE && !S_ISDIR(node_at(&p, step->node)->mode)))
-			add_content(&p, step);
-		if (++count % ROWS_AT_ONCE == 0)
-			op_commit(op);
-	}
+	add_to_each(op, &p, add_content);
+	if (selection->queue->kind != QUEUE_BACK)
+		add_to_each(op, &p, add_spare);
 	free(p.drafts.items);
 	free(p.slots.items);
 	free(p.slot_of.items);
 	forecast_clear(&p.forecast);
 	map_clear(&p.nodes);
-	map_clear(&p.lock_folders);
 	map_clear(&p.slots_by_hash);
 	return batch;
 }

@@ -8,7 +8,7 @@ struct draft {
 	struct step step;
 	bool cancelled;
 	bool early;         /* it may appear with its new folder, whatever came between */
-	bool is_record;     /* a cached file beside a lock, which may name what was made elsewhere under it */
+	bool is_record;     /* see ENTRY_RECORD */
 	bool first_in_slot; /* no earlier step concerns its name */
 };
 

@@ -55,9 +55,7 @@ static void note_published(const struct report *r, struct inode *inode)
 		note_touched(r->cache, inode);
 		return;
 	}
-	if (inode->flags & INODE_BELOW_BURST)
-		r->cache->verdict_epoch++;
-	inode->flags &= ~(INODE_NEW | INODE_BELOW_BURST);
+	inode->flags &= ~INODE_NEW;
 	note_version(r, inode);
 	if (inode->nlink)
 		xattrs_drop(r->cache, inode, true);
@@ -189,7 +187,7 @@ static void outdate_followers(struct lane *lane, uint64_t ino)
 	struct lane *other;
 
 	LIST_FOREACH (other, &lane->cache->lanes, link)
-		if (other->user == lane->user && other->row.follows && other->row.order > lane->row.order &&
+		if (other->queue == lane->queue && other->row.follows && other->row.order > lane->row.order &&
 		    map_get(&other->inos, ino))
 			lane_outdate(other);
 }

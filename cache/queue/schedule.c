@@ -1,67 +1,106 @@
-/* Decides when each user's next batch is cut (I5), and serves the calls that cannot wait for that. */
+/* Decides when each queue's next batch is cut (promise 5). */
 #include "cache/queue/internal.h"
 
 #include <string.h>
 
-#define TICK (50 * MILLISECOND)
-/* How long a cut that would cross another batch's paths waits before it is planned again. */
-#define CROSSED_PAUSE (500 * MILLISECOND)
 /* Each running batch has its own threads and buffers. Batches that a call waits for are not counted. */
 #define ORDERED_LANE_LIMIT 4
+/* Up to this many, a user who has no batch of the same kind running need not wait for a turn. */
+#define FIRST_LANE_LIMIT 16
+/* A tree's batch is cut when its installer has paused this long, and at this interval while it goes on. */
+#define TREE_PAUSE (200 * MILLISECOND)
+#define TREE_INTERVAL (3 * SECOND)
 /* Batches that are shipped and wait for their turn. Past the first few, only max_delay or a flush cuts another. */
 #define EAGER_FOLLOWERS 2
 #define FOLLOWER_LIMIT 256
 #define MEMORY_PER_ENTRY 400
 
-static bool is_due(struct cache *cache, const struct user *user, int64_t now)
+static bool is_quiet(const struct cache *cache, const struct queue *queue, int64_t now)
+{
+	if (queue->kind != QUEUE_TREE)
+		return queue->is_hurried || now - queue->last_delaying >= cache->config->delay;
+	return queue->is_hurried || now - queue->last_delaying >= TREE_PAUSE ||
+	       process_has_ended(queue->lease.writer.pid);
+}
+
+static int64_t longest_delay(const struct cache *cache, const struct queue *queue)
+{
+	return queue->kind == QUEUE_TREE ? TREE_INTERVAL : cache->config->max_delay;
+}
+
+/* A tool's cache lets the user's trees go first: they may have links to its files, and readers wait for them. */
+static bool gives_way(const struct cache *cache, const struct queue *queue, bool is_urgent)
+{
+	const struct queue *other;
+
+	if (queue->kind != QUEUE_CACHE || !queue->folder)
+		return false;
+	LIST_FOREACH (other, &cache->queues, link)
+		if (other->kind == QUEUE_TREE && other->uid == queue->uid && other->entries && !other->error &&
+		    (!is_urgent || other->urgent_seq >= other->last_seq))
+			return true;
+	return false;
+}
+
+static bool is_due(struct cache *cache, const struct queue *queue, int64_t now)
 {
 	struct entry_text text;
 	struct entry first;
 
-	if (!entry_first(cache, user->uid, &first, &text))
+	if (!entry_first(cache, queue, &first, &text))
 		return false;
-	return first.seq <= MAX(user->urgent_seq, user->durable_seq) || user->error || user->bytes > cache->size / 2 ||
-	       now - user->last_delaying >= cache->config->delay ||
-	       now - MAX(first.time, cache->born) >= cache->config->max_delay;
+	bool is_urgent = first.seq <= MAX(queue->urgent_seq, queue->durable_seq);
+	int64_t since = MAX(MAX(first.time, cache->born), queue->kind == QUEUE_TREE ? queue->last_cut : 0);
+
+	return queue->error || queue->is_hurried || queue->bytes > cache->size / 2 ||
+	       now - since >= longest_delay(cache, queue) ||
+	       ((is_urgent || is_quiet(cache, queue, now)) && !gives_way(cache, queue, is_urgent));
 }
 
-static bool cut(struct op *op, struct user *user, void (*select)(struct op *, struct selection *), enum lane_kind kind)
+static bool cut(struct op *op, struct queue *queue, void (*select)(struct op *, struct selection *),
+                enum lane_kind kind)
 {
-	struct selection selection = {.user = user};
+	struct selection selection = {.queue = queue};
 
 	select(op, &selection);
 	bool started = selection.seqs.count && lane_cut(op, &selection, kind);
 
 	if (selection.seqs.count && !started)
-		user->retry_at = cache_now(op->cache) + CROSSED_PAUSE;
+		queue->retry_at = cache_now(op->cache) + (queue->crossed ? 0 : CROSSED_PAUSE);
+	/* Readers do not wait for a file that is still open, or for a record whose package is not there yet. */
+	if (!selection.seqs.count && selection.is_complete)
+		queue->lease.done = queue->lease.mark.beat;
 	free(selection.seqs.items);
 	return started;
 }
 
-/* A user's batches that have not ended. */
+/* A queue's batches that have not ended. */
 struct census {
 	struct lane *ready;              /* the next that can run */
-	unsigned count, ordered_running; /* the second is of all users */
-	uint64_t entries;
-	int64_t last_cut;
+	unsigned count, ordered_running; /* the second is of all queues */
+	uint64_t entries, through_seq;
 	bool is_publishing, all_shipped;
+	bool has_turn;   /* the user has a batch of this kind running */
+	bool is_crossed; /* the batch that the last cut would have crossed is still running */
 };
 
-static struct census take_census(struct cache *cache, const struct user *user)
+static struct census take_census(struct cache *cache, const struct queue *queue)
 {
 	struct census census = {.all_shipped = true};
 	struct lane *lane;
 
 	LIST_FOREACH (lane, &cache->lanes, link) {
 		census.ordered_running += lane->running && lane->row.kind == LANE_ORDERED;
-		if (lane->user != user || (lane->ended && !lane->running))
+		census.has_turn |= lane->running && lane->queue->uid == queue->uid && lane->queue->kind == queue->kind;
+		census.is_crossed |= lane->running && lane->batch->id == queue->crossed;
+		if (lane->queue != queue || (lane->ended && !lane->running))
 			continue;
 		bool is_first = lane_first(lane) == lane;
 
 		census.count++;
 		census.entries += lane->batch->seqs.count;
 
-		census.last_cut = MAX(census.last_cut, lane->cut_time);
+		census.through_seq = MAX(census.through_seq, lane->through_seq);
 		census.is_publishing |= lane->running && is_first;
 		census.all_shipped &=
 		        !lane->is_outdated && (lane->row.shipping == SHIPPING_DONE || !lane->batch->steps.count);
@@ -72,53 +111,63 @@ static struct census take_census(struct cache *cache, const struct user *user)
 }
 
 /* Cuts a batch behind those that are being published, so that it can be shipped meanwhile. */
-static void cut_follower(struct op *op, struct user *user, const struct census *census)
+static void cut_follower(struct op *op, struct queue *queue, const struct census *census)
 {
 	struct cache *cache = op->cache;
-	struct selection selection = {.user = user, .follows = true};
+	struct selection selection = {.queue = queue, .follows = true, .through_seq = census->through_seq};
 	int64_t now = cache_now(cache);
-	bool is_quiet = now - user->last_delaying >= cache->config->delay && census->count <= EAGER_FOLLOWERS;
-	bool is_awaited = user->durable_seq;
+	bool is_eager = census->count <= EAGER_FOLLOWERS && is_quiet(cache, queue, now);
+	bool is_awaited = queue->durable_seq > census->through_seq;
 
-	if (!census->all_shipped || user->entries <= census->entries || now < user->next_follower ||
-	    census->count > FOLLOWER_LIMIT || census->entries * MEMORY_PER_ENTRY > cache->config->memory / 4)
+	if (!census->all_shipped || census->is_crossed || queue->entries <= census->entries ||
+	    now < queue->next_follower || census->count > FOLLOWER_LIMIT ||
+	    census->entries * MEMORY_PER_ENTRY > cache->config->memory / 4)
 		return;
-	if (!is_awaited && (user->error || !(is_quiet || now - census->last_cut >= cache->config->max_delay)))
+	if (!is_awaited && (queue->error || !(is_eager || now - queue->last_cut >= longest_delay(cache, queue))))
 		return;
 	select_ordered(op, &selection);
-	if (!selection.seqs.count || selection.seqs.items[0] > user->durable_seq)
-		user->durable_seq = 0;
+	if (!selection.seqs.count || selection.seqs.items[0] > queue->durable_seq)
+		queue->durable_seq = 0;
 	if (!selection.seqs.count || !lane_cut(op, &selection, LANE_ORDERED))
-		user->next_follower = now + CROSSED_PAUSE;
+		queue->next_follower = now + CROSSED_PAUSE;
 	free(selection.seqs.items);
 }
 
-static void serve(struct op *op, struct user *user)
+static void serve(struct op *op, struct queue *queue)
 {
 	struct cache *cache = op->cache;
-	struct census census = take_census(cache, user);
+	struct census census = take_census(cache, queue);
 	int64_t now = cache_now(cache);
 
-	if (user->is_discarding)
+	if (queue->is_discarding || queue->doom || queue->lease.state == LEASE_UNSURE)
 		return;
+	/* The batch that it would have crossed has ended, or is waiting to be tried again. */
+	if (queue->crossed && !census.is_crossed) {
+		queue->retry_at = MAX(queue->retry_at, now + (queue_is_stuck(cache) ? CROSSED_PAUSE : 0));
+		queue->crossed = 0;
+	}
 	if (census.count)
-		cut_follower(op, user, &census);
+		cut_follower(op, queue, &census);
 	if (census.ready && census.ready->is_outdated && !census.ready->result) {
 		lane_run(census.ready);
 		return;
 	}
-	if (census.is_publishing || now < user->retry_at ||
-	    (census.count ? !census.ready : census.ordered_running >= ORDERED_LANE_LIMIT || !is_due(cache, user, now)))
+	if (census.is_publishing || now < queue->retry_at ||
+	    (census.count
+	             ? !census.ready
+	             : census.is_crossed ||
+	                       census.ordered_running >= (census.has_turn ? ORDERED_LANE_LIMIT : FIRST_LANE_LIMIT) ||
+	                       !is_due(cache, queue, now)))
 		return;
-	if ((user->error == -ENOSPC || user->error == -EDQUOT) && !user->relieved) {
-		user->relieved = true;
-		if (cut(op, user, select_removals, LANE_EXPRESS))
+	if ((queue->error == -ENOSPC || queue->error == -EDQUOT) && !queue->relieved) {
+		queue->relieved = true;
+		if (cut(op, queue, select_removals, LANE_EXPRESS))
 			return;
 	}
 	if (census.ready)
 		lane_run(census.ready);
 	else
-		cut(op, user, select_ordered, LANE_ORDERED);
+		cut(op, queue, select_ordered, LANE_ORDERED);
 }
 
 static void free_ended(struct cache *cache)
@@ -133,133 +182,29 @@ static void free_ended(struct cache *cache)
 static void *cut_thread(void *argument)
 {
 	struct cache *cache = argument;
+	struct queue *queue;
 	struct op op;
 
 	op_begin(&op, cache, NULL);
 	while (!cache->stopping) {
 		op.error = 0;
 		free_ended(cache);
-		MAP_FOREACH (slot, cache->users)
-			serve(&op, (struct user *)slot->value);
-		op_wait_on(&op, &cache->cut_due, queue_is_empty(cache) && LIST_EMPTY(&cache->lanes) ? FOREVER : TICK);
+		queues_expire(cache);
+		LIST_FOREACH (queue, &cache->queues, link)
+			serve(&op, queue);
+		op_wait_on(&op, &cache->cut_due, LIST_EMPTY(&cache->queues) ? FOREVER : TICK);
 	}
 	op_end(&op, 0);
 	return NULL;
-}
-
-/* Makes sure that an attempt starts after this call, and waits for its end. */
-static int await_lane(struct op *op, struct lane *lane, uint64_t since)
-{
-	/* An attempt that only shipped it, or waited for its turn, does not count. */
-	if (!lane->running && !lane->result)
-		since = MAX(since, lane->attempt);
-	lane->waiters++;
-	while (!lane->ended && (lane->running || lane->attempt <= since)) {
-		if (!lane->running)
-			lane_run(lane);
-		else
-			op_wait(op, FOREVER);
-	}
-	while (lane->running)
-		op_wait(op, FOREVER);
-	lane->waiters--;
-	return lane->attempt > since ? lane->result : 0;
-}
-
-/* One of the user's batches, which is cut now if there is none. */
-static struct lane *start_of_queue(struct op *op, struct user *user, uint64_t last_seq)
-{
-	struct selection selection = {.user = user};
-	struct lane *lane;
-
-	user->urgent_seq = MAX(user->urgent_seq, last_seq);
-	LIST_FOREACH (lane, &op->cache->lanes, link)
-		if (lane->user == user && !lane->ended)
-			return lane;
-	select_ordered(op, &selection);
-	lane = selection.seqs.count ? lane_cut(op, &selection, LANE_ORDERED) : NULL;
-	free(selection.seqs.items);
-	return lane;
-}
-
-/* Returns 1 if there was anything to do. */
-static int settle_user(struct op *op, struct user *user, const struct scope *scope, uint64_t since)
-{
-	struct selection selection = {.user = user};
-	struct lane *lane = NULL;
-
-	select_scope(op, scope, since, &selection);
-	auto_free uint64_t *seqs = selection.seqs.items;
-
-	if (!selection.seqs.count || user->is_discarding)
-		return selection.seqs.count ? -EBUSY : 0;
-	/* Only a user's own call may take their changes out of order (I4). */
-	bool keeps_order = op->caller.cred && op->caller.cred->uid != user->uid;
-
-	if (keeps_order)
-		lane = start_of_queue(op, user, seqs[selection.seqs.count - 1]);
-	for (size_t i = 0; i < selection.seqs.count && !lane && !keeps_order; i++)
-		lane = lane_holding(op->cache, user->uid, seqs[i]);
-	if (!lane && !keeps_order)
-		lane = lane_cut(op, &selection, LANE_EXPRESS);
-	if (!lane)
-		op_wait(op, CROSSED_PAUSE);
-	int r = lane ? await_lane(op, lane_first(lane), since) : op->error;
-
-	return r < 0 ? r : 1;
-}
-
-int queue_publish(struct op *op, const struct scope *scope)
-{
-	struct cache *cache = op->cache;
-	uint64_t since = cache->next_number;
-	number_list uids = {0};
-	bool waited = false;
-	int r = 0;
-
-	op_stand_back(op);
-	MAP_FOREACH (slot, cache->users)
-		if (((struct user *)slot->value)->entries &&
-		    (!scope->uid || *scope->uid == ((struct user *)slot->value)->uid))
-			VEC_PUSH(uids, ((struct user *)slot->value)->uid);
-	VEC_FOREACH (uid, uids)
-		while (r >= 0 && (r = settle_user(op, user_get(cache, *uid), scope, since)) > 0)
-			waited = true;
-	free(uids.items);
-	return r < 0 ? (r == -ERESTART ? -EIO : r) : waited;
-}
-
-int queue_settle(struct op *op, const struct scope *scope)
-{
-	if (op->is_lane)
-		return -EAGAIN;
-	int r = queue_publish(op, scope);
-
-	/* What the caller ran into is not an entry but a batch that passes by, and that ends by itself. */
-	if (!r)
-		op_wait(op, TICK);
-	return r < 0 ? r : -ERESTART;
-}
-
-bool queue_hurry(struct cache *cache)
-{
-	struct lane *lane;
-	bool running = false;
-
-	MAP_FOREACH (slot, cache->users)
-		((struct user *)slot->value)->last_delaying = cache->born - cache->config->delay;
-	pthread_cond_signal(&cache->cut_due);
-	LIST_FOREACH (lane, &cache->lanes, link)
-		running |= lane->running;
-	return running;
 }
 
 static int load_lane(struct cache *cache, uint64_t id, const struct batch_row *row, char **ret_message)
 {
 	struct batch *batch;
 	int r = batch_load(cache->batch_folder, id, &batch);
+	struct queue *queue = r < 0 ? NULL : queue_by_id(cache, row->queue ? row->queue - 1 : batch->uid);
 
-	if (r >= 0 && (row->progress.done > batch->steps.count || !batch->seqs.count)) {
+	if (r >= 0 && (!queue || row->progress.done > batch->steps.count || !batch->seqs.count)) {
 		batch_free(batch);
 		r = -EBADMSG;
 	}
@@ -269,7 +214,7 @@ static int load_lane(struct cache *cache, uint64_t id, const struct batch_row *r
 		                       r == -EPROTONOSUPPORT ? "it is in a newer format" : strerror(-r));
 		return r;
 	}
-	struct lane *lane = lane_new(cache, batch, row);
+	struct lane *lane = lane_new(cache, queue, batch, row);
 
 	lane->saved = lane->attempted = true;
 	return 0;
@@ -279,14 +224,15 @@ int queue_load(struct cache *cache, char **ret_message)
 {
 	number_list files = {0};
 	struct batch_row row;
+	struct queue *queue;
 	struct scan scan;
 
-	queue_recount(cache);
-	MAP_FOREACH (slot, cache->users) {
-		struct user *user = (struct user *)slot->value;
-
-		user->last_delaying = cache->born;
-		user->barrier_seq = user->last_removal = user->last_seq;
+	queues_recount(cache);
+	LIST_FOREACH (queue, &cache->queues, link) {
+		/* Entries that are added before the lease is confirmed need it too. */
+		queue->lease.state = queue->lease.cred ? LEASE_UNSURE : LEASE_NONE;
+		queue->last_delaying = cache->born;
+		queue->barrier_seq = queue->last_removal = queue->last_seq;
 	}
 	SCAN_FOREACH (scan, cache->index, KEY(BATCH), true) {
 		scan_copy(&scan, &row, sizeof(row));
@@ -308,7 +254,7 @@ void queue_check_batches(struct cache *cache, char **message)
 	struct batch_row row;
 	struct scan scan;
 
-	queue_recount(cache);
+	queues_recount(cache);
 	SCAN_FOREACH (scan, cache->index, KEY(BATCH), true) {
 		scan_copy(&scan, &row, sizeof(row));
 		if (!*message)
@@ -318,8 +264,15 @@ void queue_check_batches(struct cache *cache, char **message)
 
 int queue_start(struct cache *cache)
 {
-	int r = -pthread_create(&cache->cut_thread, NULL, cut_thread, cache);
+	struct queue *queue;
+	int r = 0;
 
+	pthread_mutex_lock(&cache->lock);
+	LIST_FOREACH (queue, &cache->queues, link)
+		r = r < 0 ? r : lease_resume(cache, queue);
+	pthread_mutex_unlock(&cache->lock);
+	if (r >= 0)
+		r = -pthread_create(&cache->cut_thread, NULL, cut_thread, cache);
 	cache->has_cut_thread = r >= 0;
 	return r;
 }
@@ -337,11 +290,5 @@ void queue_stop(struct cache *cache)
 	}
 	while (!LIST_EMPTY(&cache->lanes))
 		lane_free(LIST_FIRST(&cache->lanes));
-	MAP_FOREACH (slot, cache->users) {
-		free(((struct user *)slot->value)->culprit);
-		free((void *)slot->value);
-	}
-	map_clear(&cache->users);
-	free(cache->unsaved_users.items);
 	survey_free(cache->survey);
 }

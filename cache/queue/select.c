@@ -64,9 +64,9 @@ static bool is_being_written(struct cache *cache, const struct inode *inode)
 	return inode && inode->flags & INODE_WRITING && inode->nlink && has_writers(cache, inode->ino);
 }
 
-static bool is_overdue(const struct op *op, const struct user *user, const struct entry *entry)
+static bool is_overdue(const struct op *op, const struct queue *queue, const struct entry *entry)
 {
-	return entry->seq <= MAX(user->urgent_seq, user->durable_seq) ||
+	return entry->seq <= MAX(queue->urgent_seq, queue->durable_seq) ||
 	       cache_now(op->cache) - MAX(entry->time, op->cache->born) >= op->cache->config->max_delay;
 }
 
@@ -83,19 +83,23 @@ static bool changes_rights(struct cache *cache, const struct entry *entry)
 	return entry->kind == ENTRY_CHANGE && entry->set & (SET_MODE | SET_UID | SET_GID) && !is_new(cache, entry->ino);
 }
 
+/* It starts after `through_seq`. */
 void select_ordered(struct op *op, struct selection *selection)
 {
 	struct cache *cache = op->cache;
+	const struct queue *queue = selection->queue;
 	auto_map struct map left_out = {0};
 	bool rights_changed = false;
 	struct entry_text text;
 	struct entry entry;
 	struct scan scan;
 
-	SCAN_FOREACH (scan, cache->index, KEY(QUEUE, .a = selection->user->uid), false) {
+	SCAN_FOREACH (scan, cache->index, KEY(QUEUE, .a = queue->id, .b = selection->through_seq + 1), false) {
 		size_t count = selection->seqs.count;
 
-		if (selection->follows && lane_holding(cache, selection->user->uid, scan.key.b))
+		if (!left_out.count)
+			selection->through_seq = scan.key.b - 1;
+		if (selection->follows && lane_holding(cache, queue, scan.key.b))
 			continue;
 		entry_decode(&scan, &entry, &text);
 		if (count % ROWS_AT_ONCE == 0)
@@ -103,21 +107,28 @@ void select_ordered(struct op *op, struct selection *selection)
 		struct outline outline = outline_of(&entry);
 		const struct inode *inode = inode_get(cache, entry.ino);
 
+		if (record_is_held_back(op, queue, &entry) || map_get(&left_out, entry.folder) ||
+		    (*entry.from_name && map_get(&left_out, entry.from_folder))) {
+			mark_subjects(&left_out, &outline);
+			continue;
+		}
 		if (count >= HARD_LIMIT || (count >= SOFT_LIMIT && !is_new(cache, entry.folder)) ||
 		    (rights_changed && !(entry.kind == ENTRY_CHANGE && entry.set)) ||
 		    shares_subject(&left_out, &outline) || (left_out.count && outline.restricts))
-			break;
-		if (is_being_written(cache, inode) && !is_overdue(op, selection->user, &entry)) {
+			return;
+		if (is_being_written(cache, inode) && !is_overdue(op, queue, &entry)) {
 			/* A file counts from its first close, so until then what follows it may pass. */
-			if (entry.kind == ENTRY_CHANGE || (entry.kind == ENTRY_ADD && !(inode->flags & INODE_CLOSED))) {
-				mark_subjects(&left_out, &outline);
-				continue;
-			}
-			break;
+			if (entry.kind != ENTRY_CHANGE && (entry.kind != ENTRY_ADD || inode->flags & INODE_CLOSED))
+				return;
+			mark_subjects(&left_out, &outline);
+			continue;
 		}
 		rights_changed |= changes_rights(cache, &entry);
 		VEC_PUSH(selection->seqs, entry.seq);
 	}
+	if (!left_out.count)
+		selection->through_seq = queue->last_seq;
+	selection->is_complete = true;
 }
 
 void select_removals(struct op *op, struct selection *selection)
@@ -128,7 +139,7 @@ void select_removals(struct op *op, struct selection *selection)
 	struct entry entry;
 	struct scan scan;
 
-	SCAN_FOREACH (scan, op->cache->index, KEY(QUEUE, .a = selection->user->uid), false) {
+	SCAN_FOREACH (scan, op->cache->index, KEY(QUEUE, .a = selection->queue->id), false) {
 		entry_decode(&scan, &entry, &text);
 		struct outline outline = outline_of(&entry);
 
@@ -136,7 +147,7 @@ void select_removals(struct op *op, struct selection *selection)
 			break;
 		if (entry.kind == ENTRY_DROP && !shares_subject(&left_out, &outline) &&
 		    !map_get(&left_out, entry.from_folder) && !map_get(&occupied, entry.ino) &&
-		    !lane_holding(op->cache, selection->user->uid, entry.seq)) {
+		    !lane_holding(op->cache, selection->queue, entry.seq)) {
 			VEC_PUSH(selection->seqs, entry.seq);
 		} else {
 			mark_subjects(&left_out, &outline);
@@ -261,7 +272,7 @@ static void keep_start(struct op *op, const number_list *descending, struct sele
 	struct entry entry;
 
 	for (size_t i = descending->count; i-- && selection->seqs.count < HARD_LIMIT;) {
-		if (!entry_get(op->cache, selection->user->uid, descending->items[i], &entry, &text) ||
+		if (!entry_get(op->cache, selection->queue, descending->items[i], &entry, &text) ||
 		    (rights_changed && !(entry.kind == ENTRY_CHANGE && entry.set)))
 			break;
 		rights_changed |= changes_rights(op->cache, &entry);
@@ -278,7 +289,7 @@ void select_scope(struct op *op, const struct scope *scope, uint64_t last_seq, s
 	struct entry entry;
 	struct scan scan;
 
-	SCAN_FOREACH (scan, op->cache->index, KEY(QUEUE, .a = selection->user->uid), false) {
+	SCAN_FOREACH (scan, op->cache->index, KEY(QUEUE, .a = selection->queue->id), false) {
 		entry_decode(&scan, &entry, &text);
 		/* Later entries matter only for where they show a folder to have been. */
 		if (entry.seq > last_seq && entry.kind != ENTRY_MOVE)

@@ -10,14 +10,16 @@
 
 bool shipment_is_wanted(const struct lane *lane)
 {
-	const struct user *user = lane->user;
+	const struct queue *queue = lane->queue;
 	const struct batch *batch = lane->batch;
 
-	if (!batch->steps.count)
+	/* What a tool can make again need not outlive the node. */
+	if (!batch->steps.count || queue->kind == QUEUE_CACHE ||
+	    (queue->kind == QUEUE_TREE && batch->seqs.items[0] > queue->last_leased))
 		return false;
-	if (lane->row.follows || batch->seqs.items[0] <= user->durable_seq)
+	if (lane->row.follows || batch->seqs.items[0] <= queue->durable_seq)
 		return true;
-	return batch->steps.count >= FEWEST_STEPS && user->error != -ENOSPC && user->error != -EDQUOT;
+	return batch->steps.count >= FEWEST_STEPS && queue->error != -ENOSPC && queue->error != -EDQUOT;
 }
 
 static int set_shipping(struct lane *lane, enum shipping shipping)
@@ -71,6 +73,7 @@ static int find_parcel(struct lane *lane)
 static int send(struct lane *lane, bool is_new)
 {
 	struct cache *cache = lane->cache;
+	uint64_t origin = queue_origin(cache, lane->queue);
 	uid_t owner;
 	int r = is_new ? -ENOENT : find_parcel(lane);
 
@@ -81,8 +84,8 @@ static int send(struct lane *lane, bool is_new)
 		return -r;
 	struct publication publication = lane_publication(lane);
 
-	lane->parcel = (struct parcel){
-	        .origin = cache->id, .order = lane->row.order, .id = lane->batch->id, .holder = cache->id};
+	lane->parcel =
+	        (struct parcel){.origin = origin, .order = lane->row.order, .id = lane->batch->id, .holder = origin};
 	r = is_new ? 0 : parcels_remove(lane->depot, lane->batch->id);
 	if (r >= 0)
 		r = publish_ship(&publication, &lane->parcel, owner);
@@ -104,7 +107,10 @@ int shipment_send(struct lane *lane, bool is_new)
 	op_return(lane->op);
 	if (r < 0)
 		return r;
-	lane->user->shipping_error = -r;
+	if (r)
+		map_set(&lane->cache->shipping_errors, (uint64_t)lane->batch->uid + 1, r);
+	else
+		map_remove(&lane->cache->shipping_errors, (uint64_t)lane->batch->uid + 1);
 	return set_shipping(lane, r ? SHIPPING_NONE : SHIPPING_DONE);
 }
 
@@ -140,6 +146,7 @@ static struct progress joint_progress(const struct lane *lane)
 /* With the lock let go. */
 static int claim(struct lane *lane)
 {
+	uint64_t origin = queue_origin(lane->cache, lane->queue);
 	int64_t r = find_parcel(lane);
 	/* A removal that was cut short has left the large files, as second links of published ones. */
 	int removal = r == -ENOENT && lane->depot.fd >= 0 ? parcels_remove(lane->depot, lane->batch->id) : 0;
@@ -148,15 +155,15 @@ static int claim(struct lane *lane)
 		return removal;
 	if (r < 0 || lane->parcel.kind == PARCEL_DONE)
 		return r < 0 ? r : HOLDING_PUBLISHED;
-	lane->trusts_files &= lane->parcel.holder == lane->cache->id;
-	if (lane->parcel.holder && lane->parcel.holder != lane->cache->id &&
+	lane->trusts_files &= lane->parcel.holder == origin;
+	if (lane->parcel.holder && lane->parcel.holder != origin &&
 	    (r = parcel_silence(lane->depot, &lane->parcel)) < USUAL_SILENCE)
 		return r < 0 ? r : HOLDING_THEIRS;
 	struct progress joint = joint_progress(lane);
 
 	r = parcel_touch(lane->depot, &lane->parcel);
 	lane->touched = cache_now(lane->cache);
-	return r < 0 ? r : parcel_mark(lane->depot, &lane->parcel, lane->cache->id, &joint);
+	return r < 0 ? r : parcel_mark(lane->depot, &lane->parcel, origin, &joint);
 }
 
 void shipment_clear(struct lane *lane)
@@ -222,4 +229,14 @@ void shipment_close(struct lane *lane)
 	op_step_out(lane->op);
 	close(fd);
 	op_return(lane->op);
+}
+
+bool queue_is_shipping(struct cache *cache, const struct queue *queue)
+{
+	const struct lane *lane;
+
+	LIST_FOREACH (lane, &cache->lanes, link)
+		if (lane->queue == queue && lane->running && lane->row.shipping == SHIPPING_BEGUN)
+			return true;
+	return false;
 }

@@ -2,6 +2,7 @@
 #include "cache/status.h"
 
 #include "cache/engine.h"
+#include "cache/lease/watch.h"
 #include "cache/queue/internal.h"
 
 #include <string.h>
@@ -88,35 +89,33 @@ void status_clear(struct status *status)
 	clear_problems(&status->errors);
 	clear_problems(&status->conflicts);
 	clear_problems(&status->warnings);
+	clear_problems(&status->leases);
+	clear_problems(&status->waits);
 	*status = (struct status){0};
 }
 
-static void add_user(struct cache *cache, const struct user *user, struct status *status)
+static void add_queue(struct cache *cache, const struct queue *queue, struct status *status)
 {
 	struct entry_text text;
 	struct entry first;
 	const struct lane *lane;
 
-	status->pending_files += user->files;
-	status->pending_bytes += user->bytes;
-	if (entry_first(cache, user->uid, &first, &text))
+	status->pending_files += queue->files;
+	status->pending_bytes += queue->bytes;
+	if (entry_first(cache, queue, &first, &text))
 		status->age = MAX(status->age, cache_now(cache) - MAX(first.time, cache->born));
 	LIST_FOREACH (lane, &cache->lanes, link) {
-		status->shipped_batches += lane->user == user && !lane->ended && lane->row.shipping == SHIPPING_DONE;
-		status->prepared_files += lane->user == user ? lane->begun : 0;
+		status->shipped_batches += lane->queue == queue && !lane->ended && lane->row.shipping == SHIPPING_DONE;
+		status->prepared_files += lane->queue == queue ? lane->begun : 0;
 	}
-	if (user->error)
-		problem_add(cache, &status->errors, user->uid, user->culprit,
-		            user->error == -EBADMSG ? "its content in the cache is damaged" : strerror(-user->error));
-}
-
-static bool concerns(const struct user *user, uint32_t uid)
-{
-	return uid == ALL_USERS || user->uid == uid;
+	if (queue->error && !queue->doom)
+		problem_add(cache, &status->errors, queue->uid, queue->culprit,
+		            queue->error == -EBADMSG ? "its content in the cache is damaged" : strerror(-queue->error));
 }
 
 void cache_status(struct cache *cache, uint32_t uid, struct status *ret_status)
 {
+	const struct queue *queue;
 	struct op op;
 
 	op_begin(&op, cache, NULL);
@@ -132,9 +131,11 @@ void cache_status(struct cache *cache, uint32_t uid, struct status *ret_status)
 	                              .share_time = share_call_time(),
 	                              .pack_bytes = cache->counters.pack_bytes,
 	                              .fetched_bytes = cache->counters.fetched_bytes};
-	MAP_FOREACH (slot, cache->users)
-		if (concerns((struct user *)slot->value, uid))
-			add_user(cache, (struct user *)slot->value, ret_status);
+	LIST_FOREACH (queue, &cache->queues, link)
+		if (queue_is_of(queue, uid))
+			add_queue(cache, queue, ret_status);
+	leases_describe(cache, uid, ret_status);
+	watches_describe(cache, uid, ret_status);
 	if (op.error)
 		problem_add(cache, &ret_status->errors, 0, "", "the cache has failed; see the log");
 	survey_describe(cache, uid, ret_status);
@@ -156,8 +157,8 @@ static bool is_in_scope(struct op *op, struct map *known, uint64_t folder, uint6
 	return map_get(known, folder) == INSIDE;
 }
 
-/* The user's last entry that the flush must wait for, or 0. */
-static uint64_t last_in_scope(struct op *op, const struct user *user, const struct flush *flush)
+/* The queue's last entry that the flush must wait for, or 0. */
+static uint64_t last_in_scope(struct op *op, const struct queue *queue, const struct flush *flush)
 {
 	auto_map struct map known = {0};
 	auto_map struct map above = {0};
@@ -167,15 +168,15 @@ static uint64_t last_in_scope(struct op *op, const struct user *user, const stru
 	uint64_t last = 0;
 
 	if (flush->folder == ROOT_INO && !flush->durable)
-		return queue_has_reached(op->cache, user->uid, flush->ticket) ? 0 : flush->ticket;
+		return queue_has_reached(op->cache, queue, flush->ticket) ? 0 : flush->ticket;
 	for (struct inode *inode = inode_get(op->cache, flush->folder); inode;
 	     inode = inode_get(op->cache, inode->parent))
 		map_set(&above, inode->ino, true);
-	SCAN_FOREACH (scan, op->cache->index, KEY(QUEUE, .a = user->uid), false) {
+	SCAN_FOREACH (scan, op->cache->index, KEY(QUEUE, .a = queue->id), false) {
 		entry_decode(&scan, &entry, &text);
 		if (entry.seq > flush->ticket)
 			break;
-		const struct lane *lane = flush->durable ? lane_holding(op->cache, user->uid, entry.seq) : NULL;
+		const struct lane *lane = flush->durable ? lane_holding(op->cache, queue, entry.seq) : NULL;
 
 		if (lane && lane->row.shipping == SHIPPING_DONE && !lane->is_outdated)
 			continue;
@@ -190,40 +191,44 @@ static uint64_t last_in_scope(struct op *op, const struct user *user, const stru
 	return last;
 }
 
-static bool is_shipping(struct cache *cache, const struct user *user)
+/* After a flush the share holds nothing but what the mount shows, and so no lease (promise 2). */
+static bool awaits_lease(struct cache *cache, struct queue *queue, const struct flush *flush)
 {
-	const struct lane *lane;
-
-	LIST_FOREACH (lane, &cache->lanes, link)
-		if (lane->user == user && lane->running && lane->row.shipping == SHIPPING_BEGUN)
-			return true;
-	return false;
+	return queue->lease.state && !flush->durable &&
+	       (inode_is_beneath(cache, queue->folder, flush->folder) ||
+	        inode_is_beneath(cache, flush->folder, queue->folder)) &&
+	       lease_hurry(cache, queue);
 }
 
 /* Returns -ETIMEDOUT while anything that can still be published is left. */
 static int look(struct op *op, const struct flush *flush, bool first, struct status *status)
 {
+	struct queue *queue;
 	int r = 0;
 
 	status_clear(status);
-	MAP_FOREACH (slot, op->cache->users) {
-		struct user *user = (struct user *)slot->value;
-		uint64_t last = concerns(user, flush->uid) && user->entries ? last_in_scope(op, user, flush) : 0;
-		bool refused = user->error && user->failed_attempt > flush->ticket &&
-		               !(flush->durable && is_shipping(op->cache, user));
+	LIST_FOREACH (queue, &op->cache->queues, link) {
+		/* For a cache, the local disk is durable enough. */
+		if (!queue_is_of(queue, flush->uid) || (flush->durable && queue->kind == QUEUE_CACHE))
+			continue;
+		uint64_t last = queue->entries ? last_in_scope(op, queue, flush) : 0;
+		bool refused = queue->error && queue->failed_attempt > flush->ticket && !queue->doom &&
+		               !(flush->durable && queue_is_shipping(op->cache, queue));
 
+		if (!last && awaits_lease(op->cache, queue, flush))
+			r = -ETIMEDOUT;
 		if (!last)
 			continue;
 		if (flush->durable)
-			user->durable_seq = MAX(user->durable_seq, last);
+			queue->durable_seq = MAX(queue->durable_seq, last);
 		else
-			user->urgent_seq = MAX(user->urgent_seq, last);
+			queue->urgent_seq = MAX(queue->urgent_seq, last);
 		if (first) {
-			user->wanted_attempt = flush->ticket;
-			user->retry_at = user->next_follower = 0;
+			queue->wanted_attempt = flush->ticket;
+			queue->retry_at = queue->next_follower = 0;
 			pthread_cond_signal(&op->cache->cut_due);
 		}
-		add_user(op->cache, user, status);
+		add_queue(op->cache, queue, status);
 		r = refused && r != -ETIMEDOUT ? -EREMOTEIO : -ETIMEDOUT;
 	}
 	return r;

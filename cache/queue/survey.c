@@ -36,7 +36,7 @@ static int visit(void *context, int folder, const struct cred *owner, uint32_t u
 
 	parcels_list(depot, &parcels);
 	VEC_FOREACH (parcel, parcels) {
-		if (parcel->kind != PARCEL_WHOLE || parcel->origin == findings->cache->id)
+		if (parcel->kind != PARCEL_WHOLE || is_origin_of(parcel->origin, findings->cache->id))
 			continue;
 		if (parcel->origin != origin)
 			is_abandoned = !parcel->holder || parcel_silence(depot, parcel) >= USUAL_SILENCE;
@@ -58,15 +58,13 @@ static void *run_survey(void *argument)
 	free(cache->survey->findings.parcels.items);
 	cache->survey->findings = findings;
 	cache->survey->is_running = false;
-	cache->errands--;
-	cache_wake(cache);
+	cache_thread_ends(cache);
 	pthread_mutex_unlock(&cache->lock);
 	return NULL;
 }
 
 void cache_survey(struct cache *cache)
 {
-	pthread_t thread;
 	struct op op;
 
 	op_begin(&op, cache, NULL);
@@ -75,9 +73,7 @@ void cache_survey(struct cache *cache)
 	struct survey *survey = cache->survey;
 
 	if (!survey->is_running && (!survey->started || op.start - survey->started > LIFETIME) &&
-	    !pthread_create(&thread, NULL, run_survey, cache)) {
-		pthread_detach(thread);
-		cache->errands++;
+	    cache_start_thread(cache, run_survey, cache) >= 0) {
 		survey->is_running = true;
 		survey->started = op.start;
 	}
@@ -116,12 +112,9 @@ void survey_describe(struct cache *cache, uint32_t uid, struct status *status)
 		warn(cache, 0, 0, true, status);
 		return;
 	}
-	MAP_FOREACH (slot, cache->users) {
-		const struct user *user = (struct user *)slot->value;
-
-		if (user->shipping_error && (uid == ALL_USERS || uid == user->uid))
-			warn(cache, user->uid, user->shipping_error, false, status);
-	}
+	MAP_FOREACH (slot, cache->shipping_errors)
+		if (uid == ALL_USERS || uid == slot->key - 1)
+			warn(cache, slot->key - 1, -(int)slot->value, false, status);
 }
 
 void survey_free(struct survey *survey)

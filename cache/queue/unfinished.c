@@ -21,10 +21,11 @@ static void set_aside(struct op *op, const struct inode *inode)
 	        xprintf("the node went down while it was being written; what there is of it is %s", name);
 	struct entry_text text;
 	struct entry last;
+	struct queue *queue = queue_of(cache, inode);
 
-	if (!entry_get(cache, inode->pending_uid, inode->last_seq, &last, &text))
+	if (!queue || !entry_get(cache, queue, inode->last_seq, &last, &text))
 		return;
-	entry_add(op, cred_by_id(cache, last.cred),
+	queue_add(op, queue, cred_by_id(cache, last.cred),
 	          &(struct entry){.kind = ENTRY_MOVE,
 	                          .flags = last.flags,
 	                          .ino = inode->ino,
@@ -32,7 +33,7 @@ static void set_aside(struct op *op, const struct inode *inode)
 	                          .name = name,
 	                          .from_folder = inode->parent,
 	                          .from_name = old});
-	notice_add(cache, inode->pending_uid, inode->parent, old, cause);
+	notice_add(cache, queue->uid, inode->parent, old, cause);
 }
 
 int queue_end_writes(struct op *op)

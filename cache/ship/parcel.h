@@ -20,7 +20,7 @@ enum parcel_kind {
 
 struct parcel {
 	enum parcel_kind kind;
-	uint64_t origin, order; /* the cache that cut it, and its place among that cache's batches */
+	uint64_t origin, order; /* the queue that it was cut from, and its place among that one's batches */
 	uint64_t id;
 	uint64_t holder; /* 0: nobody */
 	struct progress progress;
@@ -28,6 +28,14 @@ struct parcel {
 };
 
 typedef VEC(struct parcel) parcel_list;
+
+/* An origin is the id of a cache, whose last bits tell one tree's queue from the cache's others. */
+#define ORIGIN_QUEUE_BITS 20
+
+static inline bool is_origin_of(uint64_t origin, uint64_t cache_id)
+{
+	return cache_id && origin >> ORIGIN_QUEUE_BITS == cache_id >> ORIGIN_QUEUE_BITS;
+}
 
 /* A user's folder. */
 struct depot {

@@ -1,11 +1,13 @@
 #include "cache/ship/recover.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
 #include <unistd.h>
 #include <xxhash.h>
 
 #include "cache/depot.h"
+#include "cache/lease/mark.h"
 #include "cache/publish/publish.h"
 
 /* A node that returns later than this publishes its batches again, and they merge with what is there. */
@@ -18,7 +20,7 @@ struct claim {
 	struct parcel parcel;
 	struct batch *batch;
 	uint64_t holder, plan_size;
-	int fd, file_fd;
+	int fd, file_fd, top;
 	uint32_t file; /* the node that `file_fd` is of */
 	int64_t touched;
 };
@@ -87,6 +89,11 @@ static int on_report(void *context, const struct progress *progress, uint32_t fi
 			tell(c, "the lost node's version is", clash->name);
 	}
 	return durably ? parcel_mark(c->depot, &c->parcel, c->holder, progress) : 0;
+}
+
+static void on_remade(void *context, const struct node *node, const char *name)
+{
+	tell(context, "another node removed a folder, which is made again as", name);
 }
 
 /* What the batch says of its owner counts for nothing: the file's real owner does. */
@@ -162,16 +169,62 @@ static int finish(struct claim *c)
 	return r < 0 && r != -EEXIST ? r : parcels_remove(c->depot, c->parcel.id);
 }
 
+static char *path_of(const struct batch *batch, uint32_t number)
+{
+	char *path = xstrdup("");
+
+	for (const struct node *node = &batch->nodes.items[number]; node->folder != NONE;
+	     node = &batch->nodes.items[node->folder]) {
+		auto_free char *below = path;
+
+		path = path_join(batch_text(batch, node->name), below);
+	}
+	return path;
+}
+
+/* A tree's batch is published only into that very folder, and only while the lease that it was cut under is there. */
+static int open_top(struct claim *c)
+{
+	uint32_t top = batch_top(c->batch);
+	struct mark mark;
+
+	if (top == NONE)
+		return 0;
+	const struct cred *cred = c->batch->creds.items[0];
+	auto_free char *path = c->recovery->only ? xstrdup("") : path_of(c->batch, top);
+	int r = c->top = share_open_folder(c->recovery->only ? c->recovery->top : c->recovery->root, cred, path);
+
+	if (r >= 0) {
+		share_revalidate(c->top, cred, ".");
+		r = mark_read(c->top, cred, &mark);
+	}
+	if (r < 0)
+		return r == -ENOENT || r == -ESTALE || r == -ENOTDIR || r == -ELOOP ? -ENOLINK : r;
+	return mark.origin == c->parcel.origin && mark.folder == c->batch->nodes.items[top].seen.id ? 0 : -ENOLINK;
+}
+
+static void release_lease(struct claim *c)
+{
+	const struct cred *cred = c->batch->creds.items[0];
+	struct mark mark;
+
+	if (mark_read(c->top, cred, &mark) >= 0 && mark.origin == c->parcel.origin)
+		mark_remove(c->top, cred, &mark);
+}
+
 static int publish_claim(struct claim *c, char **ret_culprit)
 {
-	static const struct publish_hooks hooks = {.read = on_read, .report = on_report, .go_on = on_go_on};
+	static const struct publish_hooks hooks = {
+	        .read = on_read, .report = on_report, .remade = on_remade, .go_on = on_go_on};
 	struct publication publication = {.batch = c->batch,
 	                                  .root = c->recovery->root,
+	                                  .top = c->top,
 	                                  .depot = c->depot.fd,
 	                                  .engine = c->recovery->engine,
 	                                  .hooks = &hooks,
 	                                  .context = c,
 	                                  .progress = c->parcel.progress,
+	                                  .remakes = c->top < 0,
 	                                  .attempted = true};
 	int r = parcel_touch(c->depot, &c->parcel);
 
@@ -202,6 +255,9 @@ static const char *cause_of(int error)
 		return "it is damaged. The node's later batches wait until this file is removed";
 	case -EPROTONOSUPPORT:
 		return "it is in a newer format; recover it with a newer soakfs";
+	case -ENOLINK:
+		return "its tree has moved or gone. If it has moved, a soakfs node publishes this when the tree is "
+		       "next used";
 	case -EKEYREJECTED:
 		return "it is not a private file of the folder's owner";
 	default:
@@ -209,24 +265,31 @@ static const char *cause_of(int error)
 	}
 }
 
-static int recover_parcel(struct recovery *recovery, struct depot depot, uint32_t uid, const struct parcel *parcel)
+static int recover_parcel(struct recovery *recovery, struct depot depot, uint32_t uid, const struct parcel *parcel,
+                          bool is_last)
 {
 	struct claim c = {.recovery = recovery,
 	                  .depot = depot,
 	                  .parcel = *parcel,
 	                  .holder = random_id(),
 	                  .fd = -1,
-	                  .file_fd = -1};
+	                  .file_fd = -1,
+	                  .top = -1};
 	auto_free char *culprit = NULL;
 	char name[PARCEL_NAME_SIZE];
 	int r = load(&c, uid);
 
+	if (r >= 0)
+		r = open_top(&c);
 	if (r >= 0)
 		r = publish_claim(&c, &culprit);
 	close_at_exit(&c.fd);
 	close_at_exit(&c.file_fd);
 	if (r >= 0)
 		r = finish(&c);
+	if (r >= 0 && c.top >= 0 && is_last && !recovery->only)
+		release_lease(&c);
+	close_at_exit(&c.top);
 	if (r >= 0) {
 		fprintf(recovery->report, "published %zu changes of uid %" PRIu32 "\n", c.batch->steps.count, uid);
 		recovery->published++;
@@ -238,6 +301,7 @@ static int recover_parcel(struct recovery *recovery, struct depot depot, uint32_
 		write_printable(recovery->report, culprit ? culprit : "");
 		fprintf(recovery->report, "%s%s\n", culprit ? ": " : "", cause_of(r));
 		recovery->failed++;
+		recovery->error = r;
 	}
 	batch_free(c.batch);
 	return r;
@@ -251,13 +315,23 @@ static bool has_kind(const parcel_list *parcels, uint64_t id, enum parcel_kind k
 	return false;
 }
 
+static bool is_last_of_origin(const parcel_list *parcels, const struct parcel *parcel)
+{
+	VEC_FOREACH (other, *parcels)
+		if (other > parcel && other->kind == PARCEL_WHOLE && other->origin == parcel->origin)
+			return false;
+	return true;
+}
+
 /* A node publishes its parcels in order and touches the first, so that one speaks for all. */
 static void recover_parcels(struct recovery *recovery, struct depot depot, uint32_t uid, const parcel_list *parcels)
 {
-	uint64_t passed = recovery->origin, taken = 0;
+	uint64_t passed = 0, taken = 0;
 
 	VEC_FOREACH (parcel, *parcels) {
-		if (parcel->kind != PARCEL_WHOLE || parcel->origin == recovery->origin || parcel->origin == passed)
+		if (parcel->kind != PARCEL_WHOLE || parcel->origin == passed ||
+		    (recovery->only ? parcel->origin != recovery->only
+		                    : is_origin_of(parcel->origin, recovery->origin)))
 			continue;
 		bool is_free = !parcel->holder || (parcel->origin == taken && parcel->holder == parcel->origin) ||
 		               parcel_silence(depot, parcel) >= recovery->older_than;
@@ -265,7 +339,8 @@ static void recover_parcels(struct recovery *recovery, struct depot depot, uint3
 		recovery->in_use += !is_free;
 		if (has_kind(parcels, parcel->id, PARCEL_DONE))
 			parcels_remove(depot, parcel->id);
-		else if (is_free && recover_parcel(recovery, depot, uid, parcel) >= 0)
+		else if (is_free &&
+		         recover_parcel(recovery, depot, uid, parcel, is_last_of_origin(parcels, parcel)) >= 0)
 			taken = parcel->origin;
 		else
 			passed = parcel->origin;
@@ -303,10 +378,10 @@ static int visit(void *context, int folder, const struct cred *owner, uint32_t u
 	parcel_list parcels;
 	int r = parcels_list(depot, &parcels);
 
-	if (r >= 0) {
+	if (r >= 0 && !((struct recovery *)context)->only)
 		clear_leftovers(context, depot, uid, &parcels);
+	if (r >= 0)
 		recover_parcels(context, depot, uid, &parcels);
-	}
 	free(parcels.items);
 	((struct recovery *)context)->in_use += r == -EAGAIN;
 	return r == -EAGAIN ? 0 : r;
@@ -320,6 +395,7 @@ int recover(struct recovery *recovery)
 		fprintf(recovery->report, "cannot read all of %s/%s: %s\n", recovery->path, recovery->state_dir,
 		        strerror(-r));
 		recovery->failed++;
+		recovery->error = r;
 	}
 	if (recovery->in_use)
 		fprintf(recovery->report, "left the batches of %u nodes that are not silent yet\n", recovery->in_use);

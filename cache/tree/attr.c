@@ -5,6 +5,7 @@
 #include "cache/tree/internal.h"
 
 #define SET_OWNER (SET_UID | SET_GID)
+#define SET_RIGHTS (SET_MODE | SET_OWNER)
 #define SET_TIMES (SET_ATIME | SET_MTIME)
 
 static struct timespec time_from(struct timespec wanted, struct timespec now)
@@ -37,10 +38,10 @@ static void set_here(struct cache *cache, struct inode *inode, const struct sett
 	inode->change++;
 }
 
-static void queue_folder_change(struct op *op, struct inode *folder, unsigned set)
+static void queue_folder_change(struct op *op, struct queue *queue, struct inode *folder, unsigned set)
 {
 	struct entry entry = {.kind = ENTRY_CHANGE,
-	                      .flags = verdict_of(op->cache, folder).mode == MODE_CACHE ? 0 : ENTRY_ORDERS,
+	                      .flags = verdict_of(op->cache, folder).mode == MODE_CACHE ? ENTRY_DISPOSABLE : 0,
 	                      .set = set,
 	                      .mode = folder->mode,
 	                      .uid = folder->uid,
@@ -48,10 +49,8 @@ static void queue_folder_change(struct op *op, struct inode *folder, unsigned se
 	                      .ino = folder->ino,
 	                      .folder = folder->parent};
 
-	if (!set || !folder->nlink || folder->flags & INODE_LOCAL)
-		return;
-	folder->flags |= set & (SET_MODE | SET_OWNER) ? INODE_NEW_RIGHTS : 0;
-	queue_add(op, &entry);
+	folder->flags |= set & SET_RIGHTS ? INODE_NEW_RIGHTS : 0;
+	queue_add(op, queue, op->caller.cred, &entry);
 }
 
 struct share_setting {
@@ -104,8 +103,10 @@ static int set_through(struct op *op, uint64_t ino, const struct setting *settin
 {
 	struct share_setting s = {.setting = setting, .cred = op->caller.cred};
 	struct inode *inode = inode_get(op->cache, ino);
-	int r = 0;
+	int r = watch_before_edit(op, inode);
 
+	if (r < 0)
+		return r;
 	if (handle)
 		r = handle_connect(op, handle);
 	else if (!inode->names && !(setting->set & SET_SIZE))
@@ -135,6 +136,9 @@ static int set_through(struct op *op, uint64_t ino, const struct setting *settin
 	observe_inode(op->cache, inode, &s.status, cache_now(op->cache) + 1);
 	inode->ctime = version_of(&s.status).ctime;
 	inode->atime = (struct timespec){s.status.stx_atime.tv_sec, s.status.stx_atime.tv_nsec};
+	if (setting->set & SET_MTIME)
+		inode->mtime = version_of(&s.status).mtime;
+	watch_after_edit(op, ino, s.cred);
 	return 0;
 }
 
@@ -149,7 +153,7 @@ static int prepare_shutting(struct op *op, const struct inode *folder)
 	if (folder->flags & INODE_NEW && !folder->busy)
 		return 0;
 	/* A link anywhere may have its source in here. A refusal of other work is not this call's. */
-	if (!op->has_drained && queue_last_seq(op->cache, owner)) {
+	if (!op->has_drained && queue_has_user(op->cache, owner)) {
 		op->has_drained = true;
 		queue_publish(op, &(struct scope){.beneath = {ROOT_INO}, .uid = &owner});
 		return -ERESTART;
@@ -159,22 +163,63 @@ static int prepare_shutting(struct op *op, const struct inode *folder)
 	return 0;
 }
 
+/* The queue that new times for a folder must follow, since publishing its entries would move them again. Or NULL. */
+static struct queue *queue_for_times(struct op *op, const struct inode *folder)
+{
+	struct cache *cache = op->cache;
+	struct queue *queue = folder->busy ? queue_by_id(cache, folder->busy_queue) : queue_of(cache, folder);
+	struct verdict verdict = verdict_in(cache, folder->ino);
+	uint32_t uid = op->caller.cred->uid;
+
+	if (!queue_is_of(queue, uid) || (folder->pending && queue_of(cache, folder) != queue) || verdict.is_top)
+		return NULL;
+	if (queue_kind(queue) == QUEUE_BACK)
+		return verdict.mode == MODE_BACK || op->caller.back_folder ? queue : NULL;
+	if (queue_kind(queue) == QUEUE_CACHE)
+		return verdict.mode == MODE_CACHE ? queue : NULL;
+	return queue == lease_queue(cache, verdict.tree, uid) ? queue : NULL;
+}
+
+/* A change of rights is never queued (promise 4). It waits only for the queued work that it could shut out. */
+static int set_published_folder(struct op *op, struct inode *folder, const struct setting *setting)
+{
+	uint64_t ino = folder->ino;
+	uint32_t owner = folder->uid;
+	struct verdict verdict = verdict_in(op->cache, ino);
+	bool restricts = setting->set & SET_UID || (setting->set & SET_MODE && (setting->mode & 0700) != 0700);
+	bool is_busy = folder->busy;
+	int r = folder->pending ? queue_settle(op, &(struct scope){.inos = {ino}}) : 0;
+
+	if (r >= 0 && verdict.is_top && (restricts || setting->set & SET_TIMES))
+		r = lease_await_end(op, verdict);
+	if (r >= 0 && is_busy && setting->set & SET_RIGHTS)
+		r = queue_settle_any(op,
+		                     &(struct scope){.beneath = {ino}, .other_than_uid = restricts ? NULL : &owner});
+	if (r >= 0 && is_busy && setting->set & SET_TIMES)
+		r = queue_settle_any(op, &(struct scope){.within = ino});
+	return r < 0 ? r : set_through(op, ino, setting, NULL);
+}
+
 static int set_folder(struct op *op, struct inode *folder, const struct setting *setting)
 {
 	struct live *live = live_find(op->cache, folder->ino);
-	int r = await_other_users(op, folder->ino, true);
+	struct queue *queue = queue_of(op->cache, folder);
+	int r = await_other_user(op, folder);
+
 	if (r < 0)
 		return r;
 	if (live)
 		live->may_change = NULL;
 	if (setting->set & SET_MODE && !(setting->mode & S_IXUSR) && (r = prepare_shutting(op, folder)) < 0)
 		return r;
-	if (folder->nlink && !(folder->flags & INODE_NEW) && !folder->pending && !folder->busy)
-		return set_through(op, folder->ino, setting, NULL);
-	if (verdict_of(op->cache, folder).mode == MODE_THROUGH && folder->nlink && !(folder->flags & INODE_LOCAL))
-		return queue_settle(op, &(struct scope){.inos = {folder->ino}, .beneath = {folder->ino}});
+	if (folder->nlink && !(folder->flags & INODE_NEW)) {
+		queue = setting->set & SET_RIGHTS ? NULL : queue_for_times(op, folder);
+		if (!queue)
+			return set_published_folder(op, folder, setting);
+	}
 	set_here(op->cache, folder, setting, op->caller.cred);
-	queue_folder_change(op, folder, setting->set);
+	if (queue && setting->set && folder->nlink)
+		queue_folder_change(op, queue, folder, setting->set);
 	return 0;
 }
 
@@ -191,6 +236,8 @@ int set_attributes_of(struct op *op, uint64_t ino, const struct setting *setting
 		return r;
 	if (!(inode->flags & INODE_OWN) && (inode->nlink || S_ISREG(inode->mode)))
 		return set_through(op, ino, setting, handle);
+	if (setting->set & SET_RIGHTS && inode->nlink && inode->pending && !(inode->flags & INODE_NEW))
+		return queue_settle(op, &(struct scope){.inos = {ino}});
 	set_here(op->cache, inode, setting, op->caller.cred);
 	inode->flags |= handle && setting->set & SET_SIZE ? INODE_WRITING : 0;
 	queue_file_changed(op, inode, op->caller.cred);
@@ -200,10 +247,11 @@ int set_attributes_of(struct op *op, uint64_t ino, const struct setting *setting
 static int set_and_describe(struct op *op, uint64_t ino, const struct setting *setting, struct found *found)
 {
 	int r = set_attributes_of(op, ino, setting);
+	const struct inode *inode = inode_get(op->cache, ino);
 
-	if (r >= 0)
-		describe(op, inode_get(op->cache, ino), found);
-	return r;
+	if (r >= 0 && inode)
+		describe(op, inode, found);
+	return r < 0 || inode ? r : -ESTALE;
 }
 
 int tree_set(struct cache *cache, const struct caller *caller, uint64_t ino, const struct setting *setting,

@@ -2,7 +2,9 @@
 #pragma once
 
 #include "cache/fetch/fetch.h"
+#include "cache/lease/watch.h"
 #include "cache/policy.h"
+#include "cache/queue/lease.h"
 #include "cache/queue/queue.h"
 #include "cache/tree/tree.h"
 
@@ -12,22 +14,31 @@ enum route {
 	ROUTE_LOCAL,
 };
 
-/* A change of names, described as the entry that it would be in the queue. Its `ino` is 0 for a new inode. */
+/* A change of names, described as the entry that it would be in a queue. Its `ino` is 0 for a new inode. */
 struct change {
 	struct entry entry;
 	bool of_folder;
-	bool exclusive; /* it may be somebody's lock */
-
 	/* route_change() sets these, and the entry's flags. */
 	enum route route;
+	struct queue *queue;
 	struct verdict verdict;
-	bool below_burst;
+	struct {
+		uint64_t top;
+		bool moves;
+	} versions[2]; /* the trees whose versions it bears on without a lease; see watch_note_change() */
 };
 
 /* route.c: the one decision between absorbing and going through. Returns 0 once nothing stands in the way. */
 int route_change(struct op *op, struct change *change);
-/* Waits for other users' queued changes to the inode, to the folders above it and, if `beneath`, to all below. */
-int await_other_users(struct op *op, uint64_t ino, bool beneath);
+
+/* depend.c: each returns 0 once no queued change stands in the way */
+int await_queues(struct op *op, const struct change *change, bool leaves_rules);
+int await_other_queues(struct op *op, const struct change *change);
+int await_name(struct op *op, uint64_t folder, const char *name, const struct queue *other_than);
+/* Waits for another user's queued changes to the inode. */
+int await_other_user(struct op *op, const struct inode *inode);
+/* Whether the share is not yet in the state that the change starts from. */
+bool depends_on_queue(struct cache *cache, const struct entry *entry);
 
 /* through.c: each makes the change on the share, and sets `entry.ino` for a new inode */
 int through_make(struct op *op, struct change *change, const struct making *making, int *ret_fd);
@@ -39,7 +50,7 @@ int through_rename(struct op *op, const struct change *change, unsigned flags);
 void describe(struct op *op, const struct inode *inode, struct found *found);
 /* Commits, then describes the inode that has just been given a name, and counts the lookup. */
 int hand_out(struct op *op, uint64_t ino, struct found *found);
-/* -ENAMETOOLONG, or -EPERM for a name that is the publisher's. */
+/* -ENAMETOOLONG, or -EPERM for a name that is reserved. */
 int check_name(const char *name);
 
 /* attr.c */

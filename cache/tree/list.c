@@ -103,7 +103,7 @@ static bool emit_name(struct op *op, const struct listing_request *request, cons
 	if (!inode)
 		return true;
 	describe(op, inode, &found);
-	found.name_valid = MAX(name_time_left(op, folder, &name), 0);
+	found.name_valid = watch_limit(op, folder->ino, text, MAX(name_time_left(op, folder, &name), 0));
 	bool counted = request->with_inodes && found.status_valid && found.name_valid;
 
 	if (!request->emit(request->context, text, &found, counted, position))
@@ -119,7 +119,10 @@ static int list(struct op *op, const struct listing_request *request)
 	struct listing *listing = (struct listing *)map_get(&cache->listings, request->listing);
 
 	if (!listing || !request->position) {
-		int r = fetch_listing(op, request->folder);
+		int r = watch_check(op, verdict_in(cache, request->folder));
+
+		if (r >= 0)
+			r = fetch_listing(op, request->folder);
 		if (r < 0)
 			return r;
 		drop_listing(cache, request->listing);

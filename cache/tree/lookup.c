@@ -9,7 +9,7 @@
 
 int check_name(const char *name)
 {
-	return strlen(name) > NAME_MAX ? -ENAMETOOLONG : is_hidden_name(name) ? -EPERM : 0;
+	return strlen(name) > NAME_MAX ? -ENAMETOOLONG : is_reserved_name(name) ? -EPERM : 0;
 }
 
 /*
@@ -43,7 +43,8 @@ void describe(struct op *op, const struct inode *inode, struct found *found)
 	                      .st_mtim = inode->mtime,
 	                      .st_ctim = inode->ctime};
 	lend_own_ids(&found->status);
-	found->status_valid = MAX(inode_time_left(op, inode), 0);
+	found->status_valid = watch_limit(op, is_folder(inode) ? inode->ino : inode->parent, NULL,
+	                                  MAX(inode_time_left(op, inode), 0));
 }
 
 int hand_out(struct op *op, uint64_t ino, struct found *found)
@@ -54,7 +55,7 @@ int hand_out(struct op *op, uint64_t ino, struct found *found)
 	if (r < 0 || !inode)
 		return r < 0 ? r : -ESTALE;
 	describe(op, inode, found);
-	found->name_valid = op->cache->config->ttl;
+	found->name_valid = watch_limit(op, inode->parent, inode->name, op->cache->config->ttl);
 	live_get(op->cache, ino)->lookups++;
 	return 0;
 }
@@ -68,11 +69,16 @@ static bool may_cache_miss(const struct inode *folder, enum mode mode)
 	return folder->flags & INODE_NEW || (mode != MODE_AUTO && mode != MODE_THROUGH);
 }
 
-/* A file is governed by the name that it was last given, for as long as it has that. */
+/* A file is governed by the name that it was last given, for as long as it has that; but a tree comes before a cache.
+ */
 static void follow_link(struct cache *cache, struct inode *inode, uint64_t folder, const char *text)
 {
-	if (is_folder(inode) || (inode->parent == folder && strcmp(inode->name, text) == 0) ||
-	    name_get(cache, inode->parent, inode->name).shown == inode->ino)
+	if (is_folder(inode) || (inode->parent == folder && strcmp(inode->name, text) == 0))
+		return;
+	uint64_t tree = verdict_in(cache, folder).tree;
+
+	if (name_get(cache, inode->parent, inode->name).shown == inode->ino &&
+	    (!tree || inode->pending || tree == verdict_in(cache, inode->parent).tree))
 		return;
 	inode->parent = folder;
 	memcpy(inode->name, text, strlen(text) + 1);
@@ -85,10 +91,14 @@ static int lookup(struct op *op, uint64_t ino, const char *text, struct found *f
 	/* An open that was too late once must not be again: the kernel retries it only once. */
 	if (has_raced(op, ino))
 		await_renames(op, ino);
+	int r = watch_lookup(op, ino, text);
+
+	if (r < 0)
+		return r;
 	const struct inode *folder = inode_get(cache, ino);
 	enum mode mode = folder ? verdict_of(cache, folder).mode : MODE_AUTO;
 	/* An open finds what another node has just made (I7). The share's client keeps the misses that it may. */
-	int r = !folder ? -ESTALE : may_cache_miss(folder, mode) ? 0 : fetch_missing(op, ino, text);
+	r = !folder ? -ESTALE : may_cache_miss(folder, mode) ? 0 : fetch_missing(op, ino, text);
 
 	if (r >= 0)
 		r = fetch_name(op, ino, text);
@@ -97,12 +107,14 @@ static int lookup(struct op *op, uint64_t ino, const char *text, struct found *f
 	struct name name = name_get(cache, ino, text);
 	struct inode *inode = inode_get(cache, name.shown);
 
-	*found = (struct found){.name_valid = MAX(name_time_left(op, folder, &name), 0)};
+	if (inode)
+		follow_link(cache, inode, ino, text);
+	*found = (struct found){.name_valid = watch_limit(op, ino, text, MAX(name_time_left(op, folder, &name), 0))};
 	if (!inode) {
 		/* Tools share a cache under locks, and taking one cannot end a miss that the kernel has. */
 		found->name_valid = may_cache_miss(folder, mode) && mode != MODE_CACHE ? found->name_valid : 0;
 	} else if ((r = fetch_inode(op, name.shown)) >= 0) {
-		follow_link(cache, inode, ino, text);
+		folder_note_marker(cache, ino, text, inode);
 		describe(op, inode, found);
 		live_get(cache, inode->ino)->lookups++;
 	} else if (r == -ESTALE) {

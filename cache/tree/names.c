@@ -67,7 +67,8 @@ static void apply(struct op *op, struct change *change, bool is_new)
 			note_touched(cache, changed[i]);
 	}
 	if (change->route == ROUTE_QUEUE) {
-		queue_add(op, entry);
+		queue_add(op, change->queue, op->caller.cred, entry);
+		record_note_entry(op, change->queue, entry);
 	} else {
 		set_name(cache, change->route, entry->folder, entry->name, entry->ino);
 		set_name(cache, change->route, entry->from_folder, entry->from_name, 0);
@@ -81,6 +82,14 @@ static void apply(struct op *op, struct change *change, bool is_new)
 		              entry->kind == ENTRY_DROP ? 0 : entry->ino, change->verdict);
 	cache->counters.absorbed += change->route == ROUTE_QUEUE;
 	cache->counters.through += change->route == ROUTE_THROUGH;
+}
+
+/* After the reply is made up, since it lets the lock go. */
+static void note_versions(struct op *op, const struct change *change)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(change->versions) && change->route == ROUTE_THROUGH; i++)
+		if (change->versions[i].top && !lease_queue(op->cache, change->versions[i].top, op->caller.cred->uid))
+			watch_note_change(op, change->versions[i].top, op->caller.cred, change->versions[i].moves);
 }
 
 /* Fails if the name is known to be taken. */
@@ -117,7 +126,6 @@ static int make_here(struct op *op, struct change *change, const struct making *
 		inode->mode |= inherits ? S_ISGID : 0;
 		inode->nlink = 2;
 		inode->size = inode->allocated = FOLDER_SIZE;
-		inode->confirmed = op->start;
 	} else {
 		inode->flags |= INODE_OWN |
 		                (making->opens && opens_to_write(making->open_flags) ? INODE_WRITING : INODE_CLOSED);
@@ -141,12 +149,11 @@ static int make(struct op *op, const struct making *making, int *fd, struct foun
 	                                  .mode = making->mode & ~making->umask,
 	                                  .folder = making->folder,
 	                                  .name = making->name},
-	                        .of_folder = S_ISDIR(making->mode),
-	                        .exclusive = S_ISDIR(making->mode) || (making->opens && making->open_flags & O_EXCL)};
+	                        .of_folder = S_ISDIR(making->mode)};
 	int r = check_free(op, making->folder, making->name);
 
 	/* The kernel looks again, and opens what is there. */
-	if (r == -EEXIST && making->opens && !change.exclusive)
+	if (r == -EEXIST && making->opens && !(making->open_flags & O_EXCL))
 		return -ESTALE;
 	if (r >= 0)
 		r = route_change(op, &change);
@@ -155,16 +162,11 @@ static int make(struct op *op, const struct making *making, int *fd, struct foun
 		                                  : make_here(op, &change, making);
 	if (r < 0)
 		return r;
-	struct inode *inode = inode_get(op->cache, change.entry.ino);
-
-	if (change.of_folder) {
-		inode->burst = op->burst;
-		inode->flags |= change.below_burst && inode->flags & INODE_NEW ? INODE_BELOW_BURST : 0;
-	}
 	apply(op, &change, true);
 	r = hand_out(op, change.entry.ino, found);
 	if (r >= 0 && making->opens)
 		handle_new(op, change.entry.ino, making->open_flags, take_fd(fd), change.verdict, opened);
+	note_versions(op, &change);
 	return r;
 }
 
@@ -177,11 +179,26 @@ int tree_make(struct cache *cache, const struct caller *caller, const struct mak
 	return r < 0 ? r : RUN(cache, caller, make(op, making, &fd, ret_found, ret_opened));
 }
 
+/* The folder that a queued link will start from, if the same queue may change that folder; or 0. */
+static uint64_t source_folder(struct op *op, const struct change *change)
+{
+	char name[NAME_MAX + 1];
+	uint64_t folder = 0;
+
+	for (unsigned which = 0; home_of(op->cache, change->entry.ino, which, &folder, name); which++)
+		if (can_reach(op->cache, folder, op->caller.cred))
+			break;
+	if (!folder || queue_kind(change->queue) == QUEUE_BACK)
+		return folder;
+	struct verdict source = verdict_in(op->cache, folder);
+
+	return source.tree == change->verdict.tree && source.cache == change->verdict.cache ? folder : 0;
+}
+
 static int link_name(struct op *op, uint64_t ino, uint64_t folder, const char *name, struct found *found)
 {
 	struct change change = {.entry = {.kind = ENTRY_ADD, .ino = ino, .folder = folder, .name = name}};
 	const struct inode *inode = inode_get(op->cache, ino);
-	char home[NAME_MAX + 1];
 
 	if (!inode || !inode->nlink || !inode->names)
 		return inode && !inode->nlink ? -ENOENT : -ESTALE;
@@ -196,12 +213,12 @@ static int link_name(struct op *op, uint64_t ino, uint64_t folder, const char *n
 		r = through_link(op, &change);
 	if (r < 0)
 		return r;
-	for (unsigned which = 0;
-	     change.route == ROUTE_QUEUE && home_of(op->cache, ino, which, &change.entry.from_folder, home); which++)
-		if (can_reach(op->cache, change.entry.from_folder, op->caller.cred))
-			break;
+	if (change.route == ROUTE_QUEUE)
+		change.entry.from_folder = source_folder(op, &change);
 	apply(op, &change, false);
-	return hand_out(op, ino, found);
+	r = hand_out(op, ino, found);
+	note_versions(op, &change);
+	return r;
 }
 
 int tree_link(struct cache *cache, const struct caller *caller, uint64_t ino, uint64_t folder, const char *name,
@@ -267,6 +284,7 @@ static int remove_name(struct op *op, uint64_t folder, const char *name, bool of
 	apply(op, &change, false);
 	if (change.route == ROUTE_THROUGH)
 		locks_let_go(op, change.entry.ino);
+	note_versions(op, &change);
 	return 0;
 }
 
@@ -304,6 +322,7 @@ static int rename_name(struct op *op, struct entry entry, unsigned flags)
 	apply(op, &change, false);
 	if (change.route == ROUTE_THROUGH)
 		locks_let_go(op, change.entry.victim);
+	note_versions(op, &change);
 	return 0;
 }
 

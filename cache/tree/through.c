@@ -1,9 +1,12 @@
 /* Changes of names that are made on the share before the call returns. */
 #include "cache/file/handle.h"
 #include "cache/observe.h"
+#include "cache/sweep.h"
 #include "cache/tree/internal.h"
 
 #include <stdio.h>
+
+#define SWEEPS 3
 
 /* Takes what a failure says about a name into the rows. */
 static int failed(struct op *op, const struct place *place, int error)
@@ -150,11 +153,25 @@ int through_remove(struct op *op, const struct change *change)
 		r = find_place(op, change->entry.from_folder, change->entry.from_name, &place);
 	if (r < 0)
 		return r;
+	const struct inode *inode = inode_get(op->cache, change->entry.ino);
+	bool looks_empty = change->of_folder && folder_shows_nothing(op->cache, change->entry.ino);
+	bool was_listed = inode && inode->listed;
+
 	begin_renaming(op, &change->entry);
 	r = place_open(op, op->caller.cred, &place);
+	struct share_call call = {.op = SHARE_UNLINK,
+	                          .cred = op->caller.cred,
+	                          .fd = place.fd,
+	                          .name = place.name,
+	                          .flags = change->of_folder ? AT_REMOVEDIR : 0};
+
 	if (r >= 0)
-		r = SHARE(UNLINK, op->caller.cred, .fd = place.fd, .name = place.name,
-		          .flags = change->of_folder ? AT_REMOVEDIR : 0);
+		r = share_run(&call);
+	/* Another node's bytecode may have been published since the caller emptied the folder. */
+	for (int i = 0;
+	     i < SWEEPS && r == -ENOTEMPTY && looks_empty && sweep_folder(place.fd, call.cred, place.name, was_listed);
+	     i++)
+		r = share_run(&call);
 	end_renaming(op);
 	return r < 0 ? failed(op, &place, r) : 0;
 }

@@ -141,6 +141,7 @@ static int set_through(struct op *op, uint64_t ino, struct share_call *call)
 		note_touched(op->cache, inode);
 		inode->checked = inode->acls_checked = 0;
 		inode->ctime = wall_now();
+		watch_after_edit(op, ino, call->cred);
 	}
 	return r;
 }
@@ -149,7 +150,7 @@ static int set_xattr(struct op *op, uint64_t ino, struct share_call *call)
 {
 	struct cache *cache = op->cache;
 	struct inode *inode = inode_get(cache, ino);
-	int r = inode ? await_other_users(op, ino, false) : -ESTALE;
+	int r = inode ? await_other_user(op, inode) : -ESTALE;
 	if (r < 0)
 		return r;
 	bool is_user = is_user_name(call->name2), is_ours = !call->buffer || is_user || is_acl_name(call->name2);
@@ -162,7 +163,8 @@ static int set_xattr(struct op *op, uint64_t ino, struct share_call *call)
 	/* An ACL must follow the queued changes of mode, and a folder's must follow the work beneath it (I4). */
 	if (inode->flags & (INODE_NEW | INODE_OWN | INODE_NEW_RIGHTS) || (!is_user && (inode->pending || inode->busy)))
 		return queue_settle(op, &(struct scope){.inos = {ino}, .beneath = {is_user ? 0 : ino}});
-	return set_through(op, ino, call);
+	r = watch_before_edit(op, inode);
+	return r < 0 ? r : set_through(op, ino, call);
 }
 
 int tree_set_xattr(struct cache *cache, const struct caller *caller, uint64_t ino, const char *name, const void *value,

@@ -1,10 +1,14 @@
 """Several nodes, each with its own client of one share and its own soakfs."""
 
+import contextlib
 import os
 import shutil
+import signal
 import tempfile
 import time
 from pathlib import Path
+
+import pytest
 
 from harness.paths import soakfs_binary
 from harness.share import SimShare
@@ -17,6 +21,7 @@ from nfs import guest
 
 # Set only in the guest.
 NFS_VERSION = os.environ.get("NFS_VERSION")
+simulated = pytest.mark.skipif(bool(NFS_VERSION), reason="needs the simulated share's controls, or many clients")
 
 CLONE_NEWNS = 0x20000
 MS_BIND, MS_REC, MS_PRIVATE = 0x1000, 0x4000, 0x40000
@@ -43,6 +48,20 @@ def results(children):
     return [child.result() for child in list(children)]
 
 
+def claim_by_rename(task, claim):
+    """Each process needs a target of its own: a client that remembers the task sees one file, and reports success."""
+    task.rename(f"{claim}.{os.getpid()}").rename(claim)
+
+
+# Ways to claim a task. All but the winner get FileExistsError or FileNotFoundError.
+CLAIMS = {
+    "create": lambda task, claim: claim.touch(exist_ok=False),
+    "mkdir": lambda task, claim: claim.mkdir(),
+    "link": os.link,
+    "rename": claim_by_rename,
+}
+
+
 class Node(Rig):
     """`path` is this node's soakfs, and `plain` the client of the share that lies beneath it."""
 
@@ -51,6 +70,7 @@ class Node(Rig):
         folder.mkdir()
         super().__init__(folder, cluster.engine, cluster.stack)
         self.backing, self.plain, self._common_path = cluster.backing, folder / "plain", cluster.path
+        self.is_dead = False
         for name in "plain", "tmp":
             (folder / name).mkdir()
         (folder / "tmp").chmod(0o1777)
@@ -91,6 +111,25 @@ class Node(Rig):
 
     def call(self, function, *args, user=ROOT):
         return self.start(function, *args, user=user).result()
+
+    def die(self):
+        """Takes soakfs down with no chance to publish. Its cache stays, in case the node comes back."""
+        self.fs.kill()
+        self.is_dead = True
+
+    def come_back(self):
+        self.fs.start()
+        self.is_dead = False
+
+    @contextlib.contextmanager
+    def stalled(self):
+        """Stops the daemon for the length of the block."""
+        pid = self.fs.status()["pid"]
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.kill(pid, signal.SIGCONT)
 
     def catch_up(self, ttl):
         """Waits until this node's own client shows the share as it is, and then for `ttl` seconds."""
@@ -139,6 +178,10 @@ class Cluster:
                 node.share.set_latency(latency_ms)
         return nodes
 
+    def add(self, kind, options=()):
+        """Adds one node of a kind, "plain" or "soakfs"."""
+        return self.plain_node() if kind == "plain" else self.mount(1, options=options)[0]
+
     def squash_root(self):
         if NFS_VERSION:
             self.export("rw,root_squash")
@@ -151,9 +194,9 @@ class Cluster:
         self.stack.callback(guest.export, os.environ["NFS_EXPORT_OPTIONS"])
 
     def settle(self):
-        """Flushes every node, and checks that nothing went wrong and that nothing is left over."""
+        """Flushes every live node, and checks that nothing went wrong and that nothing is left over."""
         for node in self.nodes:
-            if node.fs:
+            if node.fs and not node.is_dead:
                 node.fs.flush()
                 status = node.fs.status()
                 assert (status["errors"], status["conflicts"], status["pending_files"]) == ([], [], 0)

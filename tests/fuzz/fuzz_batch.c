@@ -130,8 +130,10 @@ static void publish_twice(struct batch *batch, struct progress resumed)
 	for (int is_resumed = 0; is_resumed <= 1; is_resumed++) {
 		struct publication publication = {.batch = batch,
 		                                  .root = root,
+		                                  .top = root,
 		                                  .depot = -1,
 		                                  .engine = ENGINE_THREADS,
+		                                  .remakes = true,
 		                                  .hooks = &hooks,
 		                                  .progress = is_resumed ? resumed : (struct progress){0},
 		                                  .attempted = true};

@@ -26,6 +26,8 @@ CLUSTER_TESTS = [
     "queued_lock_file or read_only_descriptor or (flock and (excludes or exit)) or (counter and auto)",
     "one_winner and idle",
     "test_hard_links and not unlink",
+    "test_handoffs",
+    "test_leases and (long_install or next_reader or root_squash or (just_looked and install) or follows)",
 ]
 
 
@@ -37,7 +39,7 @@ def succeed_in_guest(*command, env=(), **kwargs):
     if not soakfs_binary().exists():
         cannot_run(f"{soakfs_binary()} is not built")
     env = {"SOAKFS_BUILD": build_dir(), "SOAKFS_WORK": work_dir(), **dict(env)}
-    result = run_in_guest(command, env=env, timeout=1800 if LONG else 450, **kwargs)
+    result = run_in_guest(command, env=env, timeout=1800 if LONG else 750, **kwargs)
     assert result.returncode == 0, result.stdout
     return result.stdout
 

@@ -1,5 +1,6 @@
 #include <string.h>
 
+#include "cache/builtin.h"
 #include "cache/pattern.h"
 #include "cache/rules.h"
 #include "tests/unit/suite.h"
@@ -149,29 +150,35 @@ static const struct {
 	const char *path, *mode;
 } built_in[] = {
         {"ana/train.py", "auto"},
-        {"run/checkpoint-500/model.bin", "through"},
-        {"tmp-checkpoint-5/", "through"},
-        {"my_ckpts/", "through"},
-        {"my_checkpoint/", "auto"},
-        {"checkpoint.py", "auto"},
-        {"last.ckpt", "auto"},
-        {"hub/.locks/a.lock", "through"},
+        {"run/checkpoint-500/model.bin", "auto"},
         {".venv/lib/site-packages/six.py", "package"},
         {"dist-packages/", "package"},
         {"web/node_modules/a/", "package"},
         {"site-packages", "auto"},
         {".local/share/uv/python/cpython-3.12/", "package"},
-        {"uv/python/", "package"},
+        {"src/uv/python/", "auto"},
         {"libuv/python/", "auto"},
         {"python/", "auto"},
         {"site-packages/torch/distributed/checkpoint/", "package"},
         {"checkpoints/site-packages/", "package"},
         {"site-packages/a/__pycache__/a.pyc", "cache"},
-        {".triton/", "cache"},
-        {"torchinductor_ana/", "cache"},
+        {"a/__pycache__/a.pyc.140", "cache"},
+        {"a/__pycache__/results.csv", "auto"},
+        {"a/__pycache__/a.pyc.bak", "auto"},
+        {"a/b.pyc", "auto"},
+        {"site-packages/__pycache__/f.nbi", "package"},
+        {"site-packages/.lock", "auto"},
+        {".triton/", "auto"},
+        {"torchinductor_ana/", "auto"},
         {"ana/.cache/pip/http/", "cache"},
-        {".cache/uv/builds/site-packages/", "cache"},
-        {".conda/pkgs/", "cache"},
+        {"ana/.cache/pip/notes/", "auto"},
+        {".npm/_cacache/content-v2/node_modules/", "cache"},
+        {".mypy_cache/3.11/a.json", "cache"},
+        {".mypy_cache/mine/", "auto"},
+        {".ruff_cache/0.6.9/1", "cache"},
+        {".cache/rattler/cache/pkgs/zlib-1.3-h0/", "cache"},
+        {"project/archive-v2/", "auto"},
+        {".conda/pkgs/zlib-1.3-h0/", "auto"},
         {"src/pip/", "auto"},
         {"nix/pkgs/", "auto"},
         {".cache/huggingface/", "auto"},
@@ -183,32 +190,105 @@ START_TEST(built_in_rules)
 }
 END_TEST
 
-static enum mode folder_mode(const char *path, bool below_burst, unsigned markers)
-{
-	struct subject subject = {.path = path, .is_folder = true, .below_burst = below_burst, .markers = markers};
+#define UV (MARKER_CACHEDIR_TAG | MARKER_UV_SDISTS)
+#define TOP 2
 
-	return rules_step(rules, rules_root(rules), &subject).mode;
+/* Judges a path of folders, the first of which has `markers`. Each folder's id is its depth, plus one. */
+static struct verdict walk_marked(const char *path, unsigned markers)
+{
+	struct verdict verdict = rules_root(rules);
+
+	for (const char *end = path; *end; end += *end == '/', markers = 0) {
+		end += strcspn(end, "/");
+		auto_free char *part = xprintf("%.*s", (int)(end - path), path);
+
+		verdict = rules_step(rules, verdict, &(struct subject){part, true, verdict.id + 1, markers});
+	}
+	return verdict;
 }
 
-START_TEST(a_burst_keeps_its_checkpoint_folders)
-{
-	ck_assert_int_eq(folder_mode("clone/checkpoints", true, 0), MODE_AUTO);
-	ck_assert_int_eq(folder_mode("clone/.locks", true, 0), MODE_THROUGH);
-	ck_assert_int_eq(folder_mode("clone/node_modules", true, 0), MODE_PACKAGE);
-}
-END_TEST
+static const struct {
+	const char *path, *mode;
+	uint64_t tree;
+	unsigned markers;
+	bool installers_only;
+} marked[] = {
+        {"venv", "auto", TOP, MARKER_PYVENV, false},
+        {"venv/bin", "package", TOP, MARKER_PYVENV, true},
+        {"venv/lib/python3/site-packages/a/node_modules", "package", TOP, MARKER_PYVENV, false},
+        {"venv/results", "auto", 0, MARKER_PYVENV, false},
+        {"venv/src/node_modules", "package", TOP + 2, MARKER_PYVENV, false},
+        {"conda/conda-meta", "package", TOP, MARKER_CONDA_META, true},
+        {"conda/envs", "auto", 0, MARKER_CONDA_META, false},
+        {"conda/pkgs", "auto", 0, MARKER_CONDA_META, false},
+        {"project/bin", "auto", 0, 0, false},
+        {"leased/data", "auto", TOP, MARKER_LEASE, false},
+        {"store/archive-v12/x/site-packages", "cache", 0, UV, false},
+        {"store/.tmpAb3dEf", "cache", 0, UV, false},
+        {"store/environments-v2", "auto", 0, UV, false},
+        {"store/archive-v2-old", "auto", 0, UV, false},
+        {"store", "auto", 0, UV, false},
+        {"target/archive-v2", "auto", 0, MARKER_CACHEDIR_TAG, false},
+        {"pkgs/zlib-1.3-h0", "cache", 0, MARKER_CONDA_URLS, false},
+        {"pkgs/mine", "auto", 0, MARKER_CONDA_URLS, false},
+        {"crawl/zlib-1.3-h0", "auto", 0, MARKER_CONDA_URLS, false},
+};
 
 START_TEST(markers_show_the_owner)
 {
-	ck_assert_int_eq(folder_mode("env", false, rules_marker("conda-meta", true)), MODE_PACKAGE);
-	ck_assert_int_eq(folder_mode("store", false, rules_marker("archive-v12", true)), MODE_CACHE);
-	ck_assert_int_eq(folder_mode("conda/pkgs", false, rules_marker("urls.txt", false)), MODE_CACHE);
-	ck_assert_int_eq(folder_mode("crawl", false, rules_marker("urls.txt", false)), MODE_AUTO);
-	ck_assert_uint_eq(rules_marker("conda-meta", false), 0);
-	ck_assert_uint_eq(rules_marker("archive-v0", false), 0);
-	ck_assert_uint_eq(rules_marker("archive-v", true), 0);
-	ck_assert_uint_eq(rules_marker("archive-v2-old", true), 0);
-	ck_assert_uint_eq(rules_marker("urls.txt", true), 0);
+	struct verdict verdict = walk_marked(marked[_i].path, marked[_i].markers);
+
+	ck_assert_str_eq(mode_name(verdict.mode), marked[_i].mode);
+	ck_assert_uint_eq(verdict.tree, marked[_i].tree);
+	ck_assert_int_eq(verdict.installers_only, marked[_i].installers_only);
+}
+END_TEST
+
+/* A node that absorbs nothing must still wait for other nodes' leases. */
+START_TEST(through_means_it_and_still_knows_trees)
+{
+	if (_i)
+		rules_forbid_absorbing(rules);
+	else
+		rules_set_mode(rules, RANK_DEFAULT, MODE_THROUGH);
+	struct verdict verdict = walk_marked(marked[1].path, marked[1].markers);
+
+	ck_assert(verdict.mode == MODE_THROUGH && verdict.tree == TOP && !verdict.installers_only);
+	ck_assert_int_eq(walk("site-packages/a").mode, MODE_THROUGH);
+	ck_assert_int_eq(walk("a/__pycache__/a.pyc").mode, MODE_THROUGH);
+	ck_assert_int_eq(walk_marked("store/archive-v0", UV).mode, MODE_THROUGH);
+}
+END_TEST
+
+static const struct {
+	const char *line;
+	bool is_installer;
+} commands[] = {
+        {"/usr/bin/uv sync", true},
+        {"/v/bin/python3.11 /v/bin/pip3.11 install a", true},
+        {"python -I -W ignore -m pip install a", true},
+        {"python -Im pip", true},
+        {"python -mpip", true},
+        {"/c/bin/python /c/bin/conda create", true},
+        {"micromamba create", true},
+        {"python train.py pip", false},
+        {"python -m pipeline", false},
+        {"python -c pip", false},
+        {"python -W", false},
+        {"python", false},
+        {"uvicorn app", false},
+        {"cp pip /v/bin", false},
+        {"", false},
+};
+
+START_TEST(installers_are_known_by_their_command_line)
+{
+	char arguments[128] = "";
+	size_t size = stpcpy(arguments, commands[_i].line) - arguments;
+
+	for (char *rest = arguments; strsep(&rest, " ");)
+		continue;
+	ck_assert_int_eq(builtin_is_installer(arguments, size + !!size), commands[_i].is_installer);
 }
 END_TEST
 
@@ -240,7 +320,7 @@ START_TEST(mode_and_cache_data_are_ranked_apart)
 	ck_assert(walk("models/new/a").cache_data);
 	ck_assert(!walk("models/new/a.tmp").cache_data);
 	ck_assert_int_eq(walk("models/new/a.tmp").mode, MODE_BACK);
-	ck_assert_int_eq(walk("models/ckpt/").mode, MODE_THROUGH);
+	ck_assert_int_eq(walk("models/site-packages/").mode, MODE_PACKAGE);
 }
 END_TEST
 
@@ -254,8 +334,9 @@ Suite *test_suite(void)
 	tcase_add_loop_test(tests, refuses_bad_patterns, 0, ARRAY_SIZE(bad_patterns));
 	tcase_add_test(tests, many_stars_are_cheap);
 	tcase_add_loop_test(tests, built_in_rules, 0, ARRAY_SIZE(built_in));
-	tcase_add_test(tests, a_burst_keeps_its_checkpoint_folders);
-	tcase_add_test(tests, markers_show_the_owner);
+	tcase_add_loop_test(tests, markers_show_the_owner, 0, ARRAY_SIZE(marked));
+	tcase_add_loop_test(tests, through_means_it_and_still_knows_trees, 0, 2);
+	tcase_add_loop_test(tests, installers_are_known_by_their_command_line, 0, ARRAY_SIZE(commands));
 	tcase_add_test(tests, built_in_rules_outrank_the_default);
 	tcase_add_test(tests, the_last_match_wins_at_any_depth);
 	tcase_add_test(tests, mode_and_cache_data_are_ranked_apart);

@@ -1,0 +1,267 @@
+/* The set of queues, and the row of totals that each has. */
+#include <string.h>
+
+#include "cache/queue/internal.h"
+
+/* The stored form. In format 1 it ends at `last_seq`, and is that of the user whose uid is the queue's id. */
+struct totals {
+	uint64_t entries, withdrawals, files, bytes, last_seq;
+	uint64_t uid; /* plus one */
+	uint64_t folder, origin, last_leased;
+	uint32_t kind;
+	uint32_t lease_cred; /* its id plus one, while the share may have a lease of this queue's */
+};
+
+struct queue *queue_will_change(struct cache *cache, struct queue *queue)
+{
+	if (!queue->is_unsaved)
+		VEC_PUSH(cache->unsaved_queues, queue);
+	queue->is_unsaved = true;
+	return queue;
+}
+
+struct queue *queue_by_id(struct cache *cache, uint32_t id)
+{
+	struct queue *queue;
+
+	LIST_FOREACH (queue, &cache->queues, link)
+		if (queue->id == id)
+			break;
+	return queue;
+}
+
+struct queue *queue_find(struct cache *cache, uint32_t uid, enum queue_kind kind, uint64_t folder)
+{
+	struct queue *queue;
+
+	LIST_FOREACH (queue, &cache->queues, link)
+		if (queue->uid == uid && queue->kind == kind && queue->folder == folder)
+			break;
+	return queue;
+}
+
+static struct queue *queue_new(struct cache *cache, uint32_t id)
+{
+	struct queue *queue = xcalloc(1, sizeof(*queue));
+	pthread_condattr_t monotonic;
+
+	queue->cache = cache;
+	queue->id = id;
+	queue->lease.top = -1;
+	queue->lease.valid_until = INT64_MAX;
+	pthread_condattr_init(&monotonic);
+	pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+	pthread_cond_init(&queue->lease.due, &monotonic);
+	LIST_INSERT_HEAD(&cache->queues, queue, link);
+	return queue;
+}
+
+struct queue *queue_get(struct cache *cache, uint32_t uid, enum queue_kind kind, uint64_t folder)
+{
+	struct queue *queue = queue_find(cache, uid, kind, folder);
+	uint64_t own_bits = ((uint64_t)1 << ORIGIN_QUEUE_BITS) - 1;
+
+	if (queue)
+		return queue;
+	do
+		cache->last_queue_id++;
+	while (cache->last_queue_id == SEVERAL_QUEUES || queue_by_id(cache, cache->last_queue_id));
+	queue = queue_new(cache, cache->last_queue_id);
+	queue->uid = uid;
+	queue->kind = kind;
+	queue->folder = folder;
+	if (kind == QUEUE_TREE)
+		queue->origin = cache->id ^ (random_id() % own_bits + 1);
+	pthread_cond_signal(&cache->cut_due);
+	return queue;
+}
+
+struct queue *queue_of(struct cache *cache, const struct inode *inode)
+{
+	return inode && inode->pending ? queue_by_id(cache, inode->pending_queue) : NULL;
+}
+
+enum queue_kind queue_kind(const struct queue *queue)
+{
+	return queue->kind;
+}
+
+bool queue_is_of(const struct queue *queue, uint32_t uid)
+{
+	return queue && (uid == ALL_USERS || queue->uid == uid);
+}
+
+uint64_t queue_origin(const struct cache *cache, const struct queue *queue)
+{
+	return queue->origin ? queue->origin : cache->id;
+}
+
+void queues_write_back(struct cache *cache)
+{
+	while (cache->unsaved_queues.count) {
+		struct queue *q = cache->unsaved_queues.items[--cache->unsaved_queues.count];
+		struct totals totals = {.entries = q->entries,
+		                        .withdrawals = q->withdrawals,
+		                        .files = q->files,
+		                        .bytes = q->bytes,
+		                        .last_seq = q->last_seq,
+		                        .uid = (uint64_t)q->uid + 1,
+		                        .folder = q->folder,
+		                        .origin = q->origin,
+		                        .last_leased = q->last_leased,
+		                        .kind = q->kind,
+		                        .lease_cred = q->lease.cred ? q->lease.cred->id + 1 : 0};
+
+		index_put(cache->index, KEY(TOTALS, .a = q->id), &totals, sizeof(totals));
+		q->is_unsaved = false;
+	}
+}
+
+void queues_recount(struct cache *cache)
+{
+	struct totals totals;
+	struct queue *queue;
+	struct scan scan;
+
+	LIST_FOREACH (queue, &cache->queues, link)
+		queue->entries = queue->withdrawals = queue->files = queue->bytes = 0;
+	SCAN_FOREACH (scan, cache->index, KEY(TOTALS), true) {
+		scan_copy(&scan, &totals, sizeof(totals));
+		queue = queue_by_id(cache, scan.key.a);
+		if (!queue) {
+			queue = queue_new(cache, scan.key.a);
+			queue->uid = totals.uid ? totals.uid - 1 : scan.key.a;
+			queue->kind = totals.kind;
+			queue->folder = totals.folder;
+			queue->origin = totals.origin;
+			queue->lease.cred = totals.lease_cred ? cred_by_id(cache, totals.lease_cred - 1) : NULL;
+		}
+		queue->entries = totals.entries;
+		queue->withdrawals = totals.withdrawals;
+		queue->files = totals.files;
+		queue->bytes = totals.bytes;
+		queue->last_seq = totals.last_seq;
+		queue->last_leased = totals.last_leased;
+	}
+}
+
+bool queue_has_lanes(struct cache *cache, const struct queue *queue)
+{
+	const struct lane *lane;
+
+	LIST_FOREACH (lane, &cache->lanes, link)
+		if (lane->queue == queue)
+			return true;
+	return false;
+}
+
+static void queue_free(struct queue *queue)
+{
+	LIST_REMOVE(queue, link);
+	close_at_exit(&queue->lease.top);
+	free(queue->culprit);
+	free(queue);
+}
+
+static bool is_spent(struct cache *cache, const struct queue *queue)
+{
+	const struct lease *lease = &queue->lease;
+
+	return !queue->entries && !queue->files && !queue->pins && !queue->is_unsaved && !queue->doom &&
+	       !lease->state && !lease->has_keeper && cache_now(cache) >= lease->resume_at &&
+	       (!lease->failed_writer || process_has_ended(lease->failed_writer)) && !queue_has_lanes(cache, queue);
+}
+
+void queues_expire(struct cache *cache)
+{
+	for (struct queue *queue = LIST_FIRST(&cache->queues), *next; queue; queue = next) {
+		next = LIST_NEXT(queue, link);
+		if (is_spent(cache, queue)) {
+			index_delete(cache->index, KEY(TOTALS, .a = queue->id));
+			queue_free(queue);
+		}
+	}
+}
+
+void queues_free(struct cache *cache)
+{
+	while (!LIST_EMPTY(&cache->queues))
+		queue_free(LIST_FIRST(&cache->queues));
+	free(cache->unsaved_queues.items);
+	map_clear(&cache->shipping_errors);
+}
+
+void queues_list(struct cache *cache, uint32_t uid, number_list *ret_ids)
+{
+	const struct queue *queue;
+
+	*ret_ids = (number_list){0};
+	LIST_FOREACH (queue, &cache->queues, link)
+		if (queue->entries && queue_is_of(queue, uid))
+			VEC_PUSH(*ret_ids, queue->id);
+}
+
+int queue_refusal(const struct queue *queue)
+{
+	if (!queue || queue->doom)
+		return 0;
+	if (queue->is_discarding)
+		return -EBUSY;
+	/* Any other error is an outage, which absorbing is there to ride out. */
+	switch (-queue->error) {
+	case ENOSPC:
+	case EDQUOT:
+	case EACCES:
+	case EPERM:
+	case EROFS:
+	case EFBIG:
+		return queue->error;
+	default:
+		return 0;
+	}
+}
+
+bool queue_is_doomed(const struct queue *queue)
+{
+	return queue && queue->doom;
+}
+
+uint64_t queue_last_seq(const struct queue *queue)
+{
+	return queue && queue->entries ? queue->last_seq : 0;
+}
+
+bool queue_has_user(struct cache *cache, uint32_t uid)
+{
+	const struct queue *queue;
+
+	LIST_FOREACH (queue, &cache->queues, link)
+		if (queue->entries && queue_is_of(queue, uid))
+			return true;
+	return false;
+}
+
+bool queue_is_growing(const struct op *op, uint32_t uid)
+{
+	const struct queue *queue;
+
+	LIST_FOREACH (queue, &op->cache->queues, link)
+		if (queue->entries && queue->uid == uid && op->start - queue->last_delaying < SECOND)
+			return true;
+	return false;
+}
+
+bool queue_is_empty(struct cache *cache)
+{
+	return !queue_has_user(cache, ALL_USERS);
+}
+
+bool queue_is_stuck(struct cache *cache)
+{
+	const struct queue *queue;
+
+	LIST_FOREACH (queue, &cache->queues, link)
+		if (queue->error)
+			return true;
+	return false;
+}

@@ -1,0 +1,179 @@
+/* Serves the calls that cannot wait for a queue's next batch to come due. */
+#include "cache/queue/internal.h"
+
+/* Makes sure that an attempt starts after this call, and waits for its end. */
+static int await_lane(struct op *op, struct lane *lane, uint64_t since)
+{
+	int r = 0;
+
+	/* An attempt that only shipped it, or waited for its turn, does not count. */
+	if (!lane->running && !lane->result)
+		since = MAX(since, lane->attempt);
+	lane->waiters++;
+	while (r != -EINTR && (lane->running || (!lane->ended && lane->attempt <= since && !lane->queue->doom))) {
+		if (!lane->running)
+			lane_run(lane);
+		else
+			r = op_wait_killably(op, FOREVER);
+	}
+	lane->waiters--;
+	return r == -EINTR ? r : lane->attempt > since ? lane->result : 0;
+}
+
+/* One of the queue's batches, which is cut now if there is none. */
+static struct lane *start_of_queue(struct op *op, struct queue *queue, uint64_t last_seq)
+{
+	struct selection selection = {.queue = queue};
+	struct lane *lane;
+
+	queue->urgent_seq = MAX(queue->urgent_seq, last_seq);
+	LIST_FOREACH (lane, &op->cache->lanes, link)
+		if (lane->queue == queue && !lane->ended)
+			return lane;
+	select_ordered(op, &selection);
+	lane = selection.seqs.count ? lane_cut(op, &selection, LANE_ORDERED) : NULL;
+	free(selection.seqs.items);
+	return lane;
+}
+
+/* Returns 1 if there was anything to do. */
+static int settle_queue(struct op *op, struct queue *queue, const struct scope *scope, uint64_t since)
+{
+	struct selection selection = {.queue = queue};
+	struct lane *lane = NULL;
+
+	select_scope(op, scope, since, &selection);
+	auto_free uint64_t *seqs = selection.seqs.items;
+
+	if (!selection.seqs.count || queue_refusal(queue) == -EBUSY)
+		return selection.seqs.count ? -EBUSY : 0;
+	if (queue->doom || queue->lease.state == LEASE_UNSURE)
+		return op_wait_killably(op, TICK) == -EINTR ? -EINTR : 1;
+	/* Only a user's own call may take their changes out of order, and none may a tree's (promise 4). */
+	bool keeps_order = queue->kind == QUEUE_TREE || (op->caller.cred && op->caller.cred->uid != queue->uid);
+
+	if (keeps_order)
+		lane = start_of_queue(op, queue, seqs[selection.seqs.count - 1]);
+	for (size_t i = 0; i < selection.seqs.count && !lane && !keeps_order; i++)
+		lane = lane_holding(op->cache, queue, seqs[i]);
+	if (!lane && !keeps_order)
+		lane = lane_cut(op, &selection, LANE_EXPRESS);
+	if (!lane)
+		op_wait(op, CROSSED_PAUSE);
+	int r = lane ? await_lane(op, lane_first(lane), since) : op->error;
+
+	/* What has been dropped is in nobody's way. */
+	return r < 0 && (r == -EINTR || op->error || !(queue->doom || queue->abandoned >= op->start)) ? r : 1;
+}
+
+static bool is_chosen(const struct queue *queue, const struct scope *scope)
+{
+	return queue && queue != scope->other_than && (!scope->only_back || queue->kind == QUEUE_BACK) &&
+	       (!scope->only_trees || queue->kind == QUEUE_TREE) &&
+	       (!scope->other_than_uid || *scope->other_than_uid != queue->uid);
+}
+
+int queue_publish(struct op *op, const struct scope *scope)
+{
+	struct cache *cache = op->cache;
+	uint64_t since = cache->next_number;
+	number_list ids;
+	bool waited = false;
+	int r = 0;
+
+	op_stand_back(op);
+	queues_list(cache, scope->uid ? *scope->uid : ALL_USERS, &ids);
+	VEC_FOREACH (id, ids) {
+		struct queue *queue = queue_by_id(cache, *id);
+
+		if (!is_chosen(queue, scope))
+			continue;
+		queue->pins++;
+		while (r >= 0 && (r = settle_queue(op, queue, scope, since)) > 0)
+			waited = true;
+		queue->pins--;
+	}
+	free(ids.items);
+	return r < 0 ? (r == -ERESTART ? -EIO : r) : waited;
+}
+
+int queue_settle_any(struct op *op, const struct scope *scope)
+{
+	int r = queue_publish(op, scope);
+
+	return r > 0 ? -ERESTART : r;
+}
+
+int queue_settle(struct op *op, const struct scope *scope)
+{
+	if (op->is_lane)
+		return -EAGAIN;
+	int r = queue_publish(op, scope);
+
+	/* What the caller ran into is not an entry but a batch that passes by, and that ends by itself. */
+	if (!r)
+		op_wait(op, TICK);
+	return r < 0 ? r : -ERESTART;
+}
+
+/* A batch is cut behind another only once that one is shipped. */
+static bool is_shipped(struct cache *cache, const struct queue *queue, uint64_t seq)
+{
+	const struct lane *lane;
+
+	LIST_FOREACH (lane, &cache->lanes, link)
+		if (lane->queue == queue && !lane->ended && !lane->is_outdated && lane->row.shipping == SHIPPING_DONE &&
+		    lane->through_seq >= seq)
+			return true;
+	return queue_has_reached(cache, queue, seq);
+}
+
+static int ship_queue(struct op *op, struct queue *queue)
+{
+	struct cache *cache = op->cache;
+	uint64_t seq = queue->last_leased, since = ++cache->next_number;
+	int r = 0;
+
+	queue->wanted_attempt = since;
+	queue->retry_at = queue->next_follower = 0;
+	while (r != -EINTR && !op->error && !is_shipped(cache, queue, seq)) {
+		if (queue->error && queue->failed_attempt > since && !queue->doom && !queue_is_shipping(cache, queue))
+			return queue->error;
+		if (queue->durable_seq < seq)
+			pthread_cond_signal(&cache->cut_due);
+		queue->durable_seq = MAX(queue->durable_seq, seq);
+		r = op_wait_killably(op, FOREVER);
+	}
+	return r == -EINTR ? r : queue->abandoned >= op->start ? -EIO : op->error;
+}
+
+int queue_ship_tree(struct op *op, uint64_t top)
+{
+	struct queue *queue;
+
+	LIST_FOREACH (queue, &op->cache->queues, link)
+		if (queue->kind == QUEUE_TREE && queue->folder == top &&
+		    !queue_has_reached(op->cache, queue, queue->last_leased))
+			break;
+	if (!queue)
+		return 0;
+	queue->pins++;
+	int r = ship_queue(op, queue);
+
+	queue->pins--;
+	return r;
+}
+
+bool queue_hurry(struct cache *cache)
+{
+	struct queue *queue;
+	struct lane *lane;
+	bool running = false;
+
+	LIST_FOREACH (queue, &cache->queues, link)
+		queue->is_hurried = queue->entries;
+	pthread_cond_signal(&cache->cut_due);
+	LIST_FOREACH (lane, &cache->lanes, link)
+		running |= lane->running;
+	return running;
+}
