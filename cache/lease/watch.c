@@ -298,10 +298,12 @@ static int check_since(struct op *op, uint64_t ino, struct verdict tree, int64_t
 	return -ERESTART;
 }
 
+/* The holder of any lock sees what its last holder did. */
 int watch_check(struct op *op, struct verdict tree)
 {
-	return check_since(op, tree.tree, tree,
-	                   op->caller.pid ? MIN(op->caller.first_seen + op->cache->clock_offset, op->asked) : 0);
+	int64_t started = op->caller.pid ? op->caller.first_seen + op->cache->clock_offset : 0;
+
+	return check_since(op, tree.tree, tree, MIN(MAX(started, op->cache->last_locked), op->asked));
 }
 
 int watch_check_now(struct op *op, struct verdict tree)

@@ -202,6 +202,11 @@ void queue_file_changed(struct op *op, struct inode *inode, const struct cred *c
 			queue = queue_get(cache, cred->uid, QUEUE_BACK, 0);
 		queue_add(op, queue, cred, &entry);
 	}
+	struct queue *last = queue_of(cache, inode);
+
+	/* An installer that is writing a large file has not paused. */
+	if (last && last->kind == QUEUE_TREE)
+		last->last_delaying = last->lease.used = op->start;
 	inode_charge(cache, inode);
 }
 
@@ -213,8 +218,7 @@ void queue_file_closed(struct op *op, struct inode *inode)
 	struct entry entry;
 
 	if (!queue || !(inode->flags & INODE_NEW) || inode->flags & INODE_CLOSED ||
-	    inode->last_seq == queue->last_seq ||
-	    inode->last_seq <= MAX(queue->barrier_seq, MAX(queue->urgent_seq, queue->durable_seq)) ||
+	    inode->last_seq == queue->last_seq || inode->last_seq <= MAX(queue->barrier_seq, awaited_seq(queue)) ||
 	    queue_in_flight(cache, inode->ino) || !entry_get(cache, queue, inode->last_seq, &entry, &text) ||
 	    entry.kind != ENTRY_ADD)
 		return;
@@ -260,7 +264,8 @@ void entry_retire(struct cache *cache, struct queue *queue, uint64_t seq)
 	release_name(cache, entry.folder, entry.name);
 	release_name(cache, entry.from_folder, entry.from_name);
 	queue_will_change(cache, queue)->entries--;
-	queue->withdrawals -= !!(entry.flags & ENTRY_WITHDRAWS);
+	if (entry.flags & ENTRY_WITHDRAWS && !--queue->withdrawals)
+		queue->is_hurried = false;
 }
 
 bool queue_has_reached(struct cache *cache, const struct queue *queue, uint64_t seq)

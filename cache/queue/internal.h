@@ -48,9 +48,11 @@ struct queue {
 	uint64_t last_seq;
 	uint64_t last_leased; /* the lease is needed until this entry is published */
 
-	uint64_t barrier_seq; /* no entry is moved past this one */
-	uint64_t urgent_seq;  /* someone waits for all up to here */
-	uint64_t durable_seq; /* the same, but shipping will do */
+	uint64_t barrier_seq;  /* no entry is moved past this one */
+	uint64_t urgent_seq;   /* someone waits for all up to here */
+	uint64_t durable_seq;  /* the same, but shipping will do */
+	uint64_t synced_seq;   /* the same, and new files that are neither closed nor synced may be left out */
+	uint64_t complete_seq; /* see struct lane; of the last batch that is published */
 	uint64_t last_removal;
 	int64_t last_delaying, last_cut;
 	int64_t next_follower; /* no batch is cut behind another before this time */
@@ -101,9 +103,11 @@ struct lane {
 	struct map inos, moved_folders;
 	struct map changed_files; /* those that it makes, changes or takes a name from */
 	uint64_t through_seq;     /* see struct selection */
-	uint32_t beat;            /* the lease's when it was cut, if it has all that could be published then */
-	uint64_t cut_at;          /* the last number taken before its files were read */
-	uint64_t attempt;         /* the number that this attempt started at */
+	/* If it has all that could be published at some time: the queue's last entry then, and the lease's beat. */
+	uint64_t complete_seq;
+	uint32_t beat;
+	uint64_t cut_at;  /* the last number taken before its files were read */
+	uint64_t attempt; /* the number that this attempt started at */
 	int64_t cut_time;
 	bool saved, attempted, revealing;
 	bool trusts_files; /* this daemon has shipped its large files, and no other node has had them */
@@ -136,6 +140,12 @@ struct selection {
 #define TICK (50 * MILLISECOND)
 /* How long a cut that would cross another batch's paths waits before it is planned again. */
 #define CROSSED_PAUSE (500 * MILLISECOND)
+
+/* The last entry that some call is waiting for. */
+static inline uint64_t awaited_seq(const struct queue *queue)
+{
+	return MAX(queue->urgent_seq, MAX(queue->durable_seq, queue->synced_seq));
+}
 
 /* queues.c */
 struct queue *queue_will_change(struct cache *cache, struct queue *queue);
@@ -171,6 +181,10 @@ void select_scope(struct op *op, const struct scope *scope, uint64_t last_seq, s
 
 /* plan.c: collapses the entries into steps */
 struct batch *plan_batch(struct op *op, const struct selection *selection);
+
+/* schedule.c */
+/* Whether a shipped batch is not to be published yet, since its installer is still busy. */
+bool lane_awaits_pause(const struct lane *lane);
 
 /* lane.c */
 /* NULL: a path that it needs is being moved, or it would move one that is needed. */

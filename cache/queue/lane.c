@@ -143,6 +143,7 @@ struct lane *lane_cut(struct op *op, const struct selection *selection, enum lan
 	struct lane *lane = lane_new(op->cache, queue, batch, &row);
 
 	lane->through_seq = selection->through_seq;
+	lane->complete_seq = selection->is_complete ? queue->last_seq : 0;
 	lane->beat = selection->is_complete ? queue->lease.mark.beat : 0;
 
 	lane->row.shipping = shipment_is_wanted(lane) ? SHIPPING_BEGUN : SHIPPING_NONE;
@@ -152,7 +153,7 @@ struct lane *lane_cut(struct op *op, const struct selection *selection, enum lan
 		return NULL;
 	}
 	queue->last_cut = lane->cut_time;
-	queue->is_hurried = false;
+	queue->is_hurried &= queue->withdrawals > 0;
 	lane_run(lane);
 	return lane;
 }
@@ -297,9 +298,11 @@ int lane_finish(struct lane *lane)
 
 	if (r >= 0)
 		r = lane_forget(lane);
-	if (r >= 0)
-		lane->queue->lease.done = MAX(lane->queue->lease.done, lane->beat);
-	return r;
+	if (r < 0)
+		return r;
+	lane->queue->complete_seq = MAX(lane->queue->complete_seq, lane->complete_seq);
+	lane->queue->lease.done = MAX(lane->queue->lease.done, lane->beat);
+	return 0;
 }
 
 /*
@@ -401,7 +404,7 @@ static int work(struct lane *lane, char **culprit)
 		r = lease_await_valid(lane);
 	if (r >= 0 && !lane->is_outdated && !lane->row.finished)
 		r = shipment_send(lane, is_new);
-	if (r < 0 || lane_first(lane) != lane)
+	if (r < 0 || lane_first(lane) != lane || lane_awaits_pause(lane))
 		return r;
 	if (lane->is_outdated)
 		return dissolve(lane);

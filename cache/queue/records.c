@@ -53,7 +53,7 @@ bool record_is_held_back(struct op *op, const struct queue *queue, const struct 
 {
 	struct cache *cache = op->cache;
 
-	return entry->flags & ENTRY_INCOMPLETE && entry->seq > MAX(queue->urgent_seq, queue->durable_seq) &&
+	return entry->flags & ENTRY_INCOMPLETE && entry->seq > awaited_seq(queue) &&
 	       name_get(cache, entry->folder, entry->name).shown == entry->ino && !process_has_ended(entry->writer) &&
 	       cache_now(cache) - queue->last_delaying < cache->config->max_delay;
 }
@@ -79,7 +79,7 @@ static bool find_entries(struct cache *cache, const struct queue *queue, const s
 				map_set(&inside, entry.ino, true);
 		}
 	}
-	return first->seq > MAX(queue->barrier_seq, MAX(queue->urgent_seq, queue->durable_seq));
+	return first->seq > MAX(queue->barrier_seq, awaited_seq(queue));
 }
 
 void record_note_entry(struct op *op, struct queue *queue, const struct entry *added)

@@ -10,6 +10,8 @@
 /* A tree's batch is cut when its installer has paused this long, and at this interval while it goes on. */
 #define TREE_PAUSE (200 * MILLISECOND)
 #define TREE_INTERVAL (3 * SECOND)
+/* Publishing would slow the installer, so a shipped batch waits for a pause. But a reader may be waiting, unheard. */
+#define TREE_PATIENCE (8 * SECOND)
 /* Batches that are shipped and wait for their turn. Past the first few, only max_delay or a flush cuts another. */
 #define EAGER_FOLLOWERS 2
 #define FOLLOWER_LIMIT 256
@@ -26,6 +28,18 @@ static bool is_quiet(const struct cache *cache, const struct queue *queue, int64
 static int64_t longest_delay(const struct cache *cache, const struct queue *queue)
 {
 	return queue->kind == QUEUE_TREE ? TREE_INTERVAL : cache->config->max_delay;
+}
+
+bool lane_awaits_pause(const struct lane *lane)
+{
+	const struct queue *queue = lane->queue;
+	int64_t now = cache_now(lane->cache);
+
+	return queue->kind == QUEUE_TREE && lane->row.shipping == SHIPPING_DONE && !lane->attempted && !lane->waiters &&
+	       !lane->is_outdated && lane->batch->seqs.items[0] > queue->urgent_seq && !queue->error &&
+	       queue->bytes <= lane->cache->size / 2 &&
+	       now - lane->cut_time < MIN(TREE_PATIENCE, lane->cache->config->lease_timeout / 2) &&
+	       !is_quiet(lane->cache, queue, now);
 }
 
 /* A tool's cache lets the user's trees go first: they may have links to its files, and readers wait for them. */
@@ -49,7 +63,8 @@ static bool is_due(struct cache *cache, const struct queue *queue, int64_t now)
 
 	if (!entry_first(cache, queue, &first, &text))
 		return false;
-	bool is_urgent = first.seq <= MAX(queue->urgent_seq, queue->durable_seq);
+	bool is_urgent =
+	        first.seq <= MAX(queue->urgent_seq, queue->durable_seq) || queue->synced_seq > queue->complete_seq;
 	int64_t since = MAX(MAX(first.time, cache->born), queue->kind == QUEUE_TREE ? queue->last_cut : 0);
 
 	return queue->error || queue->is_hurried || queue->bytes > cache->size / 2 ||
@@ -68,14 +83,18 @@ static bool cut(struct op *op, struct queue *queue, void (*select)(struct op *, 
 	if (selection.seqs.count && !started)
 		queue->retry_at = cache_now(op->cache) + (queue->crossed ? 0 : CROSSED_PAUSE);
 	/* Readers do not wait for a file that is still open, or for a record whose package is not there yet. */
-	if (!selection.seqs.count && selection.is_complete)
+	if (!selection.seqs.count && selection.is_complete) {
+		queue->complete_seq = queue->last_seq;
 		queue->lease.done = queue->lease.mark.beat;
+		cache_wake(op->cache);
+	}
 	free(selection.seqs.items);
 	return started;
 }
 
 /* A queue's batches that have not ended. */
 struct census {
+	struct lane *last;
 	struct lane *ready;              /* the next that can run */
 	unsigned count, ordered_running; /* the second is of all queues */
 	uint64_t entries, through_seq;
@@ -98,6 +117,7 @@ static struct census take_census(struct cache *cache, const struct queue *queue)
 		bool is_first = lane_first(lane) == lane;
 
 		census.count++;
+		census.last = !census.last || lane->row.order > census.last->row.order ? lane : census.last;
 		census.entries += lane->batch->seqs.count;
 
 		census.through_seq = MAX(census.through_seq, lane->through_seq);
@@ -117,7 +137,8 @@ static void cut_follower(struct op *op, struct queue *queue, const struct census
 	struct selection selection = {.queue = queue, .follows = true, .through_seq = census->through_seq};
 	int64_t now = cache_now(cache);
 	bool is_eager = census->count <= EAGER_FOLLOWERS && is_quiet(cache, queue, now);
-	bool is_awaited = queue->durable_seq > census->through_seq;
+	bool is_awaited = queue->durable_seq > census->through_seq ||
+	                  queue->synced_seq > MAX(queue->complete_seq, census->last->complete_seq);
 
 	if (!census->all_shipped || census->is_crossed || queue->entries <= census->entries ||
 	    now < queue->next_follower || census->count > FOLLOWER_LIMIT ||
@@ -128,6 +149,10 @@ static void cut_follower(struct op *op, struct queue *queue, const struct census
 	select_ordered(op, &selection);
 	if (!selection.seqs.count || selection.seqs.items[0] > queue->durable_seq)
 		queue->durable_seq = 0;
+	if (!selection.seqs.count && selection.is_complete && census->last->row.kind == LANE_ORDERED) {
+		census->last->complete_seq = queue->last_seq;
+		cache_wake(cache);
+	}
 	if (!selection.seqs.count || !lane_cut(op, &selection, LANE_ORDERED))
 		queue->next_follower = now + CROSSED_PAUSE;
 	free(selection.seqs.items);
@@ -154,7 +179,7 @@ static void serve(struct op *op, struct queue *queue)
 	}
 	if (census.is_publishing || now < queue->retry_at ||
 	    (census.count
-	             ? !census.ready
+	             ? !census.ready || lane_awaits_pause(census.ready)
 	             : census.is_crossed ||
 	                       census.ordered_running >= (census.has_turn ? ORDERED_LANE_LIMIT : FIRST_LANE_LIMIT) ||
 	                       !is_due(cache, queue, now)))

@@ -64,9 +64,13 @@ static bool is_being_written(struct cache *cache, const struct inode *inode)
 	return inode && inode->flags & INODE_WRITING && inode->nlink && has_writers(cache, inode->ino);
 }
 
-static bool is_overdue(const struct op *op, const struct queue *queue, const struct entry *entry)
+static bool is_overdue(const struct op *op, const struct queue *queue, const struct entry *entry,
+                       const struct inode *inode)
 {
+	bool may_be_left_out = !(inode->flags & (INODE_SYNCED | INODE_CLOSED)) && inode->pending == 1;
+
 	return entry->seq <= MAX(queue->urgent_seq, queue->durable_seq) ||
+	       (entry->seq <= queue->synced_seq && !may_be_left_out) ||
 	       cache_now(op->cache) - MAX(entry->time, op->cache->born) >= op->cache->config->max_delay;
 }
 
@@ -116,7 +120,7 @@ void select_ordered(struct op *op, struct selection *selection)
 		    (rights_changed && !(entry.kind == ENTRY_CHANGE && entry.set)) ||
 		    shares_subject(&left_out, &outline) || (left_out.count && outline.restricts))
 			return;
-		if (is_being_written(cache, inode) && !is_overdue(op, queue, &entry)) {
+		if (is_being_written(cache, inode) && !is_overdue(op, queue, &entry, inode)) {
 			/* A file counts from its first close, so until then what follows it may pass. */
 			if (entry.kind != ENTRY_CHANGE && (entry.kind != ENTRY_ADD || inode->flags & INODE_CLOSED))
 				return;

@@ -17,7 +17,7 @@ bool shipment_is_wanted(const struct lane *lane)
 	if (!batch->steps.count || queue->kind == QUEUE_CACHE ||
 	    (queue->kind == QUEUE_TREE && batch->seqs.items[0] > queue->last_leased))
 		return false;
-	if (lane->row.follows || batch->seqs.items[0] <= queue->durable_seq)
+	if (lane->row.follows || batch->seqs.items[0] <= MAX(queue->durable_seq, queue->synced_seq))
 		return true;
 	return batch->steps.count >= FEWEST_STEPS && queue->error != -ENOSPC && queue->error != -EDQUOT;
 }

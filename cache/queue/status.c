@@ -194,7 +194,7 @@ static uint64_t last_in_scope(struct op *op, const struct queue *queue, const st
 /* After a flush the share holds nothing but what the mount shows, and so no lease (promise 2). */
 static bool awaits_lease(struct cache *cache, struct queue *queue, const struct flush *flush)
 {
-	return queue->lease.state && !flush->durable &&
+	return queue->lease.state &&
 	       (inode_is_beneath(cache, queue->folder, flush->folder) ||
 	        inode_is_beneath(cache, flush->folder, queue->folder)) &&
 	       lease_hurry(cache, queue);

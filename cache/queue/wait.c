@@ -123,25 +123,32 @@ static bool is_shipped(struct cache *cache, const struct queue *queue, uint64_t 
 
 	LIST_FOREACH (lane, &cache->lanes, link)
 		if (lane->queue == queue && !lane->ended && !lane->is_outdated && lane->row.shipping == SHIPPING_DONE &&
-		    lane->through_seq >= seq)
+		    lane->complete_seq >= seq)
 			return true;
-	return queue_has_reached(cache, queue, seq);
+	return queue->complete_seq >= seq || queue_has_reached(cache, queue, seq);
 }
 
 static int ship_queue(struct op *op, struct queue *queue)
 {
 	struct cache *cache = op->cache;
-	uint64_t seq = queue->last_leased, since = ++cache->next_number;
+	uint64_t since = ++cache->next_number;
+	struct lane *lane;
 	int r = 0;
+
+	/* Only a batch that is cut from now on has the caller's file, which an earlier one may have left out. */
+	uint64_t seq = queue->synced_seq = queue->last_seq;
+
+	queue->complete_seq = MIN(queue->complete_seq, seq - 1);
+	LIST_FOREACH (lane, &cache->lanes, link)
+		if (lane->queue == queue && lane->through_seq < seq)
+			lane->complete_seq = MIN(lane->complete_seq, seq - 1);
+	pthread_cond_signal(&cache->cut_due);
 
 	queue->wanted_attempt = since;
 	queue->retry_at = queue->next_follower = 0;
 	while (r != -EINTR && !op->error && !is_shipped(cache, queue, seq)) {
 		if (queue->error && queue->failed_attempt > since && !queue->doom && !queue_is_shipping(cache, queue))
 			return queue->error;
-		if (queue->durable_seq < seq)
-			pthread_cond_signal(&cache->cut_due);
-		queue->durable_seq = MAX(queue->durable_seq, seq);
 		r = op_wait_killably(op, FOREVER);
 	}
 	return r == -EINTR ? r : queue->abandoned >= op->start ? -EIO : op->error;

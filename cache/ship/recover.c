@@ -159,16 +159,6 @@ static int verify(struct claim *c)
 	return r;
 }
 
-static int finish(struct claim *c)
-{
-	char name[PARCEL_NAME_SIZE];
-	int r = SHARE(MKDIR, c->depot.cred, .fd = c->depot.fd,
-	              .name = parcel_name(&(struct parcel){.kind = PARCEL_DONE, .id = c->parcel.id}, name),
-	              .mode = 0700);
-
-	return r < 0 && r != -EEXIST ? r : parcels_remove(c->depot, c->parcel.id);
-}
-
 static char *path_of(const struct batch *batch, uint32_t number)
 {
 	char *path = xstrdup("");
@@ -210,6 +200,21 @@ static void release_lease(struct claim *c)
 
 	if (mark_read(c->top, cred, &mark) >= 0 && mark.origin == c->parcel.origin)
 		mark_remove(c->top, cred, &mark);
+}
+
+/* The parcel goes last, so that a recovery that is cut short here is finished by the next. */
+static int finish(struct claim *c, bool is_last)
+{
+	char name[PARCEL_NAME_SIZE];
+	int r = SHARE(MKDIR, c->depot.cred, .fd = c->depot.fd,
+	              .name = parcel_name(&(struct parcel){.kind = PARCEL_DONE, .id = c->parcel.id}, name),
+	              .mode = 0700);
+
+	if (r < 0 && r != -EEXIST)
+		return r;
+	if (c->top >= 0 && is_last && !c->recovery->only)
+		release_lease(c);
+	return parcels_remove(c->depot, c->parcel.id);
 }
 
 static int publish_claim(struct claim *c, char **ret_culprit)
@@ -256,8 +261,8 @@ static const char *cause_of(int error)
 	case -EPROTONOSUPPORT:
 		return "it is in a newer format; recover it with a newer soakfs";
 	case -ENOLINK:
-		return "its tree has moved or gone. If it has moved, a soakfs node publishes this when the tree is "
-		       "next used";
+		return "its tree is not where it was. If that has moved, a soakfs node publishes this when the tree is "
+		       "next used. If it has gone, remove this file";
 	case -EKEYREJECTED:
 		return "it is not a private file of the folder's owner";
 	default:
@@ -266,7 +271,7 @@ static const char *cause_of(int error)
 }
 
 static int recover_parcel(struct recovery *recovery, struct depot depot, uint32_t uid, const struct parcel *parcel,
-                          bool is_last)
+                          bool is_last, bool is_published)
 {
 	struct claim c = {.recovery = recovery,
 	                  .depot = depot,
@@ -281,16 +286,18 @@ static int recover_parcel(struct recovery *recovery, struct depot depot, uint32_
 
 	if (r >= 0)
 		r = open_top(&c);
-	if (r >= 0)
+	if (is_published)
+		r = 0;
+	else if (r >= 0)
 		r = publish_claim(&c, &culprit);
 	close_at_exit(&c.fd);
 	close_at_exit(&c.file_fd);
 	if (r >= 0)
-		r = finish(&c);
-	if (r >= 0 && c.top >= 0 && is_last && !recovery->only)
-		release_lease(&c);
+		r = finish(&c, is_last);
 	close_at_exit(&c.top);
-	if (r >= 0) {
+	if (is_published) {
+		r = 0;
+	} else if (r >= 0) {
 		fprintf(recovery->report, "published %zu changes of uid %" PRIu32 "\n", c.batch->steps.count, uid);
 		recovery->published++;
 	} else if (r == -ESRCH) {
@@ -335,12 +342,12 @@ static void recover_parcels(struct recovery *recovery, struct depot depot, uint3
 			continue;
 		bool is_free = !parcel->holder || (parcel->origin == taken && parcel->holder == parcel->origin) ||
 		               parcel_silence(depot, parcel) >= recovery->older_than;
+		bool is_last = is_last_of_origin(parcels, parcel);
 
 		recovery->in_use += !is_free;
 		if (has_kind(parcels, parcel->id, PARCEL_DONE))
-			parcels_remove(depot, parcel->id);
-		else if (is_free &&
-		         recover_parcel(recovery, depot, uid, parcel, is_last_of_origin(parcels, parcel)) >= 0)
+			recover_parcel(recovery, depot, uid, parcel, is_last, true);
+		else if (is_free && recover_parcel(recovery, depot, uid, parcel, is_last, false) >= 0)
 			taken = parcel->origin;
 		else
 			passed = parcel->origin;

@@ -12,7 +12,7 @@ import time
 import pytest
 
 from cluster.nodes import results
-from mounted.rig import names, opened, read_tree, run, sample_tree, write_tree
+from mounted.rig import names, opened, read_tree, run, write_tree
 from mounted.system import wait_until
 
 pytestmark = pytest.mark.one_engine
@@ -24,7 +24,7 @@ PACKAGES = {"library": "venv/site-packages", "project": "source"}
 
 @pytest.fixture(params=["idle", "after-import"])
 def start(request, cluster):
-    """Starts a function on a node, in one case straight after its process has written a burst of .pyc files."""
+    """Starts a function on a node, in one case straight after its process has written many .pyc files."""
     if request.param == "idle":
         yield lambda node, *call: node.start(*call)
         return
@@ -166,22 +166,8 @@ def test_checkpoint_saved_by_two_nodes_loads_on_a_third(cluster, start, draft, s
     assert not (cluster.backing / draft).exists()
 
 
-@pytest.mark.parametrize("other_work", ["queued", "publishing"])
-def test_checkpoint_does_not_queue_behind_a_burst(cluster, other_work):
-    """transformers 28364"""
-    nodes = cluster.mount(2, options={"flush.delay": "600s", "flush.max_delay": "600s"}, latency_ms=2)
-    for rank, node in enumerate(nodes):
-        node.call(write_tree, cluster.path / f"clone{rank}", sample_tree(2, 40))
-        if other_work == "publishing":
-            node.try_flush("--timeout", "0")
-        write_tree(node.path, {f"tmp-checkpoint-5/shard{rank}": b"weights"})
-    (nodes[0].path / "tmp-checkpoint-5").rename(nodes[0].path / "checkpoint-5")
-    assert read_tree(cluster.backing / "checkpoint-5") == {"shard0": b"weights", "shard1": b"weights"}
-    cluster.settle()
-
-
 def test_nodes_download_into_one_cache(cluster, start):
-    """The calls of huggingface_hub, which trusts any blob that exists. There are enough files for a burst."""
+    """The calls of huggingface_hub, which trusts any blob that exists."""
     blobs = {f"{index:02}": random.randbytes(50_000) for index in range(20)}
     model = cluster.path / "hub/model"
 

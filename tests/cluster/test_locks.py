@@ -114,11 +114,11 @@ def test_work_is_published_before_another_node_gets_the_lock(cluster, lock, plac
         assert locked.wait(20)
         with opened(home / "lock") as fd:
             lock(fd, fcntl.LOCK_EX)
-            seen = read_tree(cluster.backing / "ana" / place), read_tree(home / place)
+            seen = read_tree(home / place), read_tree(cluster.backing / "ana" / place)
         finished.set()
         assert seen == (files, files)
 
-    first, second = cluster.mount(2, options={"flush.delay": "300ms"})
+    first, second = cluster.mount(2, "back" if place == "tree" else None, {"flush.delay": "300ms"})
     results([first.start(work, user=ANA), second.start(follow, user=ANA)])
 
 
@@ -135,36 +135,42 @@ def test_holder_of_a_lock_sees_the_last_holders_names(cluster):
         assert os.listdir(second.path / "site-packages") == ["new"]
 
 
-@pytest.mark.parametrize("store", ["listed", "queued"])
-def test_holder_of_a_lock_finds_a_cache_entry_that_it_missed_before(cluster, store):
+def make_uv_cache(cluster, node):
+    write_tree(cluster.backing / "uv", {"CACHEDIR.TAG": b"", "sdists-v9/.gitignore": b"", ".lock": b""})
+    assert "CACHEDIR.TAG" in os.listdir(node.path / "uv")
+    return node.path / "uv"
+
+
+def test_holder_of_a_lock_finds_a_cache_entry_that_it_missed_before(cluster):
     """uv opens the archive that a record names, once it has that record's lock."""
-    write_tree(cluster.backing, {".cache/uv/lock": b""} | ({".cache/uv/store/old": b""} if store == "listed" else {}))
+    write_tree(cluster.backing, {"uv/archive-v0/old": b""})
     (node,) = cluster.mount(1, options=HELD | LONG_TTL)
-    ours, theirs = node.path / ".cache/uv", cluster.plain_node().path / ".cache/uv"
-    write_tree(ours, {"store/ours": b""})
-    assert "theirs" not in os.listdir(ours / "store") and not (ours / "store/theirs").exists()
-    write_tree(theirs, {"store/theirs": b"theirs"})
-    with opened(ours / "lock") as fd:
+    ours, theirs = make_uv_cache(cluster, node), cluster.plain_node().path / "uv"
+    write_tree(ours, {"archive-v0/ours": b""})
+    assert "theirs" not in os.listdir(ours / "archive-v0") and not (ours / "archive-v0/theirs").exists()
+    write_tree(theirs, {"archive-v0/theirs": b"theirs"})
+    with opened(ours / ".lock") as fd:
         fcntl.flock(fd, fcntl.LOCK_EX)
-        assert (ours / "store/theirs").read_bytes() == b"theirs"
+        assert (ours / "archive-v0/theirs").read_bytes() == b"theirs"
     cluster.settle()
 
 
 @pytest.mark.parametrize("is_merged", [False, True], ids=["new", "merged"])
-def test_record_beside_a_lock_never_appears_before_what_it_names(cluster, is_merged):
-    (cluster.backing / ".cache").mkdir()
-    if not is_merged:
-        (cluster.backing / ".cache/uv").mkdir()
+@pytest.mark.parametrize("pointer", ["file", "symlink"])
+def test_pointer_in_a_cache_never_appears_before_what_it_names(cluster, is_merged, pointer):
     (node,) = cluster.mount(1, options=HELD)
-    ours, shared = node.path / ".cache/uv", cluster.backing / ".cache/uv"
-    write_tree(ours, {"records/a/lock": b""})
-    with opened(ours / "records/a/lock") as fd:
-        fcntl.flock(fd, fcntl.LOCK_EX)
-        write_tree(ours, {"store/1/f": b"", "records/a/record": b"store/1"})
-    shared.mkdir(exist_ok=True)
+    ours, shared = make_uv_cache(cluster, node), cluster.backing / "uv"
+    write_tree(ours, {"wheels-v5/a/lock": b"", "archive-v0/1/f": b"", "wheels-v5/a/draft": b"archive-v0/1"})
+    if pointer == "file":
+        (ours / "wheels-v5/a/draft").rename(ours / "wheels-v5/a/pointer")
+    else:
+        (ours / "wheels-v5/a/pointer").symlink_to("../../archive-v0/1")
+    assert not (shared / "wheels-v5").exists()
+    if is_merged:
+        (shared / "wheels-v5").mkdir()
     if node.share:
         node.share.set_latency(20)
     node.start_flush()
-    wait_until(lambda: (shared / "records/a/record").exists(), "the record")
-    assert (shared / "store/1/f").exists()
+    wait_until(lambda: os.path.lexists(shared / "wheels-v5/a/pointer"), "the pointer")
+    assert (shared / "archive-v0/1/f").exists()
     cluster.settle()

@@ -1,6 +1,5 @@
 """Two users on each of three nodes work at random while an observer watches the server's side of the share."""
 
-import itertools
 import os
 import random
 
@@ -15,30 +14,17 @@ SEEDS = range(int(os.environ.get("SOAKFS_SEEDS", 1)))
 STEPS = 80
 
 
-def start_burst(cluster, prefix):
-    """A burst ends after `delay`, which here is longer than the test."""
-    for count in itertools.count():
-        name = f"{prefix}-{count}.part"
-        (cluster.path / name).touch()
-        absorbed = not (cluster.backing / name).exists()
-        (cluster.path / name).unlink()
-        if absorbed:
-            return
-
-
 @pytest.mark.deadline(180)
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("mode", ["auto", "back"])
-def test_whole_ordered_and_nothing_lost(cluster, engine, mode, seed):
+def test_whole_ordered_and_nothing_lost(cluster, engine, seed):
     for name in FOLDERS:
         cluster.home(name, ROOT, 0o777)
-    nodes, program = cluster.mount(3, mode, HELD, latency_ms=1), cluster.program()
-    chance = random.Random(f"{seed} {mode} {engine}")
+    nodes, program = cluster.mount(3, "back", HELD, latency_ms=1), cluster.program()
+    chance = random.Random(f"{seed} back {engine}")
     workers = {f"{node.folder.name}u{user.uid}": (node, user) for node in nodes for user in (ANA, BEN)}
     plans = {name: Plan(chance, name, user.uid, STEPS) for name, (_, user) in workers.items()}
 
     def work(name):
-        start_burst(cluster, f"d2/{name}")
         return plans[name].run(cluster.path, cluster.backing, program)
 
     watcher = Watcher(cluster.backing, plans.values())

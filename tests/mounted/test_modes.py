@@ -2,25 +2,26 @@
 
 import errno
 import os
+import sys
+import time
 
 import pytest
 
-from mounted.rig import HELD, LONG_TTL, fails_with, names, opened, read_tree, write_tree
+from mounted.rig import HELD, LONG_TTL, fails_with, names, opened, read_tree, run, write_tree
+from mounted.system import ANA, wait_until
 
 LOCAL = "[path /scratch]\nmode = local\n"
 
 
 def observed_mode(rig, folder):
-    """Tells by behaviour how `folder` is treated, in a mount whose default is `auto` and whose queue is empty."""
-    (folder / "probe").write_bytes(b"x")
-    if rig.on_share(folder / "probe"):
-        return "through"
-    (rig.path / "later").write_bytes(b"x")
-    if rig.on_share(rig.path / "later"):
-        return "cache"
-    with opened(folder / "probe") as fd:
+    """Tells by behaviour how `folder` is treated, in a mount whose queue is empty."""
+    with opened(folder / "probe.pyc") as fd:
+        if rig.on_share(folder / "probe.pyc"):
+            return "through"
+        if rig.fs.status()["leases"]:
+            return "package"
         os.fsync(fd)
-    return "back" if rig.on_share(folder / "probe") else "package"
+        return "back" if rig.on_share(folder / "probe.pyc") else "cache"
 
 
 @pytest.mark.parametrize("mode", ["back", "package", "cache", "through"])
@@ -31,47 +32,102 @@ def test_mode_of_a_rule(rig, mode):
     rig.settle()
 
 
+UV_MARKS = ["uv/CACHEDIR.TAG", "uv/sdists-v9/.gitignore"]
+
+
 @pytest.mark.one_engine
 @pytest.mark.parametrize(
-    ("place", "marker", "mode"),
+    ("place", "marks", "mode"),
     [
-        ("venv/lib/python3.11/site-packages/pkg", None, "package"),
-        ("usr/lib/python3/dist-packages", None, "package"),
-        ("app/node_modules", None, "package"),
-        ("ana/.local/share/uv/python/cpython-3.12.3-linux-x86_64-gnu/lib", None, "package"),
-        ("envs/ml/bin", "envs/ml/conda-meta/history", "package"),
-        ("src/__pycache__", None, "cache"),
-        ("venv/site-packages/pkg/__pycache__", None, "cache"),
-        ("ana/.triton/cache", None, "cache"),
-        ("tmp/torchinductor_ana", None, "cache"),
-        ("ana/.cache/pip/http", None, "cache"),
-        ("conda/pkgs/numpy", "conda/pkgs/urls.txt", "cache"),
-        ("anywhere/wheels-v5", "anywhere/archive-v0/entry", "cache"),
-        ("venv/site-packages-old", None, "through"),
-        ("src/pkgs", None, "through"),
+        ("venv/lib/python3.11/site-packages/pkg", [], "package"),
+        ("usr/lib/python3/dist-packages", [], "package"),
+        ("app/node_modules", [], "package"),
+        ("ana/.local/share/uv/python/cpython-3.12.3-linux-x86_64-gnu/lib", [], "package"),
+        ("envs/ml/bin", ["envs/ml/conda-meta/history"], "through"),
+        ("venv/bin", ["venv/pyvenv.cfg"], "through"),
+        ("src/__pycache__", [], "cache"),
+        ("venv/site-packages/pkg/__pycache__", [], "cache"),
+        ("ana/.triton/cache", [], "through"),
+        ("tmp/torchinductor_ana", [], "through"),
+        ("ana/.cache/pip/http", [], "cache"),
+        ("ana/.cache/pip/mine", [], "through"),
+        ("conda/pkgs/numpy-2.1-py311", ["conda/pkgs/urls.txt"], "cache"),
+        ("uv/wheels-v5", UV_MARKS, "cache"),
+        ("uv/mine", UV_MARKS, "through"),
+        ("uv/archive-v0", UV_MARKS[:1], "through"),
+        ("venv/site-packages-old", [], "through"),
+        ("src/pkgs/numpy-2.1-py311", [], "through"),
     ],
 )
-def test_built_in_rule(rig, place, marker, mode):
+def test_built_in_rule(rig, place, marks, mode):
     (rig.backing / place).mkdir(parents=True)
-    write_tree(rig.backing, {marker: b""} if marker else {})
+    write_tree(rig.backing, dict.fromkeys(marks, b""))
     mnt = rig.mount(None)
-    # A marker counts once this node has seen it. The tool that owns it looks there before it writes.
-    assert (mnt / (marker or place)).exists()
+    # A cache's mark counts once this node has seen it. The tool that owns it looks there before it writes.
+    assert all((mnt / mark).exists() for mark in marks)
     assert observed_mode(rig, mnt / place) == mode
     rig.settle()
 
 
 @pytest.mark.one_engine
-@pytest.mark.parametrize("name", ["checkpoints", "checkpoint-500", "tmp-checkpoint-5", "model.ckpt.d", ".locks"])
-def test_built_in_rules_outrank_the_default(rig, mnt, name):
-    write_tree(mnt, {f"{name}/sub/f": b"now", "other": b"later"})
-    assert read_tree(rig.backing) == {f"{name}/sub/f": b"now"}
+def test_marks_that_another_user_has_planted_make_no_cache(rig):
+    write_tree(rig.backing, dict.fromkeys([*UV_MARKS, "uv/archive-v0/data"], b""))
+    os.chown(rig.backing / UV_MARKS[0], ANA.uid, ANA.gid)
+    mnt = rig.mount(None)
+    assert "CACHEDIR.TAG" in names(mnt / "uv")
+    assert observed_mode(rig, mnt / "uv/archive-v0") == "through"
 
 
 @pytest.mark.one_engine
-def test_checkpoint_rule_is_for_folders_only(rig, mnt):
-    (mnt / "checkpoint.py").touch()
-    assert names(rig.backing) == []
+@pytest.mark.parametrize("mark", ["pyvenv.cfg", "conda-meta/history"])
+@pytest.mark.parametrize(
+    ("program", "place", "is_absorbed"), [("pip", "bin", True), ("pip", "results", False), ("train", "bin", False)]
+)
+def test_rest_of_an_environment_is_absorbed_for_its_installer_alone(rig, mark, program, place, is_absorbed):
+    write_tree(rig.backing / "env", {mark: b"", f"{place}/old": b""})
+    mnt = rig.mount(None)
+    (rig.folder / program).write_text(f"open('{mnt}/env/{place}/new', 'w').close()")
+    run(sys.executable, rig.folder / program)
+    assert rig.fs.status()["absorbed"] == is_absorbed
+    rig.settle()
+
+
+@pytest.mark.one_engine
+@pytest.mark.parametrize("place", ["site-packages", "__pycache__", ".cache/pip/http"])
+@pytest.mark.parametrize("how", ["rule", "switch"])
+def test_through_at_the_top_overrides_the_built_in_rules(rig, place, how):
+    (rig.backing / place).mkdir(parents=True)
+    mnt = rig.mount("through") if how == "rule" else rig.mount(None, {"flush.absorb": "no"})
+    assert observed_mode(rig, mnt / place) == "through"
+
+
+@pytest.mark.one_engine
+def test_built_in_rules_outrank_back_at_the_top(rig):
+    (rig.backing / "site-packages").mkdir()
+    assert observed_mode(rig, rig.mount("back") / "site-packages") == "package"
+
+
+@pytest.mark.one_engine
+def test_folders_above_an_install_are_confirmed_ahead_until_it_ends(rig):
+    (rig.backing / "a/b/site-packages").mkdir(parents=True)
+    mnt = rig.mount(None, {"cache.ttl": "600ms"})
+
+    def misses_while_working(seconds):
+        before, end = rig.fs.status()["lookup_misses"], time.monotonic() + seconds
+        while time.monotonic() < end:
+            (mnt / "a/b/site-packages" / str(time.monotonic())).touch()
+            time.sleep(0.01)
+        return rig.fs.status()["lookup_misses"] - before
+
+    wait_until(lambda: not misses_while_working(1.5), "lookups to need no share")
+    rig.settle()
+
+    def is_quiet():
+        before = rig.share.round_trips()
+        time.sleep(1)
+        return rig.share.round_trips() == before
+
+    wait_until(is_quiet, "the share to be left alone")
 
 
 @pytest.mark.one_engine
@@ -122,15 +178,16 @@ def test_changes_to_a_file_on_the_share_go_through(rig, mode):
     assert (rig.backing / "f").stat().st_mode & 0o777 == 0o600
 
 
-def test_through_waits_for_a_queued_folder(rig, mnt):
+def test_through_waits_for_a_queued_folder(rig):
+    mnt = rig.mount(rules="[path .locks]\nmode = through\n")
     write_tree(mnt, {"run/config": b"queued", "run/.locks/f": b"through"})
     assert read_tree(rig.backing) == {"run/config": b"queued", "run/.locks/f": b"through"}
 
 
 @pytest.mark.parametrize("mode", ["package", "cache"])
 @pytest.mark.parametrize("origin", ["written here", "read from the share"])
-def test_package_content_is_served_without_the_share(rig, mode, origin):
-    files = {"pkg/module.py": b"source" * 1000}
+def test_bytecode_is_served_without_the_share(rig, mode, origin):
+    files = {"pkg/__pycache__/module.pyc": b"code" * 1000}
     if origin != "written here":
         write_tree(rig.backing, files)
     mnt = rig.mount(mode, {**HELD, **LONG_TTL})
@@ -139,14 +196,14 @@ def test_package_content_is_served_without_the_share(rig, mode, origin):
         rig.fs.flush()
     assert read_tree(mnt) == files
     rig.share.reset_counts()
-    with opened(mnt / "pkg/module.py", os.O_RDONLY) as fd:
+    with opened(mnt / "pkg/__pycache__/module.pyc", os.O_RDONLY) as fd:
         os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
     assert read_tree(mnt) == files
     assert not (mnt / "pkg/missing.py").exists()
     assert rig.share.round_trips() == 0
 
 
-@pytest.mark.parametrize("mode", ["auto", "back"])
+@pytest.mark.parametrize("mode", ["auto", "back", "package"])
 def test_open_sees_what_another_node_closed(rig, mode):
     write_tree(rig.backing, {"f": b"first"})
     mnt = rig.mount(mode, {**HELD, **LONG_TTL})
@@ -162,7 +219,7 @@ def test_new_path_governs_after_a_rename(rig):
     (mnt / "site-packages/pkg").rename(mnt / "plain")
     rig.fs.flush()
     assert observed_mode(rig, mnt / "plain") == "through"
-    (mnt / "plain/probe").unlink()
+    (mnt / "plain/probe.pyc").unlink()
     (mnt / "plain").rename(mnt / "node_modules")
     rig.fs.flush()
     assert observed_mode(rig, mnt / "node_modules") == "package"

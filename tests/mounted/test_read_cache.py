@@ -102,8 +102,9 @@ def test_aged_files_are_confirmed_a_folder_at_a_time(rig):
     mnt = rig.mount(mode=None, options=LONG_TTL)
     assert read_tree(mnt / "site-packages") == files
     forget_everything(rig)
-    assert {name: (mnt / "site-packages" / name).read_bytes() for name in files} == files
+    assert all((mnt / "site-packages" / name).stat().st_size == len(files[name]) for name in files)
     assert rig.share.round_trips() < len(files) // 5
+    assert read_tree(mnt / "site-packages") == files and rig.share.bytes_read() == 0
 
 
 def test_walk_over_many_folders_is_led_in_its_own_order(rig):

@@ -183,7 +183,9 @@ class Model:
         self._note("mount", options)
         if self.fs:
             self.fs.close()
-        self.fs = Soakfs(self.path, self.folder / "cache", f"[path /]\nmode = {self.settings.mode}\n", options)
+        # A node that is lost may leave a lease, which its successor has to wait out.
+        config = f"share.lease_timeout = 2s\n[path /]\nmode = {self.settings.mode}\n"
+        self.fs = Soakfs(self.path, self.folder / "cache", config, options)
         self.fs.start()
 
     def _unmount(self):
@@ -213,9 +215,9 @@ class Model:
         pass
 
     def _pause(self):
-        """Long enough to end a burst."""
+        """Long enough for an installer to count as having paused."""
         self._note("pause")
-        time.sleep(0.12)
+        time.sleep(0.25)
 
     def _compare(self):
         def comparable(tree):
