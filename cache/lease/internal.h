@@ -22,6 +22,7 @@ struct watch {
 	struct mark mark;
 	int64_t heard;   /* when its beat was first seen */
 	int64_t cleared; /* a call that had asked by then need not wait for it */
+	int64_t waited;  /* how long that took */
 	int failure;     /* why this node could not take over from that beat */
 	uint32_t uid;    /* of the last caller that has met it */
 	bool has_warned;

@@ -11,6 +11,13 @@
 
 #define HOST_SIZE 64
 
+/* What another node has asked of the holder. */
+enum want {
+	WANT_NOTHING,
+	WANT_PUBLISHING, /* a hint from a reader that may write; one that may not just waits longer */
+	WANT_LEASE,
+};
+
 struct mark {
 	uint64_t origin; /* of the holder's shipped batches */
 	uint64_t holder; /* `origin`, until another node takes over to publish those */
@@ -19,7 +26,7 @@ struct mark {
 	uint32_t beat;
 	uint32_t done;   /* all that was absorbed before this beat reached the share is published */
 	uint32_t error;  /* the errno for which the holder cannot publish, or 0 */
-	uint32_t wanted; /* another node waits to change the tree */
+	uint32_t wanted; /* enum want */
 	char host[HOST_SIZE];
 };
 

@@ -8,6 +8,7 @@
 
 #define FIRST_POLL (20 * MILLISECOND)
 #define LONGEST_POLL (250 * MILLISECOND)
+#define HINT_AFTER SECOND
 
 struct waiter {
 	struct cache *cache;
@@ -54,7 +55,7 @@ static int take_over(struct waiter *w, const struct mark *silent, const char *pa
 	w->mark = *silent;
 	w->mark.holder = random_id();
 	w->mark.error = 0;
-	w->mark.wanted = true;
+	w->mark.wanted = WANT_LEASE;
 	w->last_beat = monotonic_now();
 	int r = mark_change(w->top, w->cred, silent, &w->mark);
 
@@ -101,11 +102,11 @@ static bool poll_once(struct op *op, struct waiter *w, int64_t pause)
 	struct cache *cache = w->cache;
 	struct watch *watch = w->watch;
 	struct mark mark = watch->mark, wanted = mark;
-	bool asks = is_awaited(w, true) && !mark.wanted;
+	bool hints = mark.uid == w->cred->uid && cache_now(cache) - w->began >= HINT_AFTER;
 
+	wanted.wanted = is_awaited(w, true) ? WANT_LEASE : hints ? WANT_PUBLISHING : WANT_NOTHING;
 	op_step_out(op);
-	wanted.wanted = true;
-	if (asks)
+	if (wanted.wanted > mark.wanted)
 		mark_change(w->top, w->cred, &mark, &wanted);
 	sleep_for(pause);
 	int64_t began = cache_now(cache);
@@ -146,6 +147,7 @@ static void *run_waiter(void *argument)
 	op_return(&op);
 	if (is_over)
 		w->watch->cleared = MAX(w->watch->cleared, w->began);
+	w->watch->waited = w->began ? cache_now(cache) - w->began : 0;
 	w->watch->is_suspect = true;
 	w->watch->is_busy = false;
 	w->watch->used = cache_now(cache);

@@ -278,7 +278,10 @@ static int check_since(struct op *op, uint64_t ino, struct verdict tree, int64_t
 	if (!top || top->flags & INODE_NEW || !top->nlink || !op->caller.cred || op->unchecked == ino)
 		return 0;
 	struct watch *watch = watch_get(cache, ino);
-	bool is_due = !watch->began || watch->began < since || op->asked - watch->ended > cache->config->ttl ||
+	/* While an installer goes on, a running process gets as long to read as it has waited, or it would hardly
+	 * advance. */
+	int64_t lifetime = MAX(cache->config->ttl, watch->mark.origin && !is_stuck(watch) ? watch->waited : 0);
+	bool is_due = !watch->began || watch->began < since || op->asked - watch->ended > lifetime ||
 	              (tree.packages && !watch->packages);
 	int64_t now = cache_now(cache);
 

@@ -27,7 +27,8 @@ struct lease {
 	        valid_until; /* nothing is absorbed or published after this, until a beat has reached the share */
 	_Atomic int64_t progressed; /* when publishing last moved */
 	uint32_t done;              /* for the next beat */
-	int64_t taken, used, next_beat;
+	int64_t taken, used, confirmed, next_beat;
+	int64_t read_until;    /* a reader is known to be waiting */
 	int64_t resume_at;     /* it is not taken again before this: another node has asked for a turn */
 	struct process writer; /* the last */
 	pid_t failed_writer;   /* an installer whose work was set aside, and which must not go on */

@@ -12,6 +12,7 @@
 #define LINGER SECOND
 /* Long enough for a node that has asked for the lease to notice that it is free, and to take it. */
 #define OTHERS_TURN SECOND
+#define READERS_TURN (3 * SECOND)
 /* A failure that has been retried for this long keeps no reader waiting. */
 #define STUCK_BACKOFF (2 * SECOND)
 
@@ -75,6 +76,7 @@ static void set_state(struct cache *cache, struct queue *queue, enum lease_state
 static void note_beat(struct cache *cache, struct lease *lease, const struct mark *mark, int64_t began)
 {
 	lease->mark = *mark;
+	lease->confirmed = began;
 	lease->valid_until = began + cache->config->lease_timeout / 2;
 	lease->next_beat = began + beat_interval(cache->config->lease_timeout);
 	cache_wake(cache);
@@ -117,7 +119,7 @@ static void beat(struct op *op, struct queue *queue)
 
 	if (!is_needed(cache, queue))
 		lease->done = lease->mark.beat;
-	if (lease->done != lease->mark.done)
+	if (lease->done != lease->mark.done || began - lease->confirmed > cache->config->lease_timeout / 2)
 		lease->progressed = began;
 	next.beat++;
 	next.done = lease->done;
@@ -168,7 +170,15 @@ static void confirm(struct op *op, struct queue *queue)
 	lease->next_beat = began + (r < 0 ? beat_interval(cache->config->lease_timeout) : 4 * TICK);
 	if (r < 0 || (mark.holder != mark.origin && !mark.error && began - lease->taken < cache->config->lease_timeout))
 		return;
-	mark.wanted &= mark.holder == mark.origin;
+	/* A node that was stalled has not been stuck. */
+	if (!lease->confirmed || began - lease->confirmed > cache->config->lease_timeout / 2)
+		lease->progressed = began;
+	if (mark.wanted == WANT_PUBLISHING)
+		lease->read_until = began + READERS_TURN;
+	if (mark.wanted == WANT_PUBLISHING || mark.holder != mark.origin)
+		mark.wanted = WANT_NOTHING;
+	lease->done = mark.done = MAX(mark.done, lease->done);
+	mark.error = stuck_error(cache, queue);
 	mark.holder = mark.origin;
 	mark.beat++;
 	op_step_out(op);
@@ -177,7 +187,6 @@ static void confirm(struct op *op, struct queue *queue)
 	if (r < 0)
 		return;
 	note_beat(cache, lease, &mark, began);
-	lease->progressed = began;
 	set_state(cache, queue, mark.wanted ? LEASE_YIELDING : LEASE_HELD);
 }
 

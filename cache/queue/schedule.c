@@ -27,7 +27,9 @@ static bool is_quiet(const struct cache *cache, const struct queue *queue, int64
 
 static int64_t longest_delay(const struct cache *cache, const struct queue *queue)
 {
-	return queue->kind == QUEUE_TREE ? TREE_INTERVAL : cache->config->max_delay;
+	if (queue->kind != QUEUE_TREE)
+		return cache->config->max_delay;
+	return cache_now(cache) < queue->lease.read_until ? TREE_INTERVAL / 4 : TREE_INTERVAL;
 }
 
 bool lane_awaits_pause(const struct lane *lane)
@@ -39,7 +41,7 @@ bool lane_awaits_pause(const struct lane *lane)
 	       !lane->is_outdated && lane->batch->seqs.items[0] > queue->urgent_seq && !queue->error &&
 	       queue->bytes <= lane->cache->size / 2 &&
 	       now - lane->cut_time < MIN(TREE_PATIENCE, lane->cache->config->lease_timeout / 2) &&
-	       !is_quiet(lane->cache, queue, now);
+	       now >= queue->lease.read_until && !is_quiet(lane->cache, queue, now);
 }
 
 /* A tool's cache lets the user's trees go first: they may have links to its files, and readers wait for them. */
