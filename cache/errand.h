@@ -1,4 +1,4 @@
-/* While the share hangs, what is cached above queued work is served as it is (I7). */
+/* While the share hangs, what is cached above queued work is served as it is (promise 7). */
 #pragma once
 
 #include "cache/state.h"

@@ -2,6 +2,7 @@
 
 #include "cache/content.h"
 #include "cache/policy.h"
+#include "cache/queue/queue.h"
 
 #include <sys/sysmacros.h>
 
@@ -79,7 +80,7 @@ static void observe_file(struct cache *cache, struct inode *inode, const struct 
 		inode->nlink = status->stx_nlink;
 }
 
-/* Whether the file's removal is queued. Nobody who removed it has seen what another node does to it since (I9). */
+/* Whether the file's removal is queued. Whoever removed it has not seen what other nodes did since (promise 9). */
 static bool keeps_version(struct cache *cache, const struct inode *inode)
 {
 	return !is_folder(inode) && inode->pending && !inode->nlink && !has_unseen_writes(cache, inode);
@@ -98,7 +99,8 @@ void observe_inode(struct cache *cache, struct inode *inode, const struct statx 
 	else
 		observe_file(cache, inode, status, &found);
 	if (!is_folder(inode) || !inode->pending) {
-		/* Publishing moves the share's ctime but not ours (I1), so only a move that we did not cause counts. */
+		/* Publishing moves the share's ctime but not ours (promise 1), so only a move that we did not cause
+		 * counts. */
 		if ((!inode->pending && ctime_moved(inode, &found)) || !has_rights_of(inode, status))
 			inode->ctime = found.ctime;
 		take_rights(inode, status);
@@ -194,10 +196,13 @@ static struct inode *learn(struct cache *cache, const struct statx *status)
 	return inode;
 }
 
-/* Whether the inode has something beneath or in it that exists nowhere else. */
-static bool must_stay(const struct inode *inode)
+/* Whether the inode has something beneath or in it that exists nowhere else. What a cache has queued does not count. */
+static bool must_stay(struct cache *cache, const struct inode *inode)
 {
-	return inode->busy || inode->kept || inode->flags & INODE_OWN || (is_folder(inode) && inode->pending);
+	const struct queue *queue = inode->busy ? queue_by_id(cache, inode->busy_queue) : NULL;
+
+	return (inode->busy && (!queue || queue_kind(queue) != QUEUE_CACHE)) || inode->kept ||
+	       inode->flags & INODE_OWN || (is_folder(inode) && inode->pending);
 }
 
 void observe_name(struct cache *cache, uint64_t folder, const char *text, const struct statx *status, int64_t when)
@@ -210,9 +215,9 @@ void observe_name(struct cache *cache, uint64_t folder, const char *text, const 
 		observe_inode(cache, inode, status, when);
 	if (!above || name.pending || name.flags & NAME_LOCAL || name.checked >= when || above->listed > when)
 		return;
-	if (!same && inode && !must_stay(inode) && live_find(cache, inode->ino))
+	if (!same && inode && !must_stay(cache, inode) && live_find(cache, inode->ino))
 		cache_invalidate_name(cache, folder, text);
-	if (!same && inode && must_stay(inode)) {
+	if (!same && inode && must_stay(cache, inode)) {
 		/* Publishing will merge into a folder that has taken its place, or make it again. */
 		if (is_folder(inode) && status && S_ISDIR(status->stx_mode))
 			observe_inode(cache, inode, status, when);

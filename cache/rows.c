@@ -197,14 +197,15 @@ void folder_note_marker(struct cache *cache, uint64_t ino, const char *name, con
 		folder_set_markers(cache, folder, folder->markers | marker);
 }
 
-/* A tree's markers stay until the share is asked whether the tree has a lease. */
+/* A tree stays one until the share is asked whether it has a lease. */
 static void drop_marker(struct cache *cache, uint64_t ino, const char *name, const struct inode *inode)
 {
-	unsigned marker = builtin_marker(name, is_folder(inode)) & CACHE_MARKERS;
+	unsigned marker = builtin_marker(name, is_folder(inode));
 	struct inode *folder = marker ? inode_get(cache, ino) : NULL;
 
-	if (folder)
-		folder_set_markers(cache, folder, folder->markers & ~marker);
+	if (folder && folder->markers & marker)
+		folder_set_markers(cache, folder,
+		                   (folder->markers & ~marker) | (marker & PREFIX_MARKERS ? MARKER_LEASE : 0));
 }
 
 static void show(struct cache *cache, struct inode *inode, uint64_t parent, const char *text)

@@ -25,7 +25,7 @@ enum inode_flag {
 	INODE_NEW_RIGHTS = 1 << 13, /* a folder with a queued change of mode or owner */
 	INODE_ACLS_DOUBT = 1 << 14, /* it may have changed on the share since its ACLs were read */
 	INODE_SYNCED = 1 << 15,     /* by a writer that has not closed it yet */
-	INODE_MADE_HERE = 1 << 16,  /* its row is evicted last (I1) */
+	INODE_MADE_HERE = 1 << 16,  /* its row is evicted last (promise 1) */
 	INODE_PARTIAL = 1 << 17,    /* a file whose extents here are those of `seen`, with the rest unknown */
 	INODE_KEEPS = 1 << 18,      /* its content, or that of all beneath it, is kept whatever the rules say */
 	INODE_BULK = 1 << 19,       /* its content is evicted before that of package trees */

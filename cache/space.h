@@ -1,4 +1,4 @@
-/* Keeps the store within the cache's size (I12). Content that exists nowhere else is moved, never dropped. */
+/* Keeps the store within the cache's size (promise 12). Content that exists nowhere else is moved, never dropped. */
 #pragma once
 
 #include "cache/state.h"

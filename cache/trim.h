@@ -1,4 +1,4 @@
-/* Keeps the index within its part of the cache's size, and what the kernel refers to within `memory` (I12). */
+/* Keeps the index within its part of the cache's size, and what the kernel refers to within `memory` (promise 12). */
 #pragma once
 
 #include "cache/state.h"

@@ -1,4 +1,4 @@
-/* The thread that syncs the journal each second (I11), takes checkpoints and gives space back. */
+/* The thread that syncs the journal each second (promise 11), takes checkpoints and gives space back. */
 #pragma once
 
 #include "cache/state.h"

@@ -1,5 +1,5 @@
 /*
- * Keeps rows fresh enough to answer from (I7). Each call returns 0 if they are, and otherwise asks the share and
+ * Keeps rows fresh enough to answer from (promise 7). Each call returns 0 if they are, and otherwise asks the share and
  * returns -ERESTART, or an error.
  */
 #pragma once

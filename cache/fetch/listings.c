@@ -256,7 +256,7 @@ static int ask_listing(struct op *op, uint64_t ino)
 	if (r < 0 || !folder)
 		return r < 0 ? r : -ESTALE;
 	/* Another node may take a folder for a tree by a rule that this one lacks. */
-	if (lister->has_lease && !verdict_in(op->cache, ino).tree)
+	if (lister->has_lease && !(folder->mode & S_ISVTX) && !verdict_in(op->cache, ino).tree)
 		folder_set_markers(op->cache, folder, folder->markers | MARKER_LEASE);
 	if (gone)
 		doubt_folder(op->cache, ino);

@@ -1,5 +1,5 @@
 /*
- * Locks (I8). This node's are settled in a table. Towards other nodes, one descriptor on the share holds their
+ * Locks (promise 8). This node's are settled in a table. Towards other nodes, one descriptor on the share holds their
  * union, and goes on holding a released lock until what `back` absorbed under it is published.
  */
 #pragma once

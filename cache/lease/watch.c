@@ -108,8 +108,10 @@ static int64_t check_action(struct op *op, const struct inode *top, struct place
 	check->versions[0] = version_of(&status);
 	bool has_moved = !same_version(&check->versions[0], &check->watch->versions[0]) || !status.stx_ctime.tv_nsec;
 
+	has_moved |= !!(top->markers & MARKER_LEASE);
 	r = has_moved && (!check->is_tree || top->markers & TREE_MARKERS) ? read_markers(cred, check) : 0;
-	if (r >= 0 && (has_moved || check->is_tree))
+	/* In a folder where everyone may make names, a lease that no rule expects could be anyone's trick. */
+	if (r >= 0 && (check->is_tree || check->markers || (has_moved && !(status.stx_mode & S_ISVTX))))
 		r = mark_read(check->top, cred, &check->mark);
 	read_packages(op, cred, check);
 	return r == -ENOENT ? 0 : r;
@@ -301,12 +303,17 @@ static int check_since(struct op *op, uint64_t ino, struct verdict tree, int64_t
 	return -ERESTART;
 }
 
-/* The holder of any lock sees what its last holder did. */
-int watch_check(struct op *op, struct verdict tree)
+/* A new process sees all that was done before it, and the holder of any lock what the last holder did. */
+static int64_t first_needed(const struct op *op)
 {
 	int64_t started = op->caller.pid ? op->caller.first_seen + op->cache->clock_offset : 0;
 
-	return check_since(op, tree.tree, tree, MIN(MAX(started, op->cache->last_locked), op->asked));
+	return MIN(MAX(started, op->cache->last_locked), op->asked);
+}
+
+int watch_check(struct op *op, struct verdict tree)
+{
+	return check_since(op, tree.tree, tree, first_needed(op));
 }
 
 int watch_check_now(struct op *op, struct verdict tree)
@@ -341,7 +348,12 @@ int watch_lookup(struct op *op, uint64_t ino, const char *name)
 	const struct inode *folder = inode_get(op->cache, ino);
 
 	/* What is above queued work is served while the share hangs. */
-	return ino == ROOT_INO || !folder || folder->busy ? 0 : check_since(op, ino, verdict, 0);
+	if (ino == ROOT_INO || !folder || folder->busy)
+		return 0;
+	/* A venv gets its marker just after its first subfolders. */
+	bool is_young = folder->seen.ctime.tv_sec >= wall_now().tv_sec - SETTLING / SECOND;
+
+	return check_since(op, ino, verdict, is_young ? first_needed(op) : 0);
 }
 
 int64_t watch_void_before(struct op *op, uint64_t folder)

@@ -1,4 +1,4 @@
-/* Gives a name without ever clobbering one, and settles it when another node got there first (I9). */
+/* Gives a name without ever clobbering one, and settles it when another node got there first (promise 9). */
 #include "cache/publish/internal.h"
 
 #include <dirent.h>
@@ -143,7 +143,7 @@ static int merge_entry(struct publisher *p, const struct rename *folders, int fr
 	return merge_step(p, folders, from, name, NONE);
 }
 
-/* Others see the names of a merged folder one by one, so they go in the order made (I4). */
+/* Others see the names of a merged folder one by one, so they go in the order made (promise 4). */
 static int merge_in_order(struct publisher *p, const struct rename *folders)
 {
 	uint32_t node = step_at(p, folders->step)->node, end = batch_group_end(p->batch, folders->step);
@@ -249,7 +249,7 @@ int rename_gently(struct publisher *p, struct rename *m, struct outcome *outcome
 		return S_ISDIR(ours.stx_mode) ? 0 : unlink_source(p, m);
 	if (S_ISDIR(ours.stx_mode))
 		return S_ISDIR(theirs.stx_mode) ? merge(p, m, outcome) : put_beside(p, m, outcome);
-	/* All nodes must lock one file (I8), and an empty one has nothing to lose. */
+	/* All nodes must lock one file (promise 8), and an empty one has nothing to lose. */
 	if ((m->is_lock && !ours.stx_size && S_ISREG(theirs.stx_mode)) || same_content(p, m, &ours, &theirs)) {
 		outcome->result = RESULT_OTHER;
 		outcome->version = version_of(&theirs);

@@ -45,7 +45,7 @@ struct publish_hooks {
 	void (*unmoved)(void *context, const struct node *node);
 	/* Revealing is about to start. Gives the inodes that have locks, which no call adds to until it ends. */
 	void (*find_locked)(void *context, struct map *ret_inos);
-	/* Takes a file's locks on the share, while it is still in a hidden folder (I8). */
+	/* Takes a file's locks on the share, while it is still in a hidden folder (promise 8). */
 	void (*lock)(void *context, const struct node *node, int folder, const char *name);
 	/* Undoes that, since the folder is going to be merged. */
 	void (*unlock)(void *context, const struct map *inos);

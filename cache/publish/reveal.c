@@ -1,4 +1,4 @@
-/* Makes the steps that others can see, in order (I4), and reports each. */
+/* Makes the steps that others can see, in order (promise 4), and reports each. */
 #include "cache/publish/internal.h"
 
 /* Removals run in parallel; this many are reported at once. */

@@ -216,7 +216,7 @@ static bool is_wanted(struct closure *c, const struct outline *outline)
 	        !(outline->kind == ENTRY_ADD && is_being_written(c->op->cache, inode_get(c->op->cache, outline->ino))));
 }
 
-/* Returns whether it found a new folder whose later content must come with it (I3): then it must run again. */
+/* Returns whether it found a new folder whose later content must come with it (promise 3): then it must run again. */
 static bool close_over(struct closure *c, const struct outline *outlines, size_t count, struct map *whole,
                        number_list *seqs)
 {

@@ -93,7 +93,7 @@ static int64_t set_action(struct op *op, const struct inode *inode, struct place
 	return fd < 0 ? fd : set_at(s, fd, NULL);
 }
 
-/* A removed file takes a new version only from this node's writes (I9), and the mtime is part of it. */
+/* A removed file takes a new version only from this node's writes (promise 9), and the mtime is part of it. */
 static bool counts_as_write(const struct inode *inode, const struct setting *setting)
 {
 	return setting->set & SET_SIZE || (setting->set & SET_MTIME && !inode->nlink);

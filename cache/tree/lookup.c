@@ -97,7 +97,8 @@ static int lookup(struct op *op, uint64_t ino, const char *text, struct found *f
 		return r;
 	const struct inode *folder = inode_get(cache, ino);
 	enum mode mode = folder ? verdict_of(cache, folder).mode : MODE_AUTO;
-	/* An open finds what another node has just made (I7). The share's client keeps the misses that it may. */
+	/* An open finds what another node has just made (promise 7). The share's client keeps the misses that it may.
+	 */
 	r = !folder ? -ESTALE : may_cache_miss(folder, mode) ? 0 : fetch_missing(op, ino, text);
 
 	if (r >= 0)

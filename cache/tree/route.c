@@ -53,7 +53,8 @@ static int64_t access_action(struct op *op, const struct inode *folder, struct p
 	return SHARE(ACCESS, op->caller.cred, .fd = place->fd, .name = place->name, .mode = W_OK | X_OK);
 }
 
-/* What the share would refuse must fail at the call, not at publishing (I10). The kernel has checked the mode. */
+/* What the share would refuse must fail at the call, not at publishing (promise 10). The kernel has checked the mode.
+ */
 static int check_folder(struct op *op, uint64_t ino, const char *unused)
 {
 	struct cache *cache = op->cache;

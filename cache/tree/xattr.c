@@ -160,7 +160,7 @@ static int set_xattr(struct op *op, uint64_t ino, struct share_call *call)
 		return !is_ours ? -EOPNOTSUPP : size > LOCAL_LIMIT ? -ENOSPC : set_here(op, inode, call);
 	if (inode->flags & INODE_NEW && !queue_in_flight(cache, ino) && is_ours && size <= QUEUED_LIMIT)
 		return set_here(op, inode, call);
-	/* An ACL must follow the queued changes of mode, and a folder's must follow the work beneath it (I4). */
+	/* An ACL must follow the queued changes of mode, and a folder's must follow the work beneath it (promise 4). */
 	if (inode->flags & (INODE_NEW | INODE_OWN | INODE_NEW_RIGHTS) || (!is_user && (inode->pending || inode->busy)))
 		return queue_settle(op, &(struct scope){.inos = {ino}, .beneath = {is_user ? 0 : ino}});
 	r = watch_before_edit(op, inode);

@@ -392,6 +392,15 @@ def test_status_on_each_node_says_who_waits_for_what(cluster, site):
     assert listed(holder, "leases") == listed(reader, "waits") == []
 
 
+def test_nodes_agree_on_the_tree_once_one_has_removed_its_marker(cluster, site):
+    first, second = cluster.add("soakfs"), cluster.add("soakfs", SLOW)
+    assert first.call(names, site) == []
+    first.call(os.unlink, cluster.path / VENV / "pyvenv.cfg")
+    second.call(install, site, user=ANA)
+    assert first.call(read_tree, site) == package()
+    cluster.settle()
+
+
 def test_mount_hides_the_lease(cluster, site):
     nodes = cluster.mount(2)
     installer = LongInstall(nodes[0], site, ANA)
@@ -435,6 +444,7 @@ def test_queued_bytecode_neither_blocks_nor_undoes_a_removal(cluster, site, remo
     assert importer.fs.status()["pending_files"] > 0
     node.call(shutil.rmtree, site / "pkg")
     wait_until(lambda: not (cluster.backing / SITE / "pkg").exists(), "the removal")
+    assert importer.call(names, site) == ["pkg-1.dist-info"]
     cluster.settle()
     assert names(cluster.backing / SITE) == importer.call(names, site) == ["pkg-1.dist-info"]
 
