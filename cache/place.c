@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "cache/queue/queue.h"
+
 void place_clear(struct place *place)
 {
 	close_at_exit(&place->fd);
@@ -59,6 +61,10 @@ static int pass_through(struct op *op, uint64_t ino)
 	if (is_moving(op, ino)) {
 		op_stand_back(op);
 		return op_wait(op, FOREVER);
+	}
+	if (!op->is_lane && queue_may_have_moved(op->cache, ino)) {
+		op_stand_back(op);
+		return op_wait_killably(op, FOREVER);
 	}
 	place_keep(op, ino);
 	return 0;

@@ -111,6 +111,7 @@ struct lane {
 	uint64_t attempt; /* the number that this attempt started at */
 	int64_t cut_time;
 	bool saved, attempted, revealing;
+	bool in_doubt;     /* an earlier daemon may have taken steps that the rows do not show */
 	bool trusts_files; /* this daemon has shipped its large files, and no other node has had them */
 	bool is_outdated;  /* it is to give its entries back */
 	atomic_bool is_cancelled;

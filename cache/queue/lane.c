@@ -206,6 +206,17 @@ bool queue_is_revealing(struct cache *cache, uint64_t ino)
 	return false;
 }
 
+bool queue_may_have_moved(struct cache *cache, uint64_t ino)
+{
+	struct lane *lane;
+
+	LIST_FOREACH (lane, &cache->lanes, link)
+		if (lane->in_doubt && !lane->ended && lane_first(lane) == lane &&
+		    (map_get(&lane->moved_folders, ino) || map_get(&lane->changed_files, ino)))
+			return true;
+	return false;
+}
+
 int lane_save_row(struct lane *lane, const struct batch_row *row, bool durably)
 {
 	index_put(lane->cache->index, KEY(BATCH, .a = lane->batch->id), row, sizeof(*row));
@@ -436,7 +447,7 @@ static void *lane_thread(void *argument)
 		reconsider(lane);
 	locks_catch_up(&op);
 	lane->result = MIN(r, 0);
-	lane->running = false;
+	lane->running = lane->in_doubt = false;
 	lane->begun = 0;
 	lane->op = NULL;
 	op.cache->lanes_ended++;

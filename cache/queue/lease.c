@@ -302,6 +302,16 @@ int lease_resume(struct cache *cache, struct queue *queue)
 	return start_keeper(cache, queue);
 }
 
+/* Whoever stood back for another user of this node has been served once that user has the lease. */
+static void end_turns(struct cache *cache, uint64_t top)
+{
+	struct queue *queue;
+
+	LIST_FOREACH (queue, &cache->queues, link)
+		if (queue->folder == top)
+			queue->lease.resume_at = 0;
+}
+
 /* The row comes first, so that the next daemon knows of the lease if this one dies. */
 static int take(struct op *op, struct queue *queue)
 {
@@ -331,6 +341,7 @@ static int take(struct op *op, struct queue *queue)
 		lease->writer = op->process;
 		op->changing = queue->folder;
 		watch_note_lease(cache, queue->folder, false);
+		end_turns(cache, queue->folder);
 	}
 	set_state(cache, queue, r < 0 ? LEASE_NONE : LEASE_HELD);
 	return r;

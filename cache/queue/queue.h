@@ -108,6 +108,8 @@ bool queue_has_reached(struct cache *cache, const struct queue *queue, uint64_t 
 /* Whether a batch that is being published refers to the inode. */
 bool queue_in_flight(struct cache *cache, uint64_t ino);
 bool queue_is_revealing(struct cache *cache, uint64_t ino);
+/* Whether its path on the share is unknown, until a batch that a crash cut short has been taken up again. */
+bool queue_may_have_moved(struct cache *cache, uint64_t ino);
 
 /* records.c: a package's record neither overtakes its files, nor what they replace (promises 3 and 4) */
 

@@ -243,7 +243,7 @@ static int load_lane(struct cache *cache, uint64_t id, const struct batch_row *r
 	}
 	struct lane *lane = lane_new(cache, queue, batch, row);
 
-	lane->saved = lane->attempted = true;
+	lane->saved = lane->attempted = lane->in_doubt = true;
 	return 0;
 }
 

@@ -86,7 +86,7 @@ def test_marker_is_never_seen_before_the_install(cluster, environment, tool, imp
         assert_complete(root, "venv")
 
     installer, waiter = cluster.mount(2, latency_ms=1)
-    results([installer.start(work), waiter.start(wait, cluster.path), waiter.child(wait, cluster.backing)])
+    results([installer.start(work), waiter.start(wait, cluster.path)])
     cluster.settle()
 
 

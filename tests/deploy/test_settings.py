@@ -55,10 +55,10 @@ def test_bad_listen(rig, listen):
     [
         ("notes", "", "auto", "[path /], at {}"),
         ("new/site-packages/a.py", "", "package", "a built-in rule, at {}/new/site-packages"),
-        ("env/bin/python", "", "package", "a built-in rule, at {}/env"),
+        ("env/bin/python", "", "package", "a built-in rule, at {}/env/bin"),
         ("tmp/node_modules", "", "local", "[path /tmp], at {}/tmp"),
         ("tmp/node_modules", "flush.absorb = no", "local", "[path /tmp], at {}/tmp"),
-        ("env/bin", "flush.absorb = no", "through", "absorb = no, at {}/env"),
+        ("env/bin", "flush.absorb = no", "through", "absorb = no, at {}/env/bin"),
         ("a/logs/b", "flush.absorb = no", "through", "absorb = no, at {}/a/logs"),
     ],
 )

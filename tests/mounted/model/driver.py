@@ -139,11 +139,18 @@ class Model:
     def _note(self, name, *args):
         self.events.append(Step(time.monotonic(), "driver", name, list(args)))
 
-    def _everyone(self, method, *args):
-        for worker in self.workers:
+    def _everyone(self, method, *args, among=None):
+        for worker in among or self.workers:
             worker.send(method, *args)
-        for worker in self.workers:
+        for worker in among or self.workers:
             worker.receive()
+
+    def _crowd(self):
+        """Those who work at once. Users of one tree take turns with its lease, a tenth of a second each."""
+        if self.settings.mode != "package":
+            return self.workers
+        user = self.rng.choice(WORKERS)[0]
+        return [worker for worker, kind in zip(self.workers, WORKERS) if kind[0] == user]
 
     def _round(self):
         count = self.rng.randrange(1, 2 * self.settings.round_ops)
@@ -162,9 +169,10 @@ class Model:
                 self.rng.choice(players).call("run", place, turn)
                 self.done += turn
         else:
-            each = count // len(self.workers) + 1
-            self._everyone("run", place, each)
-            self.done += each * len(self.workers)
+            crowd = self._crowd()
+            each = count // len(crowd) + 1
+            self._everyone("run", place, each, among=crowd)
+            self.done += each * len(crowd)
 
     def _mount(self):
         delay, max_delay = self.rng.choice(PACES)
