@@ -4,6 +4,7 @@
 #include <linux/posix_acl.h>
 #include <linux/posix_acl_xattr.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #define HEADER_SIZE sizeof(struct posix_acl_xattr_header)
 #define ENTRY_SIZE sizeof(struct posix_acl_xattr_entry)
@@ -53,4 +54,36 @@ void acl_set_mode(void *acl, size_t size, mode_t mode)
 			entry.e_perm = htole16(mode >> shift & 07);
 		memcpy((char *)acl + at, &entry, ENTRY_SIZE);
 	}
+}
+
+bool acl_allows(const void *acl, size_t size, gid_t group, const struct cred *cred, int wanted)
+{
+	mode_t mode = acl_mode(acl, size);
+	struct posix_acl_xattr_entry entry;
+	bool is_masked = wanted & ~(mode >> 3), is_member = false;
+
+	/* Linux looks no further than the mode where the mask is empty. Users come before groups. */
+	for (size_t at = HEADER_SIZE; mode & S_IRWXG && at + ENTRY_SIZE <= size; at += ENTRY_SIZE) {
+		memcpy(&entry, (const char *)acl + at, ENTRY_SIZE);
+		unsigned tag = le16toh(entry.e_tag), id = tag == ACL_GROUP_OBJ ? group : le32toh(entry.e_id);
+		bool grants = !(wanted & ~le16toh(entry.e_perm));
+		bool is_own_group = tag & (ACL_GROUP_OBJ | ACL_GROUP) && cred_in_group(cred, id);
+
+		if ((tag == ACL_USER && id == cred->uid) || (is_own_group && grants))
+			return grants && !is_masked;
+		is_member |= is_own_group;
+	}
+	return !is_member && !cred_in_group(cred, group) && !(wanted & ~mode);
+}
+
+bool acl_allows_all(const void *acl, size_t size, int wanted)
+{
+	struct posix_acl_xattr_entry entry;
+
+	for (size_t at = HEADER_SIZE; at + ENTRY_SIZE <= size; at += ENTRY_SIZE) {
+		memcpy(&entry, (const char *)acl + at, ENTRY_SIZE);
+		if (wanted & ~le16toh(entry.e_perm))
+			return false;
+	}
+	return true;
 }

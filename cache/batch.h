@@ -21,6 +21,8 @@ enum node_flag {
 	NODE_LARGE = 1 << 5, /* a new file that may be shipped as a file of its own, and published by a link to that */
 	NODE_SEVERAL_NAMES = 1 << 6, /* an old file that the share has under other names too */
 	NODE_TOP = 1 << 7, /* the top folder of the batch's tree, which is reached by a handle wherever it has moved */
+	NODE_INHERITS = 1 << 9,  /* the mode that the share gives it stands */
+	NODE_ONE_NAME = 1 << 10, /* an old file whose ctime nothing but a change to it moves */
 };
 
 /* A file or folder that the steps touch, or an ancestor of one. Text is an offset into the batch's text. */

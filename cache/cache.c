@@ -1,4 +1,5 @@
 #include "cache/ahead/ahead.h"
+#include "cache/anchor.h"
 #include "cache/engine.h"
 #include "cache/fetch/fetch.h"
 #include "cache/file/lock.h"
@@ -11,7 +12,6 @@
 #include "cache/tree/internal.h"
 #include "cache/upkeep.h"
 
-#include <linux/xattr.h>
 #include <string.h>
 #include <sys/statfs.h>
 #include <unistd.h>
@@ -24,10 +24,6 @@
 struct share_identity {
 	uint64_t type, root;
 	uint64_t export; /* a hash of its path on the server, whose address may change */
-};
-
-struct traits {
-	uint8_t xattrs, user_xattrs, acls;
 };
 
 static uint64_t hash_of(const struct cred *cred)
@@ -137,11 +133,6 @@ static char *explain(const struct cache *cache, int error)
 	return xprintf("cannot open the cache %s: %s", path, strerror(-error));
 }
 
-static bool has_xattr_kind(const struct cache *cache, const char *name)
-{
-	return SHARE(GETXATTR, NULL, .fd = cache->share, .name = ".", .name2 = name) != -EOPNOTSUPP;
-}
-
 static uint64_t hash_of_export(const char *path)
 {
 	auto_free char *source = mount_source(path);
@@ -192,10 +183,7 @@ static int attach(struct op *op, char **ret_message)
 		cache->id = random_id();
 		index_put(cache->index, KEY(META, .name = "id"), &cache->id, sizeof(cache->id));
 	}
-	cache->share_has_user_xattrs = has_xattr_kind(cache, XATTR_USER_PREFIX "soakfs");
-	cache->share_has_acls = has_xattr_kind(cache, XATTR_NAME_POSIX_ACL_ACCESS);
-	cache->share_has_xattrs = cache->share_has_user_xattrs || cache->share_has_acls ||
-	                          has_xattr_kind(cache, XATTR_SYSTEM_PREFIX "nfs4_acl");
+	traits_learn(cache, true);
 	struct inode *root = inode_get(cache, ROOT_INO);
 
 	if (!root) {
@@ -203,9 +191,7 @@ static int attach(struct op *op, char **ret_message)
 		root->mode = S_IFDIR;
 	}
 	observe_inode(cache, root, &status, cache_now(cache));
-	struct traits traits = {cache->share_has_xattrs, cache->share_has_user_xattrs, cache->share_has_acls};
 
-	index_put(cache->index, KEY(META, .name = "traits"), &traits, sizeof(traits));
 	/* So that the top folder can be served, and with it `status`, however soon the share hangs. */
 	op->errands = UINT_MAX;
 	while (fetch_acls(op, ROOT_INO) == -ERESTART)
@@ -216,12 +202,7 @@ static int attach(struct op *op, char **ret_message)
 /* The share is the one that the last daemon had, and may be hanging. */
 static int attach_again(struct cache *cache)
 {
-	struct traits traits;
-
-	index_get(cache->index, KEY(META, .name = "traits"), &traits, sizeof(traits));
-	cache->share_has_xattrs = traits.xattrs;
-	cache->share_has_user_xattrs = traits.user_xattrs;
-	cache->share_has_acls = traits.acls;
+	traits_learn(cache, false);
 	cache->inherited = cache->next_number;
 	handles_inherit(cache);
 	return index_get(cache->index, KEY(META, .name = "id"), &cache->id, sizeof(cache->id)) ? 0 : -EBADMSG;
@@ -230,7 +211,7 @@ static int attach_again(struct cache *cache)
 static int load(struct cache *cache, int roster, char **ret_message)
 {
 	struct op op;
-	int r = engine_choose(cache->config->engine, &cache->engine);
+	int r = engine_choose(cache->config->engine, cache->path, &cache->engine);
 
 	if (r < 0) {
 		*ret_message =
@@ -268,6 +249,7 @@ static struct cache *cache_new(const struct config *config, const char *path, in
 	cache->config = config;
 	cache->path = xstrdup(path);
 	cache->share = share;
+	TAILQ_INIT(&cache->anchors.by_use);
 	cache->ahead = ahead_new();
 	cache->folder = cache->batch_folder = -1;
 	pthread_mutexattr_init(&adaptive);
@@ -323,7 +305,7 @@ int cache_open(const struct config *config, const char *path, int share, int ros
 
 bool cache_has_acls(const struct cache *cache)
 {
-	return cache->share_has_acls;
+	return cache->traits.acls;
 }
 
 bool cache_wants_passthrough(const struct cache *cache)
@@ -358,9 +340,9 @@ int cache_pin(struct cache *cache, const char *path)
 	return RUN(cache, NULL, pin(op, path));
 }
 
-static int keep_content(struct cache *cache, uint64_t ino)
+static int keep_content(struct cache *cache, uint64_t folder, const char *name)
 {
-	struct inode *inode = inode_get(cache, ino);
+	struct inode *inode = inode_get(cache, *name ? name_get(cache, folder, name).shown : folder);
 
 	if (inode)
 		inode->flags |= INODE_KEEPS;
@@ -368,9 +350,9 @@ static int keep_content(struct cache *cache, uint64_t ino)
 	return inode ? 0 : -ESTALE;
 }
 
-int cache_keep_content(struct cache *cache, uint64_t ino)
+int cache_keep_content(struct cache *cache, uint64_t folder, const char *name)
 {
-	return RUN(cache, NULL, keep_content(cache, ino));
+	return RUN(cache, NULL, keep_content(cache, folder, name));
 }
 
 int cache_start(struct cache *cache, const struct cache_hooks *hooks)
@@ -408,6 +390,9 @@ void cache_close(struct cache *cache)
 	map_clear(&cache->pinned);
 	listings_free(cache);
 	watches_free(cache);
+	anchors_free(cache);
+	map_clear(&cache->grants);
+	map_clear(&cache->volumes);
 	rows_free(cache);
 	MAP_FOREACH (slot, cache->lives) {
 		struct live *live = (struct live *)slot->value;

@@ -34,6 +34,7 @@ struct cache_hooks {
 	/* Has a copy of `fd` outlive this daemon, for the next one's cache_adopt(). An `fd` of -1 closes the copy. */
 	void (*keep)(void *context, uint64_t key, int fd);
 	void *context;
+	dev_t device; /* the mount's */
 };
 
 /*

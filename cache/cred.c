@@ -80,7 +80,7 @@ const struct cred *cred_own(void)
 #define ENTRY_ROOM (64 * KIB)
 
 /* A user whom the database does not know has only a group of the same number, unless that is somebody's. */
-static struct cred *rights_of(uid_t uid)
+struct cred *cred_of_user(uid_t uid)
 {
 	auto_free char *room = xrealloc(NULL, ENTRY_ROOM);
 	auto_free gid_t *groups = xcalloc(NGROUPS_MAX, sizeof(*groups));
@@ -101,7 +101,7 @@ struct cred *cred_confirm(const struct cred *claimed)
 {
 	if (cred_own()->uid)
 		return cred_new(own->uid, own->gid, own->groups, own->group_count);
-	auto_free struct cred *rights = rights_of(claimed->uid);
+	auto_free struct cred *rights = cred_of_user(claimed->uid);
 	struct cred *cred = cred_new(claimed->uid, claimed->gid, claimed->groups, claimed->group_count);
 
 	if (claimed->uid) {

@@ -20,6 +20,8 @@ bool cred_in_group(const struct cred *cred, gid_t gid);
 /* Whether it may give a file of its own that group, or keep the setgid bit with it. */
 bool cred_may_set_group(const struct cred *cred, gid_t gid);
 
+/* What the user database gives a user. */
+struct cred *cred_of_user(uid_t uid);
 /*
  * What is left of credentials that someone has claimed, once the user database is asked about each group. A process
  * that is not root gets its own.

@@ -1,10 +1,12 @@
 #include "cache/engine.h"
 
 #include "cache/map.h"
+#include "cache/mounts.h"
 
 #include <liburing.h>
 #include <poll.h>
 #include <pthread.h>
+#include <string.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
@@ -250,9 +252,19 @@ static int probe_ring(void)
 	return r;
 }
 
-int engine_choose(enum engine_kind wanted, enum engine_kind *ret_kind)
+/* A FUSE server reads its caller's groups from /proc, which does not show those of an io_uring personality. */
+static bool is_on_fuse(const char *path)
 {
-	int r = wanted == ENGINE_THREADS ? -EOPNOTSUPP : probe_ring();
+	auto_mounts mount_list mounts = mounts_read();
+	const struct mount_entry *mount = mount_of(&mounts, path, true);
+
+	return mount && strncmp(mount->type, "fuse", strlen("fuse")) == 0;
+}
+
+int engine_choose(enum engine_kind wanted, const char *share, enum engine_kind *ret_kind)
+{
+	bool may_ring = wanted == ENGINE_IO_URING || (wanted != ENGINE_THREADS && !is_on_fuse(share));
+	int r = may_ring ? probe_ring() : -EOPNOTSUPP;
 
 	if (r < 0 && wanted == ENGINE_IO_URING)
 		return r;
@@ -267,8 +279,7 @@ const char *engine_name(enum engine_kind kind)
 
 int engine_new(enum engine_kind kind, struct engine **ret_engine)
 {
-	int r = share_set_umask(0);
-	int wake = r < 0 ? r : checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+	int wake = checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
 	if (wake < 0)
 		return wake;
 	struct engine *engine = xcalloc(1, sizeof(*engine));

@@ -12,7 +12,7 @@
 struct engine;
 
 /* Settles ENGINE_AUTO. Fails if `wanted` is io_uring and this node refuses it. */
-int engine_choose(enum engine_kind wanted, enum engine_kind *ret_kind);
+int engine_choose(enum engine_kind wanted, const char *share, enum engine_kind *ret_kind);
 const char *engine_name(enum engine_kind kind);
 
 int engine_new(enum engine_kind kind, struct engine **ret_engine);

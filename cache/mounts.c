@@ -19,7 +19,13 @@ static char *unescape(const char *field)
 
 mount_list mounts_read(void)
 {
-	FILE *table = fopen("/proc/self/mountinfo", "re");
+	return mounts_read_of("self");
+}
+
+mount_list mounts_read_of(const char *process)
+{
+	auto_free char *path = xprintf("/proc/%s/mountinfo", process);
+	FILE *table = fopen(path, "re");
 	auto_free char *line = NULL;
 	mount_list mounts = {0};
 
@@ -35,10 +41,12 @@ mount_list mounts_read(void)
 		if (!tail)
 			continue;
 		tail += strlen(" - ");
-		at = strchr(at + 1, ' ') + 1;
+		at++;
+		mount.root = unescape(strsep(&at, " "));
 		mount.path = unescape(strsep(&at, " "));
 		mount.type = unescape(strsep(&tail, " "));
 		mount.source = unescape(strsep(&tail, " "));
+		mount.options = unescape(strsep(&tail, "\n"));
 		VEC_PUSH(mounts, mount);
 	}
 	if (table)
@@ -52,6 +60,8 @@ void mounts_clear(mount_list *mounts)
 		free(mount->path);
 		free(mount->type);
 		free(mount->source);
+		free(mount->root);
+		free(mount->options);
 	}
 	free(mounts->items);
 }
@@ -102,4 +112,9 @@ bool is_on_soakfs(const char *path)
 	const struct mount_entry *mount = mount_of(&mounts, path, false);
 
 	return mount && strcmp(mount->type, FS_TYPE) == 0;
+}
+
+bool mount_uses_kerberos(const struct mount_entry *mount)
+{
+	return strstr(mount->options, "sec=krb5") || strstr(mount->options, "flavor=krb5");
 }

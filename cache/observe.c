@@ -1,10 +1,15 @@
 #include "cache/observe.h"
 
+#include "cache/anchor.h"
 #include "cache/content.h"
+#include "cache/place.h"
 #include "cache/policy.h"
 #include "cache/queue/queue.h"
+#include "cache/rights/rights.h"
 
+#include <string.h>
 #include <sys/sysmacros.h>
+#include <xxhash.h>
 
 bool is_same_file(const struct inode *inode, const struct statx *status)
 {
@@ -37,7 +42,8 @@ static bool ctime_moved(const struct inode *inode, const struct version *found)
 	return inode->seen.ctime.tv_sec && !same_time(inode->seen.ctime, found->ctime);
 }
 
-static void observe_folder(struct inode *folder, const struct statx *status, const struct version *found)
+static void observe_folder(struct cache *cache, struct inode *folder, const struct statx *status,
+                           const struct version *found)
 {
 	bool same = version_matches(&folder->seen, found) && !ctime_moved(folder, found);
 
@@ -46,25 +52,66 @@ static void observe_folder(struct inode *folder, const struct statx *status, con
 	folder->size = found->size;
 	if (folder->pending)
 		return;
+	/* In `back` the times are those of this node's calls, not of their publishing. */
+	bool keeps_times = folder->flags & INODE_OWN_TIMES && (same || queue_in_flight(cache, folder->ino)) &&
+	                   verdict_of(cache, folder).mode == MODE_BACK;
+
+	folder->nlink = folder->busy ? folder->nlink : status->stx_nlink;
+	if (keeps_times)
+		return;
 	if (!folder->busy) {
-		if (!same_time(folder->mtime, found->mtime))
-			folder->ctime = found->ctime;
+		folder->flags &= same_time(folder->mtime, found->mtime) ? ~0 : ~INODE_OWN_TIMES;
 		folder->mtime = found->mtime;
-		folder->nlink = status->stx_nlink;
 	} else if (!same) {
 		/* Programs take an unchanged mtime to mean an unchanged listing. */
 		folder->mtime = folder->ctime = is_later(found->mtime, folder->mtime) ? found->mtime : wall_now();
 	}
 }
 
+static int64_t tick_of(const struct version *version)
+{
+	return version->ctime.tv_nsec || version->mtime.tv_nsec ? FINE_TICK : COARSEST_TICK;
+}
+
+/* Whether a write just now could have left this version as it is. One that was given an older mtime would show it. */
+static bool is_racy(const struct version *version)
+{
+	if (version->ctime.tv_sec < wall_now().tv_sec - LARGEST_SKEW ||
+	    version->mtime.tv_sec < version->ctime.tv_sec - 2 || version->mtime.tv_sec > version->ctime.tv_sec + 2)
+		return false;
+	return (version->ctime.tv_sec - version->mtime.tv_sec) * SECOND + version->ctime.tv_nsec -
+	               version->mtime.tv_nsec <
+	       tick_of(version);
+}
+
+int64_t race_end(const struct inode *inode)
+{
+	return inode->flags & INODE_RACY ? inode->confirmed + tick_of(&inode->seen) : 0;
+}
+
+/* Returns whether the version is both racy and new. It stops being racy when it is seen again a tick later. */
+static bool track_race(struct cache *cache, struct inode *inode, const struct version *found, int64_t when)
+{
+	if (version_matches(&inode->seen, found) && inode->seen.ctime.tv_sec) {
+		inode->flags &= race_end(inode) <= when ? ~INODE_RACY : ~0;
+		return false;
+	}
+	inode->flags = (inode->flags & ~INODE_RACY) | (is_racy(found) ? INODE_RACY : 0);
+	inode->confirmed = cache_now(cache);
+	return inode->flags & INODE_RACY;
+}
+
 static void observe_file(struct cache *cache, struct inode *inode, const struct statx *status,
-                         const struct version *found)
+                         const struct version *found, int64_t when)
 {
 	bool same = version_matches(&inode->seen, found);
 	/* A rewrite that put the mtime back shows only in the ctime, which a new link moves too. */
 	bool suspect = !inode->pending && ctime_moved(inode, found) && inode->nlink == status->stx_nlink;
 	struct live *live = live_find(cache, inode->ino);
 
+	bool was_racy = inode->flags & INODE_RACY;
+
+	suspect |= !inode->pending && S_ISREG(inode->mode) && track_race(cache, inode, found, when);
 	if (!same) {
 		inode->size = found->size;
 		inode->mtime = found->mtime;
@@ -72,7 +119,7 @@ static void observe_file(struct cache *cache, struct inode *inode, const struct 
 	}
 	if ((!same || suspect) && has_copy(inode))
 		content_drop(cache, inode);
-	if ((!same || suspect) && live)
+	if ((!same || suspect || was_racy) && live)
 		live->stale_pages = true;
 	if (live && !has_rights_of(inode, status))
 		live->foreign_rights = !LIST_EMPTY(&live->handles);
@@ -86,6 +133,18 @@ static bool keeps_version(struct cache *cache, const struct inode *inode)
 	return !is_folder(inode) && inode->pending && !inode->nlink && !has_unseen_writes(cache, inode);
 }
 
+/* Publishing moves the share's ctime but not ours (promise 1), so only a move that we did not cause ends that. */
+static void take_ctime(struct inode *inode, const struct statx *status)
+{
+	struct version found = version_of(status);
+	bool is_idle = !inode->pending && !inode->busy;
+
+	if ((is_idle && ctime_moved(inode, &found)) || !has_rights_of(inode, status))
+		inode->flags &= ~INODE_OWN_TIMES;
+	if (!(inode->flags & INODE_OWN_TIMES) && (is_idle || !has_rights_of(inode, status)))
+		inode->ctime = found.ctime;
+}
+
 void observe_inode(struct cache *cache, struct inode *inode, const struct statx *status, int64_t when)
 {
 	struct version found = version_of(status);
@@ -94,19 +153,21 @@ void observe_inode(struct cache *cache, struct inode *inode, const struct statx 
 		return;
 	if (!same_time(inode->seen.ctime, found.ctime))
 		inode->flags |= INODE_ACLS_DOUBT;
+	if (!has_rights_of(inode, status) || (!is_folder(inode) && ctime_moved(inode, &found)))
+		rights_void(cache, inode->ino);
 	if (is_folder(inode))
-		observe_folder(inode, status, &found);
+		observe_folder(cache, inode, status, &found);
 	else
-		observe_file(cache, inode, status, &found);
+		observe_file(cache, inode, status, &found, when);
 	if (!is_folder(inode) || !inode->pending) {
-		/* Publishing moves the share's ctime but not ours (promise 1), so only a move that we did not cause
-		 * counts. */
-		if ((!inode->pending && ctime_moved(inode, &found)) || !has_rights_of(inode, status))
-			inode->ctime = found.ctime;
+		take_ctime(inode, status);
 		take_rights(inode, status);
 	}
+	/* A queued link moves the ctime at some time of its own. A queued removal goes by the one that its caller saw.
+	 */
 	if (inode->pending && !is_folder(inode))
-		found.ctime = (struct timespec){0};
+		found.ctime = keeps_version(cache, inode) ? inode->seen.ctime : (struct timespec){0};
+	inode->fingerprint = fingerprint_of(status) ? fingerprint_of(status) : inode->fingerprint;
 	inode->allocated = status->stx_blocks * 512;
 	if (!keeps_version(cache, inode) || version_matches(&inode->seen, &found))
 		inode_set_seen(cache, inode, &found);
@@ -155,6 +216,27 @@ bool has_unseen_writes(struct cache *cache, const struct inode *inode)
 	return inode->flags & INODE_WRITTEN || is_written(cache, inode);
 }
 
+static dev_t device_of(const struct statx *status)
+{
+	return makedev(status->stx_dev_major, status->stx_dev_minor);
+}
+
+/* A device's own number differs between nodes, so it goes by the path at which it is first seen. */
+static uint16_t volume_of(struct cache *cache, uint64_t folder, const char *name, const struct statx *status)
+{
+	dev_t device = device_of(status);
+
+	if (!device || device == cache->traits.device)
+		return device ? 0 : inode_get(cache, folder)->volume;
+	if (!map_get(&cache->volumes, device)) {
+		auto_free char *path = inode_path(cache, folder, name);
+
+		map_set(&cache->volumes, device, XXH3_64bits(path, strlen(path)) % UINT16_MAX + 1);
+	}
+	return map_get(&cache->volumes, device);
+}
+
+/* Two names are one file only if the share's handle for them is one. */
 static struct inode *find_by_id(struct cache *cache, const struct statx *status, int64_t when)
 {
 	struct version found = version_of(status);
@@ -164,7 +246,10 @@ static struct inode *find_by_id(struct cache *cache, const struct statx *status,
 		return NULL;
 	struct inode *inode = inode_get(cache, ino);
 
-	if (!inode || !inode->nlink || !is_same_file(inode, status))
+	uint16_t volume = device_of(status) == cache->traits.device ? 0 : map_get(&cache->volumes, device_of(status));
+
+	if (!inode || !inode->nlink || !is_same_file(inode, status) || !fingerprint_of(status) ||
+	    inode->fingerprint != fingerprint_of(status) || inode->volume != volume)
 		return NULL;
 	/* Under a new name, content that this node did not write may be a new file with a dead one's id. */
 	bool changed_here = has_unseen_writes(cache, inode) || inode->changed >= when;
@@ -182,9 +267,11 @@ static bool has_newer_twin(struct cache *cache, const struct inode *inode, const
 	return twin && twin != inode;
 }
 
-static struct inode *learn(struct cache *cache, const struct statx *status)
+static struct inode *learn(struct cache *cache, const struct statx *status, uint16_t volume)
 {
 	struct inode *inode = inode_new(cache, 0);
+
+	inode->volume = volume;
 
 	take_rights(inode, status);
 	inode->nlink = MAX(status->stx_nlink, 1);
@@ -205,6 +292,23 @@ static bool must_stay(struct cache *cache, const struct inode *inode)
 	       inode->flags & INODE_OWN || (is_folder(inode) && inode->pending);
 }
 
+/* A folder that the kernel knows keeps its inode when another node renames it, so that those who work in it follow. */
+static struct inode *find_moved_folder(struct cache *cache, uint64_t above, const struct statx *status, uint16_t volume)
+{
+	struct inode *folder = anchor_find(cache, status);
+	char name[NAME_MAX + 1];
+	uint64_t home;
+
+	if (!folder || !folder->nlink || folder->volume != volume || folder->busy || must_stay(cache, folder) ||
+	    queue_in_flight(cache, folder->ino) || inode_is_beneath(cache, above, folder->ino))
+		return NULL;
+	if (home_of(cache, folder->ino, 0, &home, name)) {
+		name_put(cache, home, name, &(struct name){0});
+		name_doubt(cache, home, name);
+	}
+	return folder;
+}
+
 void observe_name(struct cache *cache, uint64_t folder, const char *text, const struct statx *status, int64_t when)
 {
 	struct name name = name_get(cache, folder, text);
@@ -222,11 +326,16 @@ void observe_name(struct cache *cache, uint64_t folder, const char *text, const 
 		if (is_folder(inode) && status && S_ISDIR(status->stx_mode))
 			observe_inode(cache, inode, status, when);
 	} else if (!same && status) {
-		inode = find_by_id(cache, status, when);
+		uint16_t volume = volume_of(cache, folder, text, status);
+		bool is_local =
+		        S_ISDIR(status->stx_mode) && verdict_for(cache, folder, text, true, NULL).mode == MODE_LOCAL;
+
+		inode = S_ISDIR(status->stx_mode) && !is_local ? find_moved_folder(cache, folder, status, volume)
+		                                               : find_by_id(cache, status, when);
 		if (!inode)
-			inode = learn(cache, status);
+			inode = learn(cache, status, volume);
 		name = (struct name){.shown = inode->ino, .held = inode->ino};
-		if (is_folder(inode) && verdict_for(cache, folder, text, true, NULL).mode == MODE_LOCAL) {
+		if (is_local) {
 			/* A local folder covers the share's, as a mount would. */
 			inode->flags = INODE_LOCAL | INODE_NEW | INODE_COMPLETE;
 			inode->nlink = 2;

@@ -14,6 +14,8 @@ void take_rights(struct inode *inode, const struct statx *status);
 void observe_inode(struct cache *cache, struct inode *inode, const struct statx *status, int64_t when);
 /* Whether a change here has made an answer about a file too old to take in, though it may hold news. Ask again. */
 bool is_overtaken(const struct inode *inode, const struct statx *status, int64_t when);
+/* Until then, another node could write to the file and leave its version as it is (promise 7). */
+int64_t race_end(const struct inode *inode);
 /* `status` NULL: there is no such name. */
 void observe_name(struct cache *cache, uint64_t folder, const char *name, const struct statx *status, int64_t when);
 /* This node has just changed the inode on the share, in a way that leaves its content alone. */

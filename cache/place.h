@@ -7,8 +7,10 @@
 #include "cache/state.h"
 
 struct place {
-	char *path;      /* of the folder */
-	uint64_t folder; /* 0 where `name` is "." */
+	char *path;            /* of the folder, from the top; NULL if another node has moved it */
+	struct anchor *anchor; /* the nearest, or NULL */
+	char *steps;           /* from there */
+	uint64_t folder;       /* 0 where `name` is "." */
 	int fd;
 	char name[NAME_MAX + 1];
 };
@@ -16,13 +18,18 @@ struct place {
 void place_clear(struct place *place);
 #define PLACE(variable) __attribute__((cleanup(place_clear))) struct place variable = {.fd = -1}
 
+static inline bool is_found(const struct place *place)
+{
+	return place->path || place->anchor;
+}
+
 /* These return -ENOENT if it is nowhere on the share, or -ERESTART after waiting for a move. */
 int place_in(struct op *op, uint64_t folder, const char *name, struct place *place);
-/* A file may have several homes; those that the mount still shows come first. */
+/* A file may have several homes; those that the mount still shows come first. A folder's anchor comes last. */
 int place_of(struct op *op, uint64_t ino, unsigned which, struct place *place);
 /* With the lock let go: opens the folder as `place->fd`. */
 int place_open(struct op *op, const struct cred *cred, struct place *place);
-/* The same, after -ESTALE: it finds the folder that is at the path now. */
+/* The same, after -ESTALE. If the folder has been removed, it finds the one that is at the path now. */
 int place_reopen(struct op *op, const struct cred *cred, struct place *place);
 
 /*
@@ -34,7 +41,7 @@ void place_keep(struct op *op, uint64_t ino);
 /* Finds one of an inode's homes. `name` has room for NAME_MAX bytes and a NUL. */
 bool home_of(struct cache *cache, uint64_t ino, unsigned which, uint64_t *ret_folder, char *name);
 
-/* Whether the modes on the way let `cred` into a folder. A file's other links may be in folders where they don't. */
+/* Whether a path leads to a folder, and its modes let `cred` in. A file's other links may be in folders where not. */
 bool can_reach(struct cache *cache, uint64_t folder, const struct cred *cred);
 
 /* Keeps other calls off the inode's path until the op ends or stands back. -ERESTART: it had to wait. */

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "cache/builtin.h"
@@ -10,14 +11,12 @@
 
 /* A process that executes another program keeps its id. */
 #define LIFETIME SECOND
-#define TEXT_ROOM 4096
 
-/* Returns the size of the text, which is followed by two NULs. */
-static size_t read_entry(pid_t thread, const char *entry, char text[static TEXT_ROOM])
+size_t process_read(pid_t thread, const char *entry, char text[static PROCESS_TEXT_ROOM])
 {
 	auto_free char *path = xprintf("/proc/%d/%s", thread, entry);
 	auto_close int fd = open(path, O_RDONLY | O_CLOEXEC);
-	ssize_t size = fd < 0 ? 0 : read(fd, text, TEXT_ROOM - 2);
+	ssize_t size = fd < 0 ? 0 : read(fd, text, PROCESS_TEXT_ROOM - 2);
 
 	size = MAX(size, 0);
 	text[size] = text[size + 1] = '\0';
@@ -55,17 +54,25 @@ bool process_has_ended(pid_t pid)
 	return pid > 0 && kill(pid, 0) < 0 && errno == ESRCH;
 }
 
-/* The kernel turns any fatal signal into a SIGKILL for each thread. */
+/* The kernel turns any fatal signal into a SIGKILL for each thread. One that is closing its files has taken that. */
 bool process_is_dying(pid_t thread)
 {
-	return status_field(thread, "SigPnd:", 16) & 1 << (SIGKILL - 1);
+	char text[PROCESS_TEXT_ROOM];
+
+	if (thread <= 0)
+		return false;
+	if (status_field(thread, "SigPnd:", 16) & 1 << (SIGKILL - 1) || !process_read(thread, "stat", text))
+		return true;
+	const char *exit_code = strrchr(text, ' ');
+
+	return exit_code && WIFSIGNALED((int)strtol(exit_code, NULL, 10)) && !status_field(thread, "VmSize:", 10);
 }
 
 int process_describe(struct op *op)
 {
 	pid_t thread = op->caller.pid;
 	struct known_thread *known = &op->cache->threads[thread % KNOWN_THREADS];
-	char arguments[TEXT_ROOM];
+	char arguments[PROCESS_TEXT_ROOM];
 
 	if (thread <= 0 || op->process.pid)
 		return 0;
@@ -78,7 +85,7 @@ int process_describe(struct op *op)
 	pid_t pid = process_of(thread);
 
 	op->process.pid = pid ? pid : thread;
-	op->process.is_installer = builtin_is_installer(arguments, read_entry(thread, "cmdline", arguments));
+	op->process.is_installer = builtin_is_installer(arguments, process_read(thread, "cmdline", arguments));
 	op_return(op);
 	*known = (struct known_thread){thread, op->start, op->process};
 	return -ERESTART;

@@ -1,10 +1,14 @@
 #include "cache/builtin.h"
+#include "cache/policy.h"
 #include "cache/state.h"
 
 #include <string.h>
 #include <xxhash.h>
 
 #define SPARE_SLOTS 1024
+/* The mount is one device, so what is not on the share's own gets numbers that shares hardly use. */
+#define OWN_NUMBERS ((uint64_t)1 << 62)
+#define VOLUME_SHIFT 46
 
 struct loaded_inode {
 	struct inode now, before;
@@ -112,6 +116,13 @@ void rows_free(struct cache *cache)
 	map_clear(&cache->loaded.by_ino);
 }
 
+uint64_t inode_number(const struct inode *inode)
+{
+	if (inode->flags & (INODE_MADE_HERE | INODE_LOCAL) || !inode->seen.id)
+		return inode->ino | OWN_NUMBERS;
+	return inode->seen.id ^ (uint64_t)inode->volume << VOLUME_SHIFT;
+}
+
 char *inode_path(struct cache *cache, uint64_t ino, const char *name)
 {
 	char *path = xstrdup(name ? name : "");
@@ -164,9 +175,11 @@ void folder_drop_busy(struct cache *cache, uint64_t ino)
 {
 	for (struct inode *folder = inode_get(cache, ino); folder && !--folder->busy;
 	     folder = inode_get(cache, folder->parent)) {
-		/* Other nodes change this folder too, so its mtime is the share's to decide. */
-		if (!(folder->flags & INODE_NEW) && !folder->pending && !same_time(folder->mtime, folder->seen.mtime)) {
+		/* Outside `back`, other nodes change this folder too, so its mtime is the share's to decide. */
+		if (!(folder->flags & INODE_NEW) && !folder->pending && !same_time(folder->mtime, folder->seen.mtime) &&
+		    verdict_of(cache, folder).mode != MODE_BACK) {
 			folder->mtime = folder->seen.mtime;
+			folder->flags &= folder->flags & INODE_MADE_HERE ? ~0 : ~INODE_OWN_TIMES;
 			cache_invalidate(cache, folder->ino);
 		}
 	}

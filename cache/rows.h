@@ -14,7 +14,7 @@ enum inode_flag {
 	INODE_LOCAL = 1 << 2,       /* never published; always NEW */
 	INODE_CACHED = 1 << 3,      /* a file whose content here is that of `seen` */
 	INODE_COMPLETE = 1 << 4,    /* a folder all of whose names have rows */
-	INODE_RACY = 1 << 5,        /* a folder that may have changed again within one tick of its mtime */
+	INODE_RACY = 1 << 5,        /* it may have changed again within one tick of its mtime */
 	INODE_WRITING = 1 << 6,     /* changed by a writer that has not closed it */
 	INODE_CLOSED = 1 << 7,      /* its first writers have closed it */
 	INODE_OVERDUE = 1 << 8,     /* published while open: its writes go through as soon as they can */
@@ -31,6 +31,10 @@ enum inode_flag {
 	INODE_BULK = 1 << 19,       /* its content is evicted before that of package trees */
 	INODE_WRITTEN = 1 << 20,    /* this node has written to it on the share since `seen` */
 	INODE_LENT_GROUP = 1 << 22, /* it was made with a setgid folder's group, which its owner is not in */
+	INODE_OWN_TIMES =
+	        1 << 23, /* it shows the ctime of a change that was absorbed here, not that of its publishing */
+	INODE_INHERITS = 1 << 24, /* a new one whose mode is a guess at what an NFSv4 ACL will leave */
+	INODE_CHMODDED = 1 << 25, /* but its mode has been set since */
 };
 
 struct inode {
@@ -45,16 +49,19 @@ struct inode {
 	int64_t checked; /* when the share last confirmed `seen` */
 	int64_t changed; /* when this node last changed it on the share: older observations are void */
 	int64_t listed, acls_checked;
-	int64_t confirmed; /* when the server last said that a folder had not changed */
+	int64_t confirmed; /* when the server last said that a folder had not changed; when a racy file was first seen
+	                    */
 
 	uint32_t names, homes;           /* the name rows that show it, and that hold it */
 	uint32_t pending, pending_queue; /* the queue entries about it, all one user's; the last one's queue */
 	uint32_t busy, busy_queue;       /* the queue entries in this folder, plus its busy subfolders */
-	uint32_t kept, unused;           /* the same for local names */
+	uint32_t kept;                   /* the same for local names */
+	uint16_t volume;                 /* 0 on the device of the share's top */
+	uint16_t barred; /* a folder: the users who may have come to it without the right, as bits; see gate.c */
 	uint64_t first_seq, last_seq;
 	uint64_t change, data_change, published; /* a count of local changes, and two earlier values of it */
 	uint64_t charged;                        /* its part of that queue's bytes */
-	uint64_t reserved;
+	uint64_t fingerprint;
 
 	uint64_t parent; /* with `name`, where it was last shown */
 	char name[NAME_MAX + 1];
@@ -116,6 +123,9 @@ static inline bool is_folder(const struct inode *inode)
 {
 	return S_ISDIR(inode->mode);
 }
+
+/* What `stat` shows (promise 1). */
+uint64_t inode_number(const struct inode *inode);
 
 #define DOT_ENTRIES 2
 

@@ -14,6 +14,7 @@
 #include <sys/uio.h>
 #include <sys/xattr.h>
 #include <unistd.h>
+#include <xxhash.h>
 
 #define HIDDEN_PREFIX ".soakfs-"
 #define LIST_PAGE (32 * KIB)
@@ -54,22 +55,60 @@ struct open_how share_open_how(const struct share_call *call)
 	                         .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS};
 }
 
-static int64_t run_xattr(const struct share_call *c)
+uint64_t share_fingerprint(int fd, const char *name)
+{
+	union {
+		struct file_handle handle;
+		char room[sizeof(struct file_handle) + MAX_HANDLE_SZ];
+	} found = {.handle.handle_bytes = MAX_HANDLE_SZ};
+	int mount;
+
+	if (name_to_handle_at(fd, name ? name : "", &found.handle, &mount, name ? 0 : AT_EMPTY_PATH) < 0)
+		return 0;
+	return XXH3_64bits(&found, sizeof(found.handle) + found.handle.handle_bytes) | 1;
+}
+
+/* It travels in a field that soakfs has no other use for. */
+uint64_t fingerprint_of(const struct statx *status)
+{
+	return status->stx_attributes_mask;
+}
+
+static int run_stat(const struct share_call *c, const char *name)
+{
+	struct statx *status = c->buffer;
+	int r = statx(c->fd, name ? name : "", AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH | c->flags, SHARE_STATX_MASK,
+	              status);
+
+	if (r >= 0)
+		status->stx_attributes_mask = c->op == SHARE_IDENTIFY ? share_fingerprint(c->fd, name) : 0;
+	return r;
+}
+
+/*
+ * These have no form that takes a mere handle. Its link in /proc leads to the file itself, and needs no right to
+ * search a folder.
+ */
+static int64_t run_on_path(const struct share_call *c, const char *name)
 {
 	char path[32 + NAME_MAX];
 
-	snprintf(path, sizeof(path), "/proc/self/fd/%d/%s", c->fd, c->name ? c->name : "");
+	snprintf(path, sizeof(path), "/proc/self/fd/%d%s%s", c->fd, name ? "/" : "", name ? name : "");
 	switch (c->op) {
+	case SHARE_OPEN:
+		return open(path, (int)share_open_how(c).flags, 0);
+	case SHARE_CHMOD:
+		return chmod(path, c->mode & 07777);
+	case SHARE_UTIMES:
+		return utimensat(AT_FDCWD, path, c->buffer, 0);
 	case SHARE_GETXATTR:
-		return c->name ? lgetxattr(path, c->name2, c->buffer, c->size)
-		               : fgetxattr(c->fd, c->name2, c->buffer, c->size);
+		return (name ? lgetxattr : getxattr)(path, c->name2, c->buffer, c->size);
 	case SHARE_SETXATTR:
-		return c->name ? lsetxattr(path, c->name2, c->buffer, c->size, c->flags)
-		               : fsetxattr(c->fd, c->name2, c->buffer, c->size, c->flags);
+		return (name ? lsetxattr : setxattr)(path, c->name2, c->buffer, c->size, c->flags);
 	case SHARE_LISTXATTR:
-		return c->name ? llistxattr(path, c->buffer, c->size) : flistxattr(c->fd, c->buffer, c->size);
+		return (name ? llistxattr : listxattr)(path, c->buffer, c->size);
 	default:
-		return c->name ? lremovexattr(path, c->name2) : fremovexattr(c->fd, c->name2);
+		return (name ? lremovexattr : removexattr)(path, c->name2);
 	}
 }
 
@@ -88,19 +127,14 @@ static int64_t splice_fully(const struct share_call *c)
 
 static int64_t system_call(const struct share_call *c)
 {
-	const char *name = c->name ? c->name : "";
-	int at = AT_SYMLINK_NOFOLLOW | (c->name ? 0 : AT_EMPTY_PATH);
+	const char *entry = c->name && strcmp(c->name, ".") != 0 ? c->name : NULL, *name = entry ? entry : "";
+	int at = AT_SYMLINK_NOFOLLOW | (entry ? 0 : AT_EMPTY_PATH);
 
 	switch (c->op) {
 	case SHARE_OPEN: {
 		struct open_how how = share_open_how(c);
 
-		char path[32];
-
-		if (c->name)
-			return syscall(SYS_openat2, c->fd, name, &how, sizeof(how));
-		snprintf(path, sizeof(path), "/proc/self/fd/%d", c->fd);
-		return open(path, (int)how.flags, 0);
+		return entry ? syscall(SYS_openat2, c->fd, name, &how, sizeof(how)) : run_on_path(c, NULL);
 	}
 	case SHARE_CLOSE:
 		return close(c->fd);
@@ -113,13 +147,14 @@ static int64_t system_call(const struct share_call *c)
 	case SHARE_SYNC:
 		return fsync(c->fd);
 	case SHARE_STAT:
-		return statx(c->fd, name, at | c->flags, SHARE_STATX_MASK, c->buffer);
+	case SHARE_IDENTIFY:
+		return run_stat(c, entry);
 	case SHARE_MKDIR:
 		return mkdirat(c->fd, name, c->mode & 07777);
 	case SHARE_SYMLINK:
 		return symlinkat(c->name2, c->fd, name);
 	case SHARE_LINK:
-		return linkat(c->fd, name, c->fd2, c->name2, 0);
+		return linkat(c->fd, c->name, c->fd2, c->name2, 0);
 	case SHARE_RENAME:
 		return renameat2(c->fd, name, c->fd2, c->name2, c->flags);
 	case SHARE_UNLINK:
@@ -131,11 +166,15 @@ static int64_t system_call(const struct share_call *c)
 	case SHARE_LIST:
 		return getdents64(c->fd, c->buffer, c->size);
 	case SHARE_CHMOD:
-		return c->name ? fchmodat(c->fd, name, c->mode & 07777, at) : fchmod(c->fd, c->mode & 07777);
+		if (entry)
+			return fchmodat(c->fd, name, c->mode & 07777, at);
+		return c->name ? run_on_path(c, NULL) : fchmod(c->fd, c->mode & 07777);
 	case SHARE_CHOWN:
 		return fchownat(c->fd, name, c->uid, c->gid, at);
 	case SHARE_UTIMES:
-		return c->name ? utimensat(c->fd, name, c->buffer, at) : futimens(c->fd, c->buffer);
+		if (entry)
+			return utimensat(c->fd, name, c->buffer, at);
+		return c->name ? run_on_path(c, NULL) : futimens(c->fd, c->buffer);
 	case SHARE_TRUNCATE:
 		return ftruncate(c->fd, c->offset);
 	case SHARE_ALLOCATE:
@@ -153,12 +192,15 @@ static int64_t system_call(const struct share_call *c)
 		return flock(c->fd, c->flags);
 	case SHARE_FCNTL:
 		return fcntl(c->fd, c->flags, c->buffer);
+	case SHARE_SET_FLAGS:
+		return fcntl(c->fd, F_SETFL, c->flags | O_NONBLOCK);
 	default:
-		return run_xattr(c);
+		return run_on_path(c, entry);
 	}
 }
 
-int share_set_umask(mode_t mask)
+/* Gives this thread a umask that no other thread shares. */
+static int set_own_umask(mode_t mask)
 {
 	/* Every time: a thread that this one has started since shares with it again. */
 	if (unshare(CLONE_FS) < 0)
@@ -177,8 +219,8 @@ int64_t share_run(struct share_call *call)
 	int64_t start = monotonic_now(), r = share_gate(call);
 
 	/* Only the share knows whether a default ACL takes the umask's place. */
-	if (r >= 0 && makes_inode(call))
-		r = share_set_umask(call->umask);
+	if (r >= 0 && call->umask && makes_inode(call))
+		r = set_own_umask(call->umask);
 
 	if (r >= 0)
 		r = cred_enter(call->cred);
@@ -187,7 +229,7 @@ int64_t share_run(struct share_call *call)
 	else if (call->op == SHARE_CLOSE)
 		close(call->fd); /* as after any failed close, the descriptor is gone */
 	cred_leave();
-	if (call->umask)
+	if (call->umask && makes_inode(call))
 		umask(0);
 	share_add_time(monotonic_now() - start);
 	call->result = r;

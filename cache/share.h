@@ -16,7 +16,8 @@ enum share_op {
 	SHARE_SPLICE, /* reads into the pipe `fd2` */
 	SHARE_WRITE,  /* `flags`: RWF_* */
 	SHARE_SYNC,
-	SHARE_STAT, /* into a struct statx; `flags`: AT_STATX_* */
+	SHARE_STAT,     /* into a struct statx; `flags`: AT_STATX_* */
+	SHARE_IDENTIFY, /* the same, with a fingerprint */
 	SHARE_MKDIR,
 	SHARE_SYMLINK, /* `name2` is the target */
 	SHARE_LINK,
@@ -40,9 +41,10 @@ enum share_op {
 	SHARE_ADVISE, /* `flags`: POSIX_FADV_* */
 	SHARE_FLOCK,
 	SHARE_FCNTL, /* the command in `flags`, on a struct flock */
+	SHARE_SET_FLAGS,
 };
 
-/* The subject is `name` in the folder `fd`, or `fd` itself where `name` is NULL. */
+/* The subject is `name` in the folder `fd`, or `fd` itself where `name` is NULL or ".". */
 struct share_call {
 	enum share_op op;
 	const struct cred *cred;
@@ -65,6 +67,12 @@ struct version {
 	struct timespec mtime, ctime;
 };
 
+/* The longest tick of a share's clock, and how far that clock may be behind this node's, in seconds. */
+#define COARSEST_TICK (1100 * MILLISECOND)
+#define LARGEST_SKEW 10
+/* Linux stamps files with a clock that moves a few hundred times a second. */
+#define FINE_TICK (20 * MILLISECOND)
+
 #define SHARE_STATX_MASK STATX_BASIC_STATS
 #define HIDDEN_NAME_SIZE 40
 
@@ -77,12 +85,10 @@ uint64_t share_call_count(void);
 uint64_t share_call_time(void);
 void share_add_time(int64_t duration);
 
-/* Makes the call on this thread. Returns its result, a negative errno on failure, and stores it too. */
+/* Makes the call on this thread, in a process whose umask is 0. Returns its result, a negative errno on failure, and
+ * stores it too. */
 int64_t share_run(struct share_call *call);
 #define SHARE(op_, cred_, ...) share_run(&(struct share_call){.op = SHARE_##op_, .cred = (cred_), __VA_ARGS__})
-
-/* Gives this thread, and the io_uring workers that it starts, a umask that no other thread shares. */
-int share_set_umask(mode_t mask);
 
 struct open_how;
 struct open_how share_open_how(const struct share_call *call);
@@ -102,6 +108,12 @@ struct dirent64;
 int share_list(int fd, const struct cred *cred, int (*visit)(void *context, const struct dirent64 *entry),
                void *context);
 
+/*
+ * A hash of the share's handle for a file, or 0. Snapshots and clones repeat a file's id, size and times, but never its
+ * handle. Some shares change a handle over time, so fingerprints that differ prove nothing.
+ */
+uint64_t share_fingerprint(int fd, const char *name);
+uint64_t fingerprint_of(const struct statx *status);
 struct version version_of(const struct statx *status);
 /* Whether `found` is the file `known`, with the same content. */
 bool version_matches(const struct version *known, const struct version *found);

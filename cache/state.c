@@ -1,6 +1,7 @@
 #include "cache/state.h"
 
 #include "cache/ahead/ahead.h"
+#include "cache/anchor.h"
 #include "cache/queue/queue.h"
 
 #include <sched.h>
@@ -108,6 +109,8 @@ int64_t op_end(struct op *op, int64_t result)
 	op_commit(op);
 	if (op->blocked && op->caller.last_seen)
 		*op->caller.last_seen = monotonic_now();
+	if (op->guarded && live_find(cache, op->guarded))
+		live_find(cache, op->guarded)->is_guarded = false;
 	LIST_REMOVE(op, link);
 	op_stand_back(op);
 	pthread_mutex_unlock(&cache->lock);
@@ -229,6 +232,7 @@ void live_check(struct cache *cache, struct live *live)
 {
 	if (live->lookups || !LIST_EMPTY(&live->handles) || live->closing || live->locks || live->ino == ROOT_INO)
 		return;
+	anchor_drop(cache, live->ino);
 	map_remove(&cache->lives, live->ino);
 	free(live->path);
 	free(live);

@@ -9,9 +9,11 @@
 
 #include "cache/cache.h"
 #include "cache/index.h"
+#include "cache/intent.h"
 #include "cache/map.h"
 #include "cache/process.h"
 #include "cache/rows.h"
+#include "cache/traits.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -28,6 +30,12 @@ struct op {
 	struct process process; /* see process_describe() */
 	uint64_t unchecked;     /* a tree that the caller may not look at */
 	bool cannot_lease;
+	bool cannot_queue; /* the publisher could not do as the caller may */
+	uint64_t base;     /* it is to use no anchor beneath this folder, as the publisher would not; or 0 */
+	bool has_anchored, has_borrowed, has_probed, has_published;
+	uint64_t guarded;                 /* a folder whose gate it keeps closed */
+	bool asks_server;                 /* about the name that it looks up, past every cache */
+	struct intent intent;             /* see intent_find() */
 	bool cannot_copy, cannot_connect; /* the open file that it is removing */
 	bool cannot_list;                 /* the folder that it is removing */
 	bool is_lane;                     /* so it must not wait for the queue */
@@ -61,10 +69,11 @@ struct live {
 	uint32_t writers;
 	uint32_t closing, releasing; /* descriptors on the share, and handles */
 	struct lockset *locks;
-	uint32_t lockers;    /* calls that are publishing it in order to lock it */
-	int64_t written;     /* when a write last went through */
-	bool stale_pages;    /* in the kernel */
-	bool foreign_rights; /* another node has changed its mode or owner while it was open */
+	uint32_t lockers;       /* calls that are publishing it in order to lock it */
+	int64_t written;        /* when a write last went through */
+	int64_t rights_changed; /* older grants are void */
+	bool stale_pages;       /* in the kernel */
+	bool foreign_rights;    /* another node has changed its mode or owner while it was open */
 
 	int backing; /* the kernel uses the share's file directly, as this user: */
 	const struct cred *backing_cred;
@@ -75,9 +84,11 @@ struct live {
 	uint64_t walked_to;
 	int64_t listed_ahead, confirmed_ahead;
 
-	int64_t raced;                 /* when an open last came too late for a file that was replaced here */
-	const struct cred *may_change; /* whom the share last allowed to change its entries */
-	int64_t may_change_checked;
+	int64_t raced;            /* when an open last came too late for a file that was replaced here */
+	int64_t names_kept_until; /* by the kernel */
+	bool is_guarded;          /* its rights are about to change */
+	uint32_t guarded_lookups; /* since its ACL was last asked for */
+	int64_t anchor_asked, grants_asked, acl_asked;
 	uint64_t verdict_epoch;
 	struct verdict verdict;
 	char *path;
@@ -90,6 +101,12 @@ struct counters {
 	uint64_t pack_bytes, fetched_bytes;
 };
 
+struct anchors {
+	TAILQ_HEAD(, anchor) by_use;
+	struct map by_ino, by_fingerprint;
+	bool is_trimming;
+};
+
 struct cache {
 	/* These do not change after cache_start(). */
 	const struct config *config;
@@ -97,7 +114,6 @@ struct cache {
 	int share, folder, batch_folder;
 	struct cache_hooks hooks;
 	enum engine_kind engine;
-	bool share_has_xattrs, share_has_user_xattrs, share_has_acls;
 	uint64_t size, segment_size;
 	int64_t born, clock_offset;
 	struct store *store;
@@ -114,6 +130,12 @@ struct cache {
 	pthread_cond_t changed; /* something that a call may wait for has happened */
 	pthread_cond_t upkeep_due, cut_due;
 	struct index *index;
+	struct traits traits;
+	bool may_chown; /* root may, as of: */
+	int64_t chown_tried;
+	struct anchors anchors;
+	struct map grants;  /* see rights.c */
+	struct map volumes; /* the share's other devices, each to its number */
 	uint64_t next_number;
 	int64_t clock_limit;
 	struct loaded_inodes loaded;

@@ -62,7 +62,7 @@ int cache_pack(struct cache *cache, const struct caller *caller, uint64_t folder
 /* Builds the packs that are due without waiting for the node to be idle. It gives up after a minute. */
 void cache_finish_packs(struct cache *cache);
 /* Keeps the content of a file, or of all beneath a folder, whatever the rules say. */
-int cache_keep_content(struct cache *cache, uint64_t ino);
+int cache_keep_content(struct cache *cache, uint64_t folder, const char *name);
 
 struct recovery;
 /* Fills in where and as which node to recover. */

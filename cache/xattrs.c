@@ -1,6 +1,7 @@
 #include "cache/xattrs.h"
 
 #include "cache/acl.h"
+#include "cache/rights/nfs4.h"
 
 #include <string.h>
 
@@ -40,15 +41,38 @@ void xattrs_drop(struct cache *cache, struct inode *inode, bool keep_acls)
 
 	if (inode->flags & INODE_XATTRS)
 		SCAN_FOREACH (scan, cache->index, KEY(XATTR, .a = inode->ino), false)
-			if (!keep_acls || !is_acl_name(scan.name))
+			if (!keep_acls || (!is_acl_name(scan.name) && strcmp(scan.name, NFS4_ACL) != 0))
 				index_delete(cache->index, &scan.key);
+}
+
+byte_list xattrs_heritage(struct cache *cache, const struct inode *folder)
+{
+	size_t size = 0;
+	auto_free void *acl = folder && cache->traits.nfs4_acls ? xattr_copy(cache, folder, NFS4_ACL, &size) : NULL;
+
+	return nfs4_heritage(acl, size);
+}
+
+static bool inherit_nfs4(struct cache *cache, struct inode *inode, const struct inode *folder, mode_t umask)
+{
+	byte_list heritage = xattrs_heritage(cache, folder);
+
+	if (heritage.count) {
+		inode->flags |= INODE_INHERITS;
+		inode->mode =
+		        nfs4_inherited_mode(&heritage, inode->mode, umask) & ~(cache->traits.sends_umask ? 0 : umask);
+	}
+	if (heritage.count && is_folder(inode))
+		xattr_put(cache, inode, NFS4_ACL, heritage.items, heritage.count);
+	free(heritage.items);
+	return heritage.count;
 }
 
 void xattrs_inherit(struct cache *cache, struct inode *inode, const struct inode *folder, mode_t umask)
 {
 	size_t size;
 
-	if (S_ISLNK(inode->mode))
+	if (S_ISLNK(inode->mode) || inherit_nfs4(cache, inode, folder, umask))
 		return;
 	auto_free void *acl = xattr_copy(cache, folder, DEFAULT_ACL, &size);
 

@@ -2,6 +2,7 @@
 
 #include "cache/process.h"
 #include "fs/loop.h"
+#include "fs/waits.h"
 
 #include <pthread.h>
 
@@ -54,6 +55,12 @@ static const struct cred *read_cred(fuse_req_t req, const struct fuse_ctx *conte
 	auto_free gid_t *groups = NULL;
 	int count = USUAL_GROUPS;
 
+	/* The caller is outside the daemon's pid namespace, so /proc does not have it. */
+	if (!context->pid) {
+		auto_free struct cred *user = cred_of_user(context->uid);
+
+		return cache_cred(server_of(req)->cache, context->uid, context->gid, user->groups, user->group_count);
+	}
 	for (int room = 0; count > room;) {
 		room = count;
 		groups = xrealloc(groups, room * sizeof(*groups));
@@ -64,7 +71,7 @@ static const struct cred *read_cred(fuse_req_t req, const struct fuse_ctx *conte
 
 static bool is_interrupted(void *req)
 {
-	return fuse_req_interrupted(req) || loop_is_stopping(server_of(req)->loop);
+	return fuse_req_interrupted(req) || loop_is_stopping(server_of(req)->loop) || waits_is_abandoned();
 }
 
 void callers_begin_run(struct callers *callers, const struct caller *caller, uint64_t folder, uint64_t handle)
@@ -113,7 +120,8 @@ bool caller_of(fuse_req_t req, struct caller *ret_caller)
 {
 	const struct fuse_ctx *context = fuse_req_ctx(req);
 	struct callers *callers = server_of(req)->callers;
-	struct slot *place = &callers->slots[context->pid % SLOTS];
+	size_t number = (context->pid ? (uid_t)context->pid : context->uid) % SLOTS;
+	struct slot *place = &callers->slots[number];
 	int64_t now = monotonic_now();
 
 	pthread_mutex_lock(&callers->lock);
@@ -123,7 +131,7 @@ bool caller_of(fuse_req_t req, struct caller *ret_caller)
 
 	pthread_mutex_unlock(&callers->lock);
 	/* An id that has not been seen for a while may be a new thread's. */
-	int64_t unseen = now - atomic_exchange(&callers->last_seen[context->pid % SLOTS], now);
+	int64_t unseen = now - atomic_exchange(&callers->last_seen[number], now);
 	bool is_known = slot.cred && slot.thread == context->pid && unseen <= LIFETIME;
 
 	if (!is_known || slot.cred->uid != context->uid || slot.cred->gid != context->gid ||
@@ -141,7 +149,7 @@ bool caller_of(fuse_req_t req, struct caller *ret_caller)
 	*ret_caller = caller_without_cred(req);
 	ret_caller->cred = slot.cred;
 	ret_caller->first_seen = slot.first_seen;
-	ret_caller->last_seen = &callers->last_seen[context->pid % SLOTS];
+	ret_caller->last_seen = &callers->last_seen[number];
 	ret_caller->back_folder = slot.back_folder;
 	if (!slot.cred)
 		fuse_reply_err(req, EIO);

@@ -13,6 +13,7 @@
 
 /* The kernel's headers on Debian 12 lack these. */
 #define INIT_EXTENDED (1U << 30)
+#define INIT2_MAP_DIRECT (1U << (36 - 32))
 #define INIT2_PASSTHROUGH (1U << (37 - 32))
 #define OPEN_PASSTHROUGH (1U << 7)
 #define EXPIRE_ONLY 1U
@@ -41,13 +42,17 @@ struct open_reply {
 	int32_t backing;
 };
 
-static atomic_bool has_passthrough, has_expiry;
+static atomic_bool has_passthrough, has_expiry, can_map_direct;
 static _Thread_local const struct server *initialising;
 static _Thread_local int next_backing;
 
 static void amend_init(struct init_reply *reply)
 {
 	reply->flags |= WANTED;
+	if (can_map_direct) {
+		reply->flags |= INIT_EXTENDED;
+		reply->flags2 |= INIT2_MAP_DIRECT;
+	}
 	if (has_passthrough) {
 		reply->flags |= INIT_EXTENDED;
 		reply->flags2 |= INIT2_PASSTHROUGH;
@@ -117,6 +122,7 @@ void compat_amend_init(const struct server *server, const void *request, size_t 
 	initialising = server;
 	has_passthrough =
 	        cache_wants_passthrough(server->cache) && init.flags & INIT_EXTENDED && init.flags2 & INIT2_PASSTHROUGH;
+	can_map_direct = init.flags & INIT_EXTENDED && init.flags2 & INIT2_MAP_DIRECT;
 	has_expiry = init.minor >= EXPIRY_MINOR;
 }
 

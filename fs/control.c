@@ -166,7 +166,7 @@ static char *act(struct server *server, const struct caller *caller, uint64_t fo
 	else if (control->command == CONTROL_PACK)
 		control->result = cache_pack(server->cache, caller, folder);
 	else if (control->command == CONTROL_KEEP)
-		control->result = cache_keep_content(server->cache, control->offset);
+		control->result = cache_keep_content(server->cache, folder, strndupa(control->text, NAME_MAX));
 	else if (control->command == CONTROL_RUN_BACK)
 		callers_begin_run(server->callers, caller, folder, handle);
 	else if (control->command == CONTROL_CONFIG)

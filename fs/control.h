@@ -19,7 +19,7 @@ enum control_command {
 	CONTROL_RECOVER, /* what has been silent for `timeout` */
 	CONTROL_RESTART, /* as the caller's program */
 	CONTROL_PACK,
-	CONTROL_KEEP, /* the content of the inode `offset` */
+	CONTROL_KEEP, /* the content of the entry `text`, or with none that of the folder */
 	CONTROL_RELOAD,
 	CONTROL_CONFIG,   /* the settings in force, as a file */
 	CONTROL_RUN_BACK, /* `back` for the caller's descendants, until it closes the folder */

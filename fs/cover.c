@@ -45,6 +45,14 @@ bool is_covered(const char *path)
 	return cover_at(&mounts, path);
 }
 
+bool cover_is_there(const char *path, dev_t id)
+{
+	auto_mounts mount_list mounts = mounts_read();
+	const struct mount_entry *cover = cover_at(&mounts, path);
+
+	return cover && cover->device == id;
+}
+
 bool cover_has_twin(const char *path)
 {
 	auto_mounts mount_list mounts = mounts_read();
@@ -132,9 +140,9 @@ static int id_of(const char *path, dev_t *ret_id)
 
 int cover_mount(const char *path, int device, dev_t *ret_id)
 {
-	/* Without default_permissions, what one user has brought into the cache would be open to all. */
-	auto_free char *options = xprintf("fd=%d,rootmode=%o,user_id=%u,group_id=%u,allow_other,default_permissions",
-	                                  device, S_IFDIR, getuid(), getgid());
+	/* Not default_permissions: the daemon judges each call, since a mode does not tell what the share allows. */
+	auto_free char *options =
+	        xprintf("fd=%d,rootmode=%o,user_id=%u,group_id=%u,allow_other", device, S_IFDIR, getuid(), getgid());
 	unsigned long flags = MS_NOSUID | MS_NODEV | MS_NOATIME;
 	struct statvfs share;
 

@@ -10,6 +10,8 @@
 int cover_resolve(const char *path, char **ret_path);
 /* Whether the topmost mount at exactly this canonical path is soakfs. */
 bool is_covered(const char *path);
+/* Whether that is the one that cover_mount() has made. */
+bool cover_is_there(const char *path, dev_t id);
 /* Whether this cover's filesystem is mounted at another path too. */
 bool cover_has_twin(const char *path);
 /* The place at or above `path` where fstab lists a filesystem that is not mounted, or NULL. The caller frees it. */

@@ -18,6 +18,8 @@
 #include "fs/text.h"
 
 #define UNMOUNTED SIGUSR1
+/* `umount -f` closes the connection before it takes the mount away. */
+#define UNMOUNT_GRACE (200 * MILLISECOND)
 
 struct daemon {
 	const char *path;
@@ -130,8 +132,14 @@ static int start_serving(struct daemon *daemon)
 	struct server *server = &daemon->server;
 	struct handover *handover = server->handover;
 	struct fuse_args arguments = FUSE_ARGS_INIT(1, (char *[]){"soakfs"});
-	struct cache_hooks hooks = {on_will_block, on_invalidate, on_invalidate_name, on_open_backing, on_close_backing,
-	                            on_keep,       daemon};
+	struct cache_hooks hooks = {on_will_block,
+	                            on_invalidate,
+	                            on_invalidate_name,
+	                            on_open_backing,
+	                            on_close_backing,
+	                            on_keep,
+	                            daemon,
+	                            0};
 
 	adopt_kept(daemon);
 	pin_mount_points(daemon);
@@ -152,6 +160,7 @@ static int start_serving(struct daemon *daemon)
 	loop_replay(server->loop, handover->init, handover->init_size);
 	loop_replay(server->loop, handover->parked, daemon->has_parked ? handover->parked_size : 0);
 	handover->parked_size = 0;
+	hooks.device = handover->mount_id;
 	r = cache_start(server->cache, &hooks);
 	return r < 0 ? r : loop_start(server->loop);
 }
@@ -199,6 +208,18 @@ static int hand_on(struct daemon *daemon)
 	return EXIT_HANDED_ON;
 }
 
+/* `umount -f` of any bind mount, as in a container, aborts the connection of them all. */
+static bool is_aborted(const struct daemon *daemon)
+{
+	dev_t id = daemon->server.handover->mount_id;
+
+	for (int64_t end = monotonic_now() + UNMOUNT_GRACE; cover_is_there(daemon->path, id);
+	     sleep_for(UNMOUNT_GRACE / 10))
+		if (monotonic_now() > end)
+			return true;
+	return false;
+}
+
 static int serve_until_ended(struct daemon *daemon)
 {
 	struct handover *handover = daemon->server.handover;
@@ -214,6 +235,9 @@ static int serve_until_ended(struct daemon *daemon)
 	sigwait(&signals, &signal);
 	if (signal == HAND_ON_SIGNAL)
 		return hand_on(daemon);
+	/* Calls that wait for a share that hangs must not keep a dead mount in place, and an exit loses nothing. */
+	if (signal == UNMOUNTED && is_aborted(daemon))
+		_exit(EXIT_ABORTED);
 	/* While the mount is there, nobody sees the share without what is queued. */
 	int r = signal == UNMOUNTED ? 0 : publish_all(daemon);
 

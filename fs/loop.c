@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "fs/splice.h"
+#include "fs/waits.h"
 
 #define HEADER_ROOM (4 * KIB)
 #define SPARE_THREADS 32
@@ -20,6 +21,7 @@
 
 struct loop {
 	struct fuse_session *session;
+	struct waits *waits;
 	int device, stop_event;
 	int64_t spin;
 	void (*ended)(void *context);
@@ -134,8 +136,14 @@ static void *serve(void *argument)
 	current = &request;
 	/* A thread that has just taken over does not spin: the last caller is still waiting for the share. */
 	for (int64_t spin = 0; (is_reader || await_turn(loop)) && (request.size = receive(loop, request.mem, spin));
-	     spin = is_reader ? loop->spin : 0)
+	     spin = is_reader ? loop->spin : 0) {
+		if (waits_is_held_up(loop->waits, request.mem)) {
+			loop_hand_on(loop);
+			waits_await_turn(loop->waits);
+		}
 		fuse_session_process_buf(loop->session, &request);
+		waits_end(loop->waits);
+	}
 	current = NULL;
 	splice_close();
 	free(request.mem);
@@ -164,6 +172,9 @@ int loop_start(struct loop *loop)
 	loop->stop_event = eventfd(0, EFD_CLOEXEC);
 	if (loop->stop_event < 0 || fcntl(loop->device, F_SETFL, O_NONBLOCK) < 0)
 		return -errno;
+	loop->waits = waits_new(loop->device);
+	if (!loop->waits)
+		return -EAGAIN;
 	pthread_mutex_lock(&loop->lock);
 	int r = add_thread(loop);
 
@@ -176,6 +187,7 @@ void loop_hand_on(struct loop *loop)
 	if (!is_reader)
 		return;
 	is_reader = false;
+	waits_begin(loop->waits, current->mem);
 	pthread_mutex_lock(&loop->lock);
 	loop->has_reader = false;
 	if (loop->idle)
@@ -207,6 +219,7 @@ void loop_free(struct loop *loop)
 {
 	if (!loop)
 		return;
+	waits_free(loop->waits);
 	close_at_exit(&loop->stop_event);
 	free(loop->finished.items);
 	free(loop->replay.items);

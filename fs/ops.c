@@ -7,6 +7,7 @@
 #include "fs/loop.h"
 #include "fs/notify.h"
 #include "fs/splice.h"
+#include "fs/waits.h"
 
 #include <pthread.h>
 #include <string.h>
@@ -39,7 +40,7 @@ static void reply_status(fuse_req_t req, int64_t result)
 
 static struct fuse_entry_param entry_of(const struct found *found)
 {
-	return (struct fuse_entry_param){.ino = found->status.st_ino,
+	return (struct fuse_entry_param){.ino = found->ino,
 	                                 .attr = found->status,
 	                                 .attr_timeout = (double)found->status_valid / SECOND,
 	                                 .entry_timeout = (double)found->name_valid / SECOND};
@@ -85,7 +86,9 @@ static void reply_written(fuse_req_t req, int64_t result)
 
 static void on_init(void *server, struct fuse_conn_info *connection)
 {
-	unsigned acls = cache_has_acls(((struct server *)server)->cache) ? FUSE_CAP_POSIX_ACL : 0;
+	/* It makes the kernel check rights too. But in the user namespace of `run`, ACLs cannot be reached without it.
+	 */
+	unsigned acls = cred_own()->uid && cache_has_acls(((struct server *)server)->cache) ? FUSE_CAP_POSIX_ACL : 0;
 
 	struct handover *handover = ((struct server *)server)->handover;
 	size_t size;
@@ -108,7 +111,9 @@ static void on_lookup(fuse_req_t req, fuse_ino_t folder, const char *name)
 	struct found found;
 
 	CALLER(req);
-	reply_entry(req, tree_lookup(cache_of(req), &caller, folder, name, &found), &found);
+	int r = tree_lookup(cache_of(req), &caller, folder, name, &found);
+
+	reply_entry(req, r == -EINTR ? -LOOKUP_ABANDONED : r, &found);
 }
 
 static void on_forget(fuse_req_t req, fuse_ino_t ino, uint64_t lookups)
@@ -266,8 +271,8 @@ static void on_open(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 static void on_read(fuse_req_t req, fuse_ino_t ino, size_t size, off_t offset, struct fuse_file_info *info)
 {
 	auto_free char *buffer = xrealloc(NULL, size);
-	int pipe = size >= LONG_TRANSFER ? splice_begin() : -1;
-	struct destination to = {.buffer = buffer, .pipe = pipe};
+	int pipe = size >= LONG_TRANSFER && !(info->flags & O_DIRECT) ? splice_begin() : -1;
+	struct destination to = {.buffer = buffer, .pipe = pipe, .is_direct = info->flags & O_DIRECT};
 
 	if (size >= LONG_TRANSFER)
 		loop_hand_on(server_of(req)->loop);
@@ -287,7 +292,7 @@ static void on_write(fuse_req_t req, fuse_ino_t ino, const char *data, size_t si
 	if (size >= LONG_TRANSFER)
 		loop_hand_on(server_of(req)->loop);
 	struct caller caller = caller_without_cred(req);
-	int64_t r = file_write(file_of(req, ino, info), data, size, offset, info->flags & O_APPEND && !info->writepage);
+	int64_t r = file_write(file_of(req, ino, info), data, size, offset, info->writepage ? 0 : info->flags);
 	/* For a write that passes the page cache by, the kernel sends the flag and no FSYNC. */
 	int failure = r > 0 && info->flags & O_DSYNC ? file_sync(file_of(req, ino, info), &caller) : 0;
 
@@ -331,6 +336,11 @@ static void on_fallocate(fuse_req_t req, fuse_ino_t ino, int mode, off_t offset,
 
 static void on_lseek(fuse_req_t req, fuse_ino_t ino, off_t offset, int whence, struct fuse_file_info *info)
 {
+	/* Dropping pages writes them first. `cp` would take what a mapping has filled for a hole. */
+	if (file_may_be_mapped(file_of(req, ino, info))) {
+		loop_hand_on(server_of(req)->loop);
+		notifier_drop_pages(server_of(req)->notifier, ino);
+	}
 	int64_t r = file_seek(file_of(req, ino, info), offset, whence);
 
 	if (r < 0)
@@ -341,8 +351,20 @@ static void on_lseek(fuse_req_t req, fuse_ino_t ino, off_t offset, int whence, s
 
 static void on_opendir(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 {
-	info->fh = tree_open_listing(cache_of(req));
-	fuse_reply_open(req, info);
+	CALLER(req);
+	int64_t r = tree_open_listing(cache_of(req), &caller, ino);
+
+	info->fh = r;
+	if (r < 0)
+		reply_status(req, r);
+	else
+		fuse_reply_open(req, info);
+}
+
+static void on_access(fuse_req_t req, fuse_ino_t ino, int wanted)
+{
+	CALLER(req);
+	reply_status(req, tree_access(cache_of(req), &caller, ino, wanted & (R_OK | W_OK | X_OK)));
 }
 
 struct page {
@@ -408,7 +430,7 @@ static void on_statfs(fuse_req_t req, fuse_ino_t ino)
 	struct statfs share;
 
 	CALLER(req);
-	int r = tree_statfs(cache_of(req), &caller, &share);
+	int r = tree_statfs(cache_of(req), &caller, ino, &share);
 
 	if (r < 0)
 		reply_status(req, r);
@@ -562,6 +584,7 @@ const struct fuse_lowlevel_ops server_ops = {
         .fallocate = on_fallocate,
         .lseek = on_lseek,
         .opendir = on_opendir,
+        .access = on_access,
         .readdir = on_readdir,
         .readdirplus = on_readdirplus,
         .releasedir = on_releasedir,

@@ -263,6 +263,38 @@ static void say_death(const struct supervisor *s, int status)
 		say("the daemon of %s has failed with exit code %d%s", s->plan.path, WEXITSTATUS(status), next);
 }
 
+/* Opens what a new mount needs. */
+static int connect_anew(struct supervisor *s)
+{
+	struct handover *handover = s->handover;
+	int r = handover->device = open_device();
+
+	if (r >= 0 && (r = handover->roster = checked(memfd_create("soakfs-roster", 0))) < 0)
+		say("cannot mount %s: %s", s->plan.path, strerror(-r));
+	if (r >= 0 && handover->share < 0)
+		r = handover->share = open_share(s->plan.path);
+	if (r >= 0)
+		s->grafts = grafts_gather(s->plan.path, handover->share, s->plan.config);
+	return r;
+}
+
+/* What was open through the dead mount is lost to its users. What they had written is in the cache. */
+static int replace_aborted(struct supervisor *s)
+{
+	struct handover *handover = s->handover;
+
+	say("the connection of %s was aborted, perhaps by `umount -f` of a bind mount; covering the share again",
+	    s->plan.path);
+	cover_detach(s->plan.path, handover->mount_id);
+	while (handover->kept_count)
+		close(handover->kept[--handover->kept_count].fd);
+	close(handover->device);
+	close(handover->roster);
+	handover->mount_id = handover->init_size = handover->parked_size = 0;
+	s->has_served = false;
+	return connect_anew(s);
+}
+
 static int run(struct supervisor *s)
 {
 	sigset_t signals = watched_signals();
@@ -283,6 +315,8 @@ static int run(struct supervisor *s)
 			become(s, s->program);
 			continue;
 		}
+		if (status == W_EXITCODE(EXIT_ABORTED, 0) && replace_aborted(s) >= 0)
+			continue;
 		say_death(s, status);
 		if (s->handover->is_ending)
 			return status ? -EIO : 0;
@@ -307,22 +341,17 @@ static struct supervisor supervisor_of(const struct supervision *supervision, in
 int supervise(const struct supervision *supervision)
 {
 	struct supervisor s = supervisor_of(supervision, checked(memfd_create("soakfs-handover", 0)));
-	int roster = checked(memfd_create("soakfs-roster", 0));
-	int r = s.handover_fd < 0 || roster < 0 ? MIN(s.handover_fd, roster) : handover_map(s.handover_fd, &s.handover);
+	int r = s.handover_fd < 0 ? s.handover_fd : handover_map(s.handover_fd, &s.handover);
 
 	if (r < 0 || !s.handover) {
 		say("cannot mount %s: %s", supervision->path, strerror(-r));
 		return r;
 	}
 	prepare_process();
-	s.handover->roster = roster;
+	s.handover->share = -1;
 	s.handover->is_background = supervision->is_background;
 	snprintf(s.handover->cache_dir, sizeof(s.handover->cache_dir), "%s", supervision->config->cache_dir);
-	r = s.handover->device = open_device();
-	if (r >= 0)
-		r = s.handover->share = open_share(supervision->path);
-	if (r >= 0)
-		s.grafts = grafts_gather(supervision->path, s.handover->share, supervision->config);
+	r = connect_anew(&s);
 	if (r >= 0)
 		r = run(&s);
 	grafts_clear(&s.grafts);
@@ -398,7 +427,7 @@ int supervise_check(const struct supervision *supervision, int fd)
 		    supervision->path, state_dir);
 		return -EINVAL;
 	}
-	if (r >= 0 && (r = engine_choose(config->engine, &engine)) < 0)
+	if (r >= 0 && (r = engine_choose(config->engine, supervision->path, &engine)) < 0)
 		say("this node refuses io_uring: %s; set flush.engine to auto or threads", strerror(-r));
 	if (r >= 0)
 		r = check_listen(config);

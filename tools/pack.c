@@ -1,4 +1,5 @@
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "cache/mounts.h"
@@ -88,6 +89,7 @@ static enum exit_code pack_in_place(const struct arguments *arguments, const cha
 
 enum exit_code run_pack(const struct arguments *arguments)
 {
+	umask(0);
 	auto_free char *path = NULL;
 	int r = cover_resolve(arguments->path, &path);
 

@@ -1,5 +1,6 @@
 #include <fcntl.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "cache/engine.h"
@@ -28,7 +29,7 @@ static int recover_directly(const struct arguments *arguments, const char *path,
 	                            .uid = arguments->uid,
 	                            .older_than = arguments->older_than,
 	                            .report = stdout};
-	int r = root < 0 ? root : engine_choose(config->engine, &recovery.engine);
+	int r = root < 0 ? root : engine_choose(config->engine, path, &recovery.engine);
 
 	if (r >= 0 && geteuid() && arguments->uid != ALL_USERS && arguments->uid != geteuid())
 		r = -EPERM;
@@ -39,6 +40,7 @@ static int recover_directly(const struct arguments *arguments, const char *path,
 
 enum exit_code run_recover(const struct arguments *arguments)
 {
+	umask(0);
 	auto_free char *path = NULL;
 	struct config *config = NULL;
 	enum exit_code code = load_settings(arguments, &path, &config);

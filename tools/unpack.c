@@ -1,5 +1,6 @@
 #include <ftw.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "fs/cover.h"
@@ -57,6 +58,7 @@ static enum exit_code unpack_tree(const struct arguments *arguments, const char 
 
 enum exit_code run_unpack(const struct arguments *arguments)
 {
+	umask(0);
 	auto_free char *path = NULL;
 	int r = cover_resolve(arguments->path, &path);
 

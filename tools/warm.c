@@ -75,7 +75,10 @@ enum exit_code run_warm(const struct arguments *arguments)
 	char size[32];
 
 	stat(arguments->path, &status);
-	struct control control = {.command = CONTROL_KEEP, .uid = ALL_USERS, .offset = status.st_ino};
+	struct control control = {.command = CONTROL_KEEP, .uid = ALL_USERS};
+	auto_free char *file = S_ISDIR(status.st_mode) ? NULL : realpath(arguments->path, NULL);
+
+	snprintf(control.text, sizeof(control.text), "%s", file ? strrchr(file, '/') + 1 : "");
 
 	if (client_run(arguments->path, &control, &text) < 0)
 		return EXIT_FAILED;

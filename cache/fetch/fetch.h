@@ -9,6 +9,8 @@
 int fetch_name(struct op *op, uint64_t folder, const char *name);
 /* Takes the share's word alone for a miss, however fresh the rows are. */
 int fetch_missing(struct op *op, uint64_t folder, const char *name);
+/* The same for a name that the rows have, before an exclusive create (promise 8). */
+int fetch_taken(struct op *op, uint64_t folder, const char *name);
 /* -ESTALE: another node has removed it. */
 int fetch_inode(struct op *op, uint64_t ino);
 int fetch_listing(struct op *op, uint64_t folder);
@@ -18,6 +20,7 @@ int fetch_members(struct op *op, uint64_t folder);
 int fetch_confirmation(struct op *op, uint64_t folder);
 bool members_are_known(struct op *op, const struct inode *folder);
 int fetch_acls(struct op *op, uint64_t ino);
+bool acls_are_fresh(struct op *op, const struct inode *inode);
 
 /* For how much longer they will be fresh. */
 int64_t name_time_left(struct op *op, const struct inode *folder, const struct name *name);
@@ -33,7 +36,7 @@ int64_t on_share(struct op *op, uint64_t ino, const struct cred *cred, share_act
 /* For an action: fails with -ESTALE unless the place has this inode. */
 int confirm_place(const struct cred *cred, const struct inode *inode, const struct place *place, struct statx *status);
 
-/* Returns `result`, unless a queued change to a folder at or above `ino` may be why the share refused. */
+/* Returns `result`, unless a queued change or a closed folder on the way to `ino` may be why the share refused. */
 int64_t after_refusal(struct op *op, uint64_t ino, int64_t result);
 /* The folder is not where the rows say: the next walk from above finds out what became of it. */
 void doubt_folder(struct cache *cache, uint64_t ino);

@@ -8,6 +8,7 @@
 #include "cache/observe.h"
 #include "cache/policy.h"
 #include "cache/queue/queue.h"
+#include "cache/rights/rights.h"
 #include "cache/xattrs.h"
 
 /* An admin who sets a longer ttl wants misses to be cached too. */
@@ -77,20 +78,24 @@ static int ask_name(struct op *op, uint64_t folder, const char *name)
 	PLACE(place);
 	struct statx status;
 	int64_t when = cache_now(op->cache);
-	int flags = stat_flags(op, inode_get(op->cache, name_get(op->cache, folder, name).held));
+	int flags = op->asks_server ? AT_STATX_FORCE_SYNC
+	                            : stat_flags(op, inode_get(op->cache, name_get(op->cache, folder, name).held));
 	int r = place_in(op, folder, name, &place);
 	bool is_stale = false;
 
 	if (r >= 0) {
 		op->cache->counters.misses++;
 		op_go_to_share(op);
-		r = place_open(op, op->caller.cred, &place);
+		r = (op->asks_server ? place_reopen : place_open)(op, op->caller.cred, &place);
+		/* A link to a folder always fails, but first makes a FUSE share look the name up again. */
+		if (r >= 0 && op->asks_server)
+			SHARE(LINK, op->caller.cred, .fd = place.fd, .name = ".", .fd2 = place.fd, .name2 = name);
 		if (r >= 0)
-			r = SHARE(STAT, op->caller.cred, .fd = place.fd, .name = name, .flags = flags,
+			r = SHARE(IDENTIFY, op->caller.cred, .fd = place.fd, .name = name, .flags = flags,
 			          .buffer = &status);
 		is_stale = r == -ESTALE;
 		if (is_stale && (r = place_reopen(op, op->caller.cred, &place)) >= 0)
-			r = SHARE(STAT, op->caller.cred, .fd = place.fd, .name = name, .buffer = &status);
+			r = SHARE(IDENTIFY, op->caller.cred, .fd = place.fd, .name = name, .buffer = &status);
 		op_return(op);
 		await_renames(op, folder);
 	}
@@ -114,6 +119,15 @@ int fetch_missing(struct op *op, uint64_t ino, const char *text)
 	if (folder->busy && (name.checked || folder->flags & INODE_COMPLETE) && errand_is_wise(op, folder))
 		return errand_send(op, fetch_missing, ino, text);
 	return ask_name(op, ino, text);
+}
+
+int fetch_taken(struct op *op, uint64_t folder, const char *text)
+{
+	struct name name = name_get(op->cache, folder, text);
+
+	if (!name.held || name.pending || name.checked >= op->start || op->cache->config->ttl > LONGEST_STRICT_TTL)
+		return 0;
+	return ask_name(op, folder, text);
 }
 
 int fetch_name(struct op *op, uint64_t ino, const char *text)
@@ -226,7 +240,13 @@ struct acls {
 	char values[2][XATTR_SIZE_MAX];
 };
 
-static const char *const acl_names[] = {ACCESS_ACL, DEFAULT_ACL};
+/* A file or folder has one or two, and NULL comes after the last. */
+static const char *acl_name(const struct cache *cache, const struct inode *inode, int which)
+{
+	if (!which)
+		return cache->traits.acls ? ACCESS_ACL : NFS4_ACL;
+	return which == 1 && cache->traits.acls && is_folder(inode) ? DEFAULT_ACL : NULL;
+}
 
 static int64_t acls_action(struct op *op, const struct inode *inode, struct place *place, void *context)
 {
@@ -238,22 +258,23 @@ static int64_t acls_action(struct op *op, const struct inode *inode, struct plac
 	if (inode->acls_checked)
 		SHARE(STAT, op->caller.cred, .fd = place->fd, .name = place->name, .flags = AT_STATX_FORCE_SYNC,
 		      .buffer = &status);
-	acls->sizes[1] = -ENODATA;
-	for (int i = 0; i <= is_folder(inode); i++) {
-		acls->sizes[i] =
-		        SHARE(GETXATTR, op->caller.cred, .fd = place->fd, .name = place->name, .name2 = acl_names[i],
-		              .buffer = acls->values[i], .size = sizeof(acls->values[i]));
+	for (int i = 0; acl_name(op->cache, inode, i); i++) {
+		acls->sizes[i] = SHARE(GETXATTR, op->caller.cred, .fd = place->fd, .name = place->name,
+		                       .name2 = acl_name(op->cache, inode, i), .buffer = acls->values[i],
+		                       .size = sizeof(acls->values[i]));
 		if (acls->sizes[i] < 0 && acls->sizes[i] != -ENODATA && acls->sizes[i] != -EOPNOTSUPP)
 			return acls->sizes[i];
 	}
 	return 0;
 }
 
-static bool acls_are_fresh(struct op *op, const struct inode *inode)
+bool acls_are_fresh(struct op *op, const struct inode *inode)
 {
 	const struct config *config = op->cache->config;
 
-	if (!op->cache->share_has_acls || inode->flags & INODE_NEW || !inode->nlink || inode->acls_checked >= op->start)
+	bool has_acls = op->cache->traits.acls || (op->cache->traits.nfs4_acls && is_folder(inode));
+
+	if (!has_acls || inode->flags & INODE_NEW || !inode->nlink || inode->acls_checked >= op->start)
 		return true;
 	if (!inode->acls_checked || !(inode->flags & INODE_ACLS_DOUBT))
 		return inode->acls_checked;
@@ -278,8 +299,9 @@ int fetch_acls(struct op *op, uint64_t ino)
 	/* What is no longer on the share keeps the rights that it had. */
 	if (!inode || (r < 0 && r != -ESTALE))
 		return inode ? r : -ESTALE;
-	for (size_t i = 0; i < ARRAY_SIZE(acl_names) && r >= 0; i++)
-		xattr_put(op->cache, inode, acl_names[i], acls->sizes[i] > 0 ? acls->values[i] : NULL, acls->sizes[i]);
+	for (int i = 0; acl_name(op->cache, inode, i) && r >= 0; i++)
+		xattr_put(op->cache, inode, acl_name(op->cache, inode, i), acls->sizes[i] > 0 ? acls->values[i] : NULL,
+		          acls->sizes[i]);
 	inode->acls_checked = when;
 	inode->flags = (inode->flags & ~INODE_ACLS_DOUBT) | (inode->changed >= when ? INODE_ACLS_DOUBT : 0);
 	return -ERESTART;

@@ -11,9 +11,6 @@
 /* Where changes are absorbed, a folder is listed after this many misses for each LISTING_UNIT of its size. */
 #define MISSES_PER_UNIT 2
 #define LISTING_UNIT (32 * KIB)
-/* A folder's mtime proves its listing unchanged only once the share's clock has moved past it. */
-#define COARSEST_TICK SECOND
-#define LARGEST_SKEW 10
 #define LISTING_CHUNK 256
 #define LARGEST_AWAITED (256 * KIB)
 
@@ -161,14 +158,16 @@ static int visit_entry(void *context, const struct dirent64 *entry)
 	if (is_reserved_name(entry->d_name))
 		return 0;
 	/* Asking as the pages arrive keeps an NFS client on READDIRPLUS, which answers this from its cache. */
-	int r = SHARE(STAT, lister->op->caller.cred, .fd = lister->fd, .name = entry->d_name, .buffer = &slot->status);
+	int r = SHARE(IDENTIFY, lister->op->caller.cred, .fd = lister->fd, .name = entry->d_name,
+	              .buffer = &slot->status);
 
-	slot->name_only = r == -EACCES; /* the folder can be read but not searched */
+	/* The folder can be read but not searched, or something is wrong with this one entry. */
+	slot->name_only = r < 0 && r != -ENOENT && r != -ESTALE;
 	if (slot->name_only)
 		slot->status = (struct statx){.stx_ino = entry->d_ino,
 		                              .stx_mode = entry->d_type ? DTTOIF(entry->d_type) : S_IFREG};
 	else if (r < 0)
-		return r == -ENOENT || r == -ESTALE ? 0 : r;
+		return 0;
 	*(char *)mempcpy(slot->name, entry->d_name, strnlen(entry->d_name, NAME_MAX)) = '\0';
 	if (++lister->count < LISTING_CHUNK)
 		return 0;
@@ -198,6 +197,7 @@ static int drop_unlisted(struct op *op, uint64_t folder, int64_t when)
 	return 0;
 }
 
+/* A folder's mtime proves its listing unchanged only once the share's clock has moved past it. */
 static void note_listed(struct cache *cache, struct inode *folder, const struct statx *status, int64_t when)
 {
 	struct version found = version_of(status);
@@ -220,7 +220,7 @@ static int ask_listing(struct op *op, uint64_t ino)
 	struct statx status;
 	if (op->caller.pid && inode_get(op->cache, ino)->flags & INODE_COMPLETE)
 		ahead_confirmed(op, ino);
-	int r = place_of(op, ino, 0, &place);
+	int r = place_in(op, ino, ".", &place);
 
 	lister->op = op;
 	lister->folder = op->listing = ino;

@@ -1,4 +1,5 @@
 /* Reaches an inode on the share, and takes in what has become of it when it is not where it was. */
+#include "cache/anchor.h"
 #include "cache/fetch/fetch.h"
 #include "cache/observe.h"
 #include "cache/queue/queue.h"
@@ -23,7 +24,10 @@ int64_t after_refusal(struct op *op, uint64_t ino, int64_t result)
 	for (struct inode *inode = inode_get(op->cache, ino); inode; inode = inode_get(op->cache, inode->parent))
 		if (is_folder(inode) && inode->pending)
 			return queue_settle(op, &(struct scope){.inos = {inode->ino}});
-	return result;
+	if (result != -EACCES || op->has_borrowed || op->base || !op->caller.cred)
+		return result;
+	op->has_borrowed = true;
+	return anchor_past_gates(op, ino) ? -ERESTART : result;
 }
 
 void doubt_folder(struct cache *cache, uint64_t ino)
@@ -47,7 +51,8 @@ static int look_again(struct op *op, const struct cred *cred, struct place *plac
 {
 	if (place_reopen(op, cred, place) < 0)
 		return -ENOENT;
-	return SHARE(STAT, cred, .fd = place->fd, .name = place->name, .flags = AT_STATX_FORCE_SYNC, .buffer = status);
+	return SHARE(IDENTIFY, cred, .fd = place->fd, .name = place->name, .flags = AT_STATX_FORCE_SYNC,
+	             .buffer = status);
 }
 
 /* Whether a queued name may be in a folder that the caller can search, unlike this place. */
@@ -62,6 +67,7 @@ static bool has_queued_name(struct cache *cache, uint64_t ino, const struct plac
 int64_t on_share(struct op *op, uint64_t ino, const struct cred *cred, share_action *action, void *context)
 {
 	struct inode *inode;
+	int refusal = 0;
 
 	for (unsigned which = 0; (inode = inode_get(op->cache, ino)); which++) {
 		PLACE(place);
@@ -70,8 +76,10 @@ int64_t on_share(struct op *op, uint64_t ino, const struct cred *cred, share_act
 		int64_t when = cache_now(op->cache);
 		int64_t r = place_of(op, ino, which, &place);
 
-		if (r == -ENOENT && which + 1 < inode->homes)
+		if (r == -ENOENT && which + 1 < inode->homes + is_folder(inode))
 			continue;
+		if (r == -ENOENT && refusal)
+			return after_refusal(op, ino, refusal);
 		if (r == -ENOENT)
 			break;
 		if (r < 0)
@@ -83,7 +91,8 @@ int64_t on_share(struct op *op, uint64_t ino, const struct cred *cred, share_act
 		int found = r == -ENOENT || r == -ESTALE ? look_again(op, cred, &place, &status) : 0;
 
 		op_return(op);
-		if (r == -EACCES && which + 1 < copy.homes)
+		refusal = r == -EACCES && is_folder(&copy) && place.folder ? r : 0;
+		if (refusal || (r == -EACCES && which + 1 < copy.homes))
 			continue;
 		if (r == -EACCES && place.folder && !op->is_lane && has_queued_name(op->cache, ino, &place))
 			return queue_settle(op, &(struct scope){.inos = {ino}});

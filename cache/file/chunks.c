@@ -51,6 +51,11 @@ int fetch_content(struct op *op, uint64_t ino, const struct cred *cred, int fd, 
 	extent_list extents = {0};
 	struct statx status;
 
+	int64_t race = race_end(inode) - when;
+
+	/* What is read during a race could not be told from what is written after it. */
+	if (race > FINE_TICK)
+		return -EAGAIN;
 	end = MAX(MIN(end, wanted.size), start);
 	if (!space_has_room(cache, end - start)) {
 		pthread_cond_signal(&cache->upkeep_due);
@@ -59,6 +64,8 @@ int fetch_content(struct op *op, uint64_t ino, const struct cred *cred, int fd, 
 	claim(op, ino, start, MAX(end, 1));
 	cache->incoming += end - start;
 	op_go_to_share(op);
+	if (race > 0)
+		sleep_for(race);
 	int r = copy_in(cache->store, is_bulk ? TIER_BULK : TIER_MAIN, cred, fd, start, end, &extents);
 
 	if (r >= 0)

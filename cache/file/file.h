@@ -5,10 +5,13 @@
 
 #include <fcntl.h>
 
+/* Among the flags of an open that is for execve(). */
+#define OPEN_TO_RUN 0x20
+
 struct opened {
 	uint64_t handle; /* with the inode's number, all that is needed to open it again */
 	int backing;     /* see the hook; 0 for none */
-	bool is_direct;  /* writes come straight here: past the page cache, and past passthrough as another user */
+	bool is_direct;  /* reads and writes come straight here, past the page cache */
 	bool keep_pages; /* those that the kernel has are still right */
 	bool skip_flush; /* closing has nothing to wait for */
 };
@@ -29,13 +32,17 @@ struct destination {
 	void *buffer;
 	int pipe; /* -1, or an empty one with room, which takes what comes from the share without a copy */
 	bool used_pipe;
+	bool is_direct; /* O_DIRECT */
 };
 
 int64_t file_read(struct file file, struct destination *to, size_t size, uint64_t offset);
-int64_t file_write(struct file file, const void *data, size_t size, uint64_t offset, bool append);
+/* `flags` are those of the open file, of which O_APPEND and O_DIRECT count. */
+int64_t file_write(struct file file, const void *data, size_t size, uint64_t offset, int flags);
 /* Lets two files share bytes in the cache. -EOPNOTSUPP: they have to be read and written. */
 int64_t file_copy(struct file from, uint64_t from_offset, struct file to, uint64_t offset, uint64_t size);
 int file_allocate(struct file file, int mode, uint64_t offset, uint64_t size);
+/* Whether a mapping may hold changes to it that the kernel has not written yet. */
+bool file_may_be_mapped(struct file file);
 /* For SEEK_DATA and SEEK_HOLE. */
 int64_t file_seek(struct file file, uint64_t offset, int whence);
 int file_sync(struct file file, const struct caller *caller);

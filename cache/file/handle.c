@@ -5,6 +5,7 @@
 #include "cache/file/roster.h"
 #include "cache/observe.h"
 #include "cache/policy.h"
+#include "cache/queue/queue.h"
 
 #include <unistd.h>
 
@@ -39,15 +40,53 @@ struct handle *handle_get(struct cache *cache, uint64_t ino, uint64_t id)
 /*
  * Passthrough is for bulk: a large file, or an empty one that is opened only to be written. Such a file cannot be
  * copied aside when it loses its name, and no file can be passed through while it is open otherwise.
+ *
+ * The kernel opens the share's file anew. A share may refuse that for a read-only file, and NFSv4 would not fail that
+ * open's writes when a lock is lost.
  */
-static bool should_pass_through(struct cache *cache, const struct inode *inode, int flags, struct verdict verdict)
+static bool should_pass_through(struct op *op, const struct inode *inode, int flags, struct verdict verdict)
 {
+	struct cache *cache = op->cache;
 	bool is_output = (flags & (O_ACCMODE | O_APPEND)) == O_WRONLY && !inode->size;
 
+	if (flags & OPEN_TO_RUN ? (inode->mode & 0444) != 0444
+	                        : opens_to_write(flags) && (cache->traits.is_nfs4 || !(inode->mode & S_IWUSR)))
+		return false;
 	return cache->hooks.open_backing && !is_open(cache, inode->ino) && !has_content(inode) && !has_copy(inode) &&
-	       !inode->pending &&
+	       !inode->pending && !has_raced(op, inode->parent) &&
 	       (is_output ? !is_tool_mode(verdict.mode)
 	                  : !keeps_content(verdict) && inode->size > cache->config->large_file);
+}
+
+int handle_leave_passthrough(struct op *op, struct inode *inode, int flags)
+{
+	struct cache *cache = op->cache;
+	const struct live *live = live_find(cache, inode->ino);
+	char name[NAME_MAX + 1];
+	uint64_t folder;
+
+	if (!live || !live->backing || !opens_to_write(flags) ||
+	    (live->backing_cred == op->caller.cred && !cache->traits.is_nfs4))
+		return 0;
+	if (inode->pending)
+		return queue_settle(op, &(struct scope){.inos = {inode->ino}});
+	struct inode *twin = inode_new(cache, 0);
+
+	*twin = (struct inode){.ino = twin->ino,
+	                       .mode = inode->mode,
+	                       .uid = inode->uid,
+	                       .gid = inode->gid,
+	                       .nlink = inode->nlink,
+	                       .size = inode->size,
+	                       .atime = inode->atime,
+	                       .mtime = inode->mtime,
+	                       .ctime = inode->ctime,
+	                       .volume = inode->volume,
+	                       .fingerprint = inode->fingerprint};
+	inode_set_seen(cache, twin, &inode->seen);
+	while (home_of(cache, inode->ino, 0, &folder, name))
+		name_hold(cache, folder, name, twin->ino);
+	return -ESTALE;
 }
 
 static void pass_through(struct op *op, struct live *live, int fd)
@@ -72,13 +111,14 @@ void handle_new(struct op *op, uint64_t ino, int flags, int fd, struct verdict v
 	bool writes_through = opens_to_write(flags) && !(inode->flags & INODE_OWN);
 	bool is_alone = !is_open(cache, ino) || !inode->size; /* nobody else can have its pages */
 
-	if (fd >= 0 && should_pass_through(cache, inode, flags, verdict))
+	if (fd >= 0 && should_pass_through(op, inode, flags, verdict))
 		pass_through(op, live, fd);
 	/* The kernel's own writes to the share's file do not come by here. */
 	inode->flags |= live->backing && writes_through ? INODE_WRITTEN : 0;
 	/* For a lone writer, the page cache would add a copy, split writes at part-pages and ask for an xattr. */
-	bool is_direct = live->backing ? writes_through && live->backing_cred != op->caller.cred
-	                               : is_alone && (flags & O_ACCMODE) == O_WRONLY;
+	bool is_direct = !live->backing && ((is_alone && (flags & O_ACCMODE) == O_WRONLY) || flags & O_DIRECT);
+	/* Only a flush ends fcntl locks, and those who lock open for reading and writing. */
+	bool may_lock = live->locks || (flags & O_ACCMODE) == O_RDWR;
 
 	handle_get(cache, ino, id)->fd = fd;
 	entry->ino = ino;
@@ -89,7 +129,7 @@ void handle_new(struct op *op, uint64_t ino, int flags, int fd, struct verdict v
 	                              .backing = live->backing,
 	                              .is_direct = is_direct,
 	                              .keep_pages = !live->stale_pages && !live->backing,
-	                              .skip_flush = is_tool_mode(verdict.mode) && !writes_through && !live->locks};
+	                              .skip_flush = is_tool_mode(verdict.mode) && !writes_through && !may_lock};
 	live->stale_pages = live->backing || ret_opened->is_direct;
 }
 
@@ -173,7 +213,9 @@ static int64_t open_action(struct op *op, const struct inode *inode, struct plac
 
 	if (fd < 0)
 		return fd == -ELOOP || fd == -EISDIR || fd == -ENXIO ? -ESTALE : fd;
-	int r = SHARE(STAT, request->cred, .fd = fd, .buffer = &request->status);
+	int r = SHARE(IDENTIFY, request->cred, .fd = fd,
+	              .flags = op->cache->traits.keeps_attributes ? AT_STATX_FORCE_SYNC : 0,
+	              .buffer = &request->status);
 
 	return r < 0 ? r : is_same_file(inode, &request->status) ? take_fd(&fd) : -ESTALE;
 }
@@ -195,7 +237,7 @@ static int borrow_rights(struct op *op, uint64_t ino, struct share_open *request
 	const struct inode *inode = inode_get(op->cache, ino);
 	const struct live *live = live_find(op->cache, ino);
 
-	if (!inode || !live || live->foreign_rights || !is_open(op->cache, ino))
+	if (!inode || (!request->runs && (!live || live->foreign_rights || !is_open(op->cache, ino))))
 		return -EACCES;
 	auto_free struct cred *owner = cred_new(inode->uid, inode->gid, NULL, 0);
 	struct share_open borrowed = {.flags = request->flags};
@@ -235,11 +277,11 @@ int open_on_share(struct op *op, uint64_t ino, struct share_open *request)
 {
 	const struct inode *inode = inode_get(op->cache, ino);
 
-	if (inode && !inode->homes && !inode->nlink && handle_on_share(op->cache, ino))
+	if (inode && !inode->homes && (!inode->nlink || !inode->pending) && handle_on_share(op->cache, ino))
 		return open_nameless(op, handle_on_share(op->cache, ino), request);
 	int fd = on_share(op, ino, request->cred, open_action, request);
 
-	if (fd == -EACCES && request->again)
+	if (fd == -EACCES && (request->again || request->runs))
 		fd = borrow_rights(op, ino, request);
 	if (fd >= 0)
 		learn_id(op->cache, ino, &request->status);
@@ -291,7 +333,7 @@ int handle_disconnect(struct op *op, struct handle *handle)
 		return op_wait(op, FOREVER);
 	struct handle copy = *handle;
 
-	handle->unflushed = handle->is_kept = false;
+	handle->unflushed = handle->is_kept = handle->is_direct = handle->follows_locks = false;
 	int r = close_on_share(op, copy.ino, copy.cred, take_fd(&handle->fd), copy.is_kept ? handle_key(&copy) : 0);
 
 	handle = (struct handle *)map_get(&op->cache->handles, copy.id);

@@ -14,9 +14,11 @@ struct handle {
 	int fd;
 	unsigned calls; /* in progress on `fd` */
 	bool unflushed;
-	bool has_edited; /* the file on the share, since its tree's version was last moved */
-	bool is_kept;    /* a copy of `fd` outlives the daemon, since no name leads to the file */
-	bool is_start;   /* its reads are worth learning from */
+	bool is_direct;     /* `fd` has O_DIRECT */
+	bool follows_locks; /* `fd` is a copy of the descriptor that holds the file's locks */
+	bool has_edited;    /* the file on the share, since its tree's version was last moved */
+	bool is_kept;       /* a copy of `fd` outlives the daemon, since no name leads to the file */
+	bool is_start;      /* its reads are worth learning from */
 	uint64_t streak, streak_end, read_ahead; /* the bytes read in a row, their end, and that of those asked for */
 	uint64_t forgotten;                      /* the end of those that the share's client need not keep */
 	int error;                               /* from closing `fd` in its user's absence */
@@ -38,6 +40,11 @@ void handles_inherit(struct cache *cache);
 /* For cache_keep(). Handles have odd keys. */
 uint64_t handle_key(const struct handle *handle);
 bool handle_adopt(struct cache *cache, uint64_t key, int fd);
+/*
+ * Returns 0 unless the file is passed through in a way that this open could not share. Then it gives the file's names a
+ * new inode, and returns -ESTALE so that the kernel looks them up again.
+ */
+int handle_leave_passthrough(struct op *op, struct inode *inode, int flags);
 /* Ends passthrough if this is the file's last handle. It may let the lock go. */
 void handle_end_passthrough(struct op *op, struct handle *handle);
 /* The handle must have no descriptor. */
@@ -64,6 +71,7 @@ struct share_open {
 	const struct cred *cred;
 	int flags;
 	bool again; /* the user has it open, so permissions no longer matter */
+	bool runs;  /* the user may execute it, and so need not be able to read it */
 	struct statx status;
 };
 

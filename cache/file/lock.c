@@ -8,6 +8,7 @@
 
 #include <string.h>
 #include <sys/file.h>
+#include <unistd.h>
 
 #define END_OF_FILE ((uint64_t)INT64_MAX)
 /* A wait in the share's client could not be interrupted, so the share is polled. */
@@ -22,6 +23,7 @@ struct lockset {
 	int fd;
 	bool busy; /* one call has it, with the lock let go */
 	bool lags;
+	bool is_writer; /* `cred` has the file open for writing */
 };
 
 void locks_free(struct lockset *set)
@@ -63,13 +65,6 @@ static struct lockset *take(struct op *op, uint64_t ino, bool create)
 	return live->locks;
 }
 
-static void disconnect(struct op *op, struct lockset *set)
-{
-	set->there.count = 0;
-	if (set->fd >= 0)
-		close_on_share(op, set->ino, set->cred, take_fd(&set->fd), set->ino << 1);
-}
-
 /* With the lock let go. A lock on the share dies with the last descriptor that holds it. */
 static int keep_descriptor(struct cache *cache, const struct lockset *set, int fd)
 {
@@ -85,23 +80,6 @@ static void save(struct cache *cache, struct lockset *set)
 		          set->here.count * sizeof(*set->here.items));
 	else
 		index_delete(cache->index, KEY(LOCK, .a = set->ino));
-}
-
-static void give_back(struct op *op, struct lockset *set)
-{
-	struct live *live = live_find(op->cache, set->ino);
-
-	save(op->cache, set);
-
-	if (!set->here.count) {
-		disconnect(op, set);
-		locks_free(set);
-		live->locks = NULL;
-		live_check(op->cache, live);
-	} else {
-		set->busy = false;
-	}
-	cache_wake(op->cache);
 }
 
 static struct flock range_of(short type, uint64_t start, uint64_t last)
@@ -131,33 +109,131 @@ static int change_share(const struct lockset *set, const lock_table *from, const
 	return r == -EACCES ? -EAGAIN : r;
 }
 
+static void disconnect(struct op *op, struct lockset *set)
+{
+	struct handle *handle = any_handle(op->cache, set->ino);
+
+	for (; handle; handle = LIST_NEXT(handle, link))
+		handle->follows_locks = false;
+	/* A copy of the descriptor may outlive this one. */
+	if (set->fd >= 0 && set->there.count) {
+		op_go_to_share(op);
+		change_share(set, &set->there, &(lock_table){0});
+		op_return(op);
+	}
+	set->there.count = 0;
+	if (set->fd >= 0)
+		close_on_share(op, set->ino, set->cred, take_fd(&set->fd), set->ino << 1);
+}
+
+static void give_back(struct op *op, struct lockset *set)
+{
+	struct live *live = live_find(op->cache, set->ino);
+
+	save(op->cache, set);
+
+	if (!set->here.count) {
+		disconnect(op, set);
+		locks_free(set);
+		live->locks = NULL;
+		live_check(op->cache, live);
+	} else {
+		set->busy = false;
+	}
+	cache_wake(op->cache);
+}
+
+/* NFS gives an exclusive lock only to a descriptor that is open for writing. */
+static int open_to_lock(struct op *op, const struct lockset *set)
+{
+	static const int modes[] = {O_RDWR, O_WRONLY, O_RDONLY};
+	int fd = -EACCES;
+
+	for (size_t i = 0; i < ARRAY_SIZE(modes) && (fd == -EACCES || fd == -EROFS || fd == -ETXTBSY || fd == -EPERM);
+	     i++) {
+		struct share_open request = {
+		        .cred = set->cred, .flags = modes[i], .again = set->is_writer || modes[i] == O_RDONLY};
+
+		while ((fd = open_on_share(op, set->ino, &request)) == -ERESTART)
+			continue;
+	}
+	return fd;
+}
+
 /* Returns 1 if the file has a descriptor on the share, and 0 if it is not there. */
 static int connect_set(struct op *op, struct lockset *set)
 {
-	/* NFS gives an exclusive lock only to a descriptor that is open for writing. */
-	static const int modes[] = {O_RDWR, O_WRONLY, O_RDONLY};
 	const struct inode *inode = inode_get(op->cache, set->ino);
-	int fd = -EACCES;
 
-	if (set->fd >= 0 || !inode || inode->flags & INODE_NEW || !inode->nlink || !inode->homes)
+	if (set->fd >= 0 || !inode || inode->flags & INODE_NEW || !inode->nlink ||
+	    (!inode->homes && !handle_on_share(op->cache, set->ino)))
 		return set->fd >= 0;
-	for (size_t i = 0; i < ARRAY_SIZE(modes) && (fd == -EACCES || fd == -EROFS || fd == -ETXTBSY || fd == -EPERM);
-	     i++)
-		while ((fd = open_on_share(op, set->ino, &(struct share_open){.cred = set->cred, .flags = modes[i]})) ==
-		       -ERESTART)
-			continue;
+	int fd = open_to_lock(op, set);
+
 	op_step_out(op);
 	int kept = keep_descriptor(op->cache, set, fd);
 
 	op_return(op);
 	set->fd = kept;
-	return fd >= 0 ? 1 : fd == -ESTALE ? 0 : fd;
+	return fd >= 0 ? 1 : fd == -ESTALE ? 0 : fd == -EACCES ? -ENOLCK : fd;
+}
+
+static int access_of(int fd)
+{
+	return fcntl(fd, F_GETFL) & O_ACCMODE;
+}
+
+static void take_user(struct lockset *set, const struct handle *handle)
+{
+	set->cred = handle->cred;
+	set->is_writer = opens_to_write(handle->access);
+}
+
+/*
+ * Changes a descriptor that a reader has opened for one that can hold a write lock. It holds only read locks, so the
+ * new one takes those before the old one lets them go.
+ */
+static void connect_to_write(struct op *op, struct lockset *set, const struct handle *handle)
+{
+	struct lockset next = {.ino = set->ino};
+
+	take_user(&next, handle);
+	next.fd = open_to_lock(op, &next);
+	if (next.fd < 0)
+		return;
+	op_go_to_share(op);
+	int r = access_of(next.fd) == O_RDWR ? change_share(&next, &next.there, &set->there) : -EBADF;
+
+	if (r >= 0) {
+		keep_descriptor(op->cache, &next, next.fd);
+		change_share(set, &set->there, &next.there);
+	}
+	SHARE(CLOSE, r < 0 ? next.cred : set->cred, .fd = r < 0 ? next.fd : set->fd);
+	op_return(op);
+	if (r < 0)
+		return;
+	set->fd = next.fd;
+	take_user(set, handle);
+	for (struct handle *other = any_handle(op->cache, set->ino); other; other = LIST_NEXT(other, link))
+		other->follows_locks = false;
+}
+
+/* Once NFSv4 has lost a lock, it fails reads and writes, but only those of the descriptor that held it (promise 8). */
+static void follow_locks(struct op *op, const struct lockset *set, struct handle *handle)
+{
+	if (!op->cache->traits.is_nfs4 || set->fd < 0 || handle->follows_locks || handle->is_kept ||
+	    handle->is_direct || handle->cred->uid != set->cred->uid ||
+	    (access_of(set->fd) != O_RDWR && access_of(set->fd) != handle->access))
+		return;
+	while (handle_disconnect(op, handle) == -ERESTART)
+		continue;
+	handle->fd = fcntl(set->fd, F_DUPFD_CLOEXEC, 0);
+	handle->follows_locks = handle->fd >= 0;
 }
 
 static bool is_refusal(int error)
 {
-	return error == -ENOLCK || error == -ENOSYS || error == -EOPNOTSUPP || error == -EINVAL || error == -EBADF ||
-	       error == -EACCES;
+	return error == -ENOLCK || error == -ENOSYS || error == -EOPNOTSUPP || error == -EINVAL || error == -EBADF;
 }
 
 static void warn_once(struct cache *cache, uint64_t ino, int error)
@@ -165,8 +241,9 @@ static void warn_once(struct cache *cache, uint64_t ino, int error)
 	auto_free char *path = cache->warned_of_locks ? NULL : inode_path(cache, ino, NULL);
 
 	if (path)
-		say("the share refuses a lock on %s/%s: %s. Such locks exclude only on this node", cache->path, path,
-		    strerror(-error));
+		say("the share refuses a lock on %s/%s, which is in a cache or was queued: %s. Such locks exclude only "
+		    "on this node",
+		    cache->path, path, strerror(-error));
 	cache->warned_of_locks = true;
 }
 
@@ -186,9 +263,15 @@ static int reconcile(struct op *op, struct lockset *set, const lock_table *wante
 			locks_copy(wanted, &set->there);
 		}
 	}
-	if (is_refusal(r))
-		warn_once(op->cache, set->ino, r);
-	return is_refusal(r) ? 0 : r;
+	return r;
+}
+
+/* For a lock that has been granted here already, or is in a cache. */
+static int put_up_with(struct cache *cache, const struct lockset *set, int result)
+{
+	if (is_refusal(result))
+		warn_once(cache, set->ino, result);
+	return is_refusal(result) ? 0 : result;
 }
 
 /* A lock waits only for what is in `back`. A tree has its lease for that, and a cache needs nothing. */
@@ -247,7 +330,7 @@ static void finish(struct op *op, struct lockset *set)
 	}
 	set->here.count = kept;
 	set_lagging(op->cache, set, waits);
-	if (reconcile(op, set, &set->here) < 0)
+	if (put_up_with(op->cache, set, reconcile(op, set, &set->here)) < 0)
 		set_lagging(op->cache, set, true);
 	give_back(op, set);
 }
@@ -368,7 +451,7 @@ void locks_let_go(struct op *op, uint64_t ino)
 	}
 }
 
-static int acquire(struct op *op, struct lockset *set, const struct handle *handle, const struct lock *lock)
+static int acquire(struct op *op, struct lockset *set, struct handle *handle, const struct lock *lock)
 {
 	struct held_lock held = {*lock, handle->id, handle->cred->uid, handle->cred->id,
 	                         queue_last_seq(back_queue(op->cache, handle->cred->uid))};
@@ -376,12 +459,18 @@ static int acquire(struct op *op, struct lockset *set, const struct handle *hand
 
 	if (locks_conflict(&set->here, lock))
 		return -EAGAIN;
+	if (lock->type == F_WRLCK && set->fd >= 0 && access_of(set->fd) == O_RDONLY)
+		connect_to_write(op, set, handle);
 	locks_copy(&set->here, &wanted);
 	release(op->cache, set, &wanted, lock);
 	VEC_PUSH(wanted, held);
 	int r = reconcile(op, set, &wanted);
+	if (r >= 0)
+		follow_locks(op, set, handle);
 	struct inode *inode = inode_get(op->cache, set->ino);
 
+	if (inode && verdict_of(op->cache, inode).mode == MODE_CACHE)
+		r = put_up_with(op->cache, set, r);
 	free(r < 0 ? wanted.items : set->here.items);
 	if (r < 0)
 		return r;
@@ -438,17 +527,26 @@ static void catch_up_with_tree(struct op *op, uint64_t ino)
 		continue;
 }
 
+/* A close has returned before its locks are free here. */
+static void await_closes(struct op *op, uint64_t ino)
+{
+	for (const struct live *live = live_find(op->cache, ino); live->locks && live->releasing;)
+		op_wait(op, FIRST_POLL);
+}
+
 static int lock_file(struct op *op, struct file file, const struct lock *lock, bool wait)
 {
-	const struct handle *handle = handle_get(op->cache, file.ino, file.handle);
+	struct handle *handle = handle_get(op->cache, file.ino, file.handle);
 
+	op->caller.cred = op->caller.cred ? op->caller.cred : handle->cred;
 	if (lock->type != F_UNLCK)
 		publish_lock_file(op, file.ino);
 	for (int64_t pause = FIRST_POLL;; pause = MIN(pause * 2, LONGEST_POLL)) {
+		await_closes(op, file.ino);
 		struct lockset *set = take(op, file.ino, true);
 
 		if (set->fd < 0)
-			set->cred = handle->cred;
+			take_user(set, handle);
 		/* flock gives up a shared lock before it waits for an exclusive one, so two holders cannot deadlock. */
 		if (lock->type == F_UNLCK || (lock->is_flock && lock->type == F_WRLCK && holds_shared_flock(set, lock)))
 			release(op->cache, set, &set->here, lock);
@@ -458,7 +556,8 @@ static int lock_file(struct op *op, struct file file, const struct lock *lock, b
 		finish(op, set);
 		if (r > 0)
 			catch_up_with_tree(op, file.ino);
-		if (r != -EAGAIN || !wait)
+		/* The same goes for a close on another node, so a refusal from there is believed the second time. */
+		if (r != -EAGAIN || (!wait && (is_held_here || pause > FIRST_POLL)))
 			return r;
 		for (int64_t until = monotonic_now() + pause; monotonic_now() < until;) {
 			const struct live *live = live_find(op->cache, file.ino);
@@ -467,7 +566,7 @@ static int lock_file(struct op *op, struct file file, const struct lock *lock, b
 				break;
 			op_wait(op, MAX(until - monotonic_now(), 0));
 		}
-		if (op->caller.interrupted && op->caller.interrupted(op->caller.request))
+		if (wait && op->caller.interrupted && op->caller.interrupted(op->caller.request))
 			return -EINTR;
 	}
 }
@@ -479,13 +578,16 @@ int file_lock(struct file file, const struct caller *caller, const struct lock *
 
 static int test_lock(struct op *op, struct file file, struct lock *lock)
 {
+	const struct handle *handle = handle_get(op->cache, file.ino, file.handle);
+
+	await_closes(op, file.ino);
 	struct lockset *set = take(op, file.ino, true);
 	const struct held_lock *held = locks_conflict(&set->here, lock);
 	struct flock range = range_of(lock->type, lock->start, lock->last);
 	int r = 0;
 
 	if (set->fd < 0)
-		set->cred = handle_get(op->cache, file.ino, file.handle)->cred;
+		take_user(set, handle);
 	*lock = held ? held->lock : (struct lock){.type = F_UNLCK};
 	if (!held && (r = connect_set(op, set)) > 0) {
 		op_go_to_share(op);
@@ -498,7 +600,7 @@ static int test_lock(struct op *op, struct file file, struct lock *lock)
 			                                          : END_OF_FILE};
 	}
 	give_back(op, set);
-	return is_refusal(r) ? 0 : MIN(r, 0);
+	return MIN(r, 0);
 }
 
 int file_test_lock(struct file file, struct lock *lock)

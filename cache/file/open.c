@@ -10,6 +10,7 @@
 #include "cache/place.h"
 #include "cache/policy.h"
 #include "cache/queue/queue.h"
+#include "cache/rights/rights.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -50,7 +51,8 @@ static int open_through(struct op *op, struct inode *inode, int flags, struct ve
 {
 	struct cache *cache = op->cache;
 	struct share_open request = {.cred = op->caller.cred,
-	                             .flags = flags & O_TRUNC && !opens_to_write(flags) ? O_RDWR : flags & O_ACCMODE};
+	                             .flags = flags & O_TRUNC && !opens_to_write(flags) ? O_RDWR : flags & O_ACCMODE,
+	                             .runs = flags & OPEN_TO_RUN};
 	struct inode before = *inode;
 	int64_t when = cache_now(cache);
 	int r = opens_to_write(request.flags) ? await_file(op, inode, request.cred) : 0;
@@ -67,7 +69,8 @@ static int open_through(struct op *op, struct inode *inode, int flags, struct ve
 		place_keep(op, before.ino);
 		if (flags & O_TRUNC)
 			r = truncate_opened(op, before.ino, fd, &request);
-		else if (keeps_content(verdict) && !opens_to_write(flags) && inode->size <= SMALL_FILE)
+		else if (keeps_content(verdict) && !opens_to_write(flags) && !(flags & O_DIRECT) &&
+		         inode->size <= SMALL_FILE)
 			r = has_content(inode) || fetch_content(op, before.ino, request.cred, fd, 0, UINT64_MAX) >= 0;
 	}
 	if (r)
@@ -116,6 +119,31 @@ static int enter_tree(struct op *op, const struct inode *inode, bool only_reads)
 	return r < 0 || only_reads ? r : record_await_withdrawals(op, folder.tree, inode->parent, inode->name);
 }
 
+static int rights_for(int flags)
+{
+	if (flags & OPEN_TO_RUN)
+		return X_OK;
+	return ((flags & O_ACCMODE) == O_WRONLY ? 0 : R_OK) | (opens_to_write(flags) || flags & O_TRUNC ? W_OK : 0);
+}
+
+/* Whatever is not opened on the share is judged by rights.c. Sets `*ret_fd` if it is. */
+static int open_content(struct op *op, struct inode *inode, int flags, struct verdict verdict, int *ret_fd)
+{
+	bool only_reads = !opens_to_write(flags) && !(flags & O_TRUNC), is_own = inode->flags & INODE_OWN;
+
+	if (!is_own && !inode->nlink && !handle_on_share(op->cache, inode->ino))
+		return -ESTALE;
+	int r = is_own ? 1 : only_reads && keeps_content(verdict) ? open_kept(op, inode, verdict) : 0;
+	bool is_here = r > 0;
+
+	if (r >= 0)
+		r = rights_check_data(op, inode->ino, is_here || flags & OPEN_TO_RUN ? rights_for(flags) : 0);
+	if (r < 0 || is_here)
+		return r < 0 || !is_own ? r : open_own(op, inode, flags);
+	r = handle_leave_passthrough(op, inode, flags);
+	return r < 0 ? r : open_through(op, inode, flags, verdict, ret_fd);
+}
+
 static int open_file(struct op *op, uint64_t ino, int flags, struct opened *opened)
 {
 	struct inode *inode = inode_get(op->cache, ino);
@@ -137,12 +165,7 @@ static int open_file(struct op *op, uint64_t ino, int flags, struct opened *open
 	struct verdict verdict = verdict_of(op->cache, inode);
 	uint64_t folder = inode->parent;
 
-	if (inode->flags & INODE_OWN)
-		r = open_own(op, inode, flags);
-	else if (!inode->nlink && !handle_on_share(op->cache, ino))
-		r = -ESTALE;
-	else if (!only_reads || !keeps_content(verdict) || !(r = open_kept(op, inode, verdict)))
-		r = open_through(op, inode, flags, verdict, &fd);
+	r = open_content(op, inode, flags, verdict, &fd);
 	if (r == -ESTALE && live_find(op->cache, folder))
 		live_find(op->cache, folder)->raced = cache_now(op->cache);
 	if (r < 0)
@@ -263,6 +286,9 @@ void file_release(struct file file)
 	bool wrote = opens_to_write(handle->access);
 
 	live->releasing++;
+	/* The kernel has not waited for this call, so another node may be trying for the lock already. */
+	if (!live->backing)
+		locks_drop(&op, handle, 0);
 	observe_writes(&op, handle);
 	handle_end_passthrough(&op, handle);
 	locks_drop(&op, handle, 0);
@@ -278,7 +304,7 @@ void file_release(struct file file)
 	/* Another handle may have been closing at the same time. */
 	handle_end_passthrough(&op, handle);
 	live->releasing--;
-	if (op.blocked)
+	if (op.blocked || live->locks)
 		cache_wake(file.cache);
 	handle_free(file.cache, handle);
 	struct inode *inode = inode_get(file.cache, file.ino);

@@ -15,7 +15,6 @@
 #define KERNEL_TICK (15 * MILLISECOND)
 /* A plain node's pip goes on writing for a while after it last changes site-packages. */
 #define SETTLING (10 * SECOND)
-#define COARSEST_TICK (1100 * MILLISECOND)
 #define FORGET_AFTER (600 * SECOND)
 
 struct check {
@@ -86,7 +85,7 @@ static int read_markers(const struct cred *cred, struct check *check)
 static void read_packages(struct op *op, const struct cred *cred, struct check *check)
 {
 	struct statx status;
-	auto_close int fd = check->packages.path && place_open(op, cred, &check->packages) >= 0
+	auto_close int fd = is_found(&check->packages) && place_open(op, cred, &check->packages) >= 0
 	                            ? open_afresh(cred, &check->packages, &status)
 	                            : -ENOENT;
 
@@ -246,6 +245,8 @@ static int run_check(struct op *op, struct watch *watch, struct verdict tree)
 	uint64_t packages = watch->packages ? watch->packages : tree.packages;
 	int64_t began = cache_now(cache);
 
+	bool had_name = inode_get(cache, watch->top)->names;
+
 	watch->is_busy = true;
 	int r = find_packages(op, watch->top, packages, &check);
 
@@ -255,6 +256,9 @@ static int run_check(struct op *op, struct watch *watch, struct verdict tree)
 	cache_wake(cache);
 	const struct inode *top = inode_get(cache, watch->top);
 
+	/* The path that the caller came by leads to another tree now. The kernel walks it again. */
+	if (r == -ERESTART && had_name && top && !top->names && check.is_tree)
+		r = -ESTALE;
 	if (r >= 0) {
 		bool is_new = packages != watch->packages;
 

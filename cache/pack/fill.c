@@ -8,7 +8,7 @@
 #define WINDOW_SIZE (16 * MIB)
 #define RUN_SIZE (2 * MIB)
 /* A file that changed this recently could change again without moving its ctime. */
-#define COARSEST_TICK (2 * SECOND)
+#define SETTLING_TIME (2 * SECOND)
 
 /* Neighbouring ranges of one file. */
 struct run {
@@ -201,7 +201,7 @@ static int write_ranges(void *context, struct pack_range *ranges, size_t count, 
 static void await_tick(const struct pack *pack)
 {
 	struct timespec now = wall_now();
-	int64_t youngest = COARSEST_TICK;
+	int64_t youngest = SETTLING_TIME;
 
 	VEC_FOREACH (range, pack->ranges) {
 		struct timespec then = pack->entries.items[range->entry].version.ctime;
@@ -211,7 +211,7 @@ static void await_tick(const struct pack *pack)
 			                                                  : (now.tv_sec - then.tv_sec) * SECOND +
 			                                                            now.tv_nsec - then.tv_nsec);
 	}
-	sleep_for(COARSEST_TICK - MAX(youngest, 0));
+	sleep_for(SETTLING_TIME - MAX(youngest, 0));
 }
 
 int pack_write(struct packing *packing, struct pack *pack, int fd)

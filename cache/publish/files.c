@@ -22,6 +22,14 @@ static bool wants_chown(const struct job *job)
 	return job->status.stx_uid == job->node->uid && job->status.stx_gid != job->node->gid;
 }
 
+/* A chmod would overrule an ACL that the share has handed on. It is needed only for bits that creating cannot set. */
+bool wants_chmod(const struct node *node, const struct statx *status)
+{
+	mode_t ours = node->flags & NODE_INHERITS ? 07000 | (node->xattr_count ? S_IWUSR : 0) : 07777;
+
+	return (status->stx_mode ^ node->mode) & ours;
+}
+
 static int note_made(struct publisher *p, const struct node *node)
 {
 	struct spot *spot = &p->spots[node - p->batch->nodes.items];
@@ -44,6 +52,8 @@ int set_attributes(struct publisher *p, struct job *job)
 		return RESULT;
 	*job->version = version_of(&job->status);
 	job->version->ctime = (struct timespec){0};
+	if (job->fd >= 0 && job->version == &p->spots[node - p->batch->nodes.items].version)
+		p->spots[node - p->batch->nodes.items].fingerprint = share_fingerprint(job->fd, NULL);
 	if (wants_chown(job)) {
 		CALL(CHOWN, SUBJECT, .uid = node->flags & NODE_CHOWN ? node->uid : (uid_t)-1, .gid = node->gid);
 		if (RESULT == -EPERM || RESULT == -EINVAL)
@@ -52,7 +62,7 @@ int set_attributes(struct publisher *p, struct job *job)
 			return RESULT;
 		job->status.stx_mode &= S_ISDIR(node->mode) ? ~0 : ~(S_ISUID | S_ISGID);
 	}
-	if (!S_ISLNK(node->mode) && (job->status.stx_mode ^ node->mode) & 07777) {
+	if (!S_ISLNK(node->mode) && wants_chmod(node, &job->status)) {
 		CALL(CHMOD, SUBJECT, .mode = node->mode);
 		if (RESULT < 0)
 			return RESULT;

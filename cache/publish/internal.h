@@ -26,6 +26,7 @@ struct spot {
 	const char *name;
 	char *own_name; /* a hidden or a conflict name, which `name` may point to */
 	struct version version;
+	uint64_t fingerprint; /* of a file that this run has made */
 	bool exists, hidden;
 	bool foreign;           /* a merge has made it someone else's */
 	bool touched;           /* a folder whose entries were changed in view of others */
@@ -170,6 +171,7 @@ int blame(struct publisher *p, uint32_t folder, const char *name, int error);
 job_function write_content, write_xattrs, set_attributes;
 /* These start from `folder_fd`, `name` and `node`. */
 job_function create_node;
+bool wants_chmod(const struct node *node, const struct statx *status);
 
 /* links.c */
 bool refuses_link(int64_t result);

@@ -173,7 +173,7 @@ static int leave_folder(struct publisher *p, struct job *job)
 		CALL(CHOWN, .fd = job->folder_fd, .name = job->name, .uid = -1, .gid = node->gid);
 		job->status.stx_gid = node->gid;
 	}
-	if (RESULT >= 0 && is_new && (job->status.stx_mode ^ node->mode) & 07777) {
+	if (RESULT >= 0 && is_new && wants_chmod(node, &job->status)) {
 		CALL(CHMOD, .fd = job->folder_fd, .name = job->name, .mode = node->mode);
 		job->status.stx_mode = node->mode;
 	}

@@ -28,6 +28,7 @@ struct clash {
 struct outcome {
 	enum result result;
 	struct version version;
+	uint64_t fingerprint; /* or 0 */
 	char *name;
 	const char *from_name; /* the name that a MOVE or a REMOVE really took away, or NULL */
 	VEC(struct clash) clashes;

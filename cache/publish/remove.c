@@ -36,7 +36,7 @@ static int remove_name(struct publisher *p, struct job *job)
 		RESULT = 0;
 	}
 	JOB_END
-	if (RESULT == -EEXIST || RESULT == -ENOTEMPTY || RESULT == -ENOTDIR)
+	if (RESULT == -EEXIST || RESULT == -ENOTEMPTY || RESULT == -ENOTDIR || RESULT == -EBUSY)
 		outcome->result = RESULT_KEPT;
 	else if (RESULT < 0 && !is_gone(RESULT))
 		return RESULT;

@@ -26,7 +26,12 @@ bool is_expected(struct publisher *p, uint32_t node, uint32_t source, const stru
 
 	if ((found->stx_mode ^ node_at(p, node)->mode) & S_IFMT)
 		return false;
-	return version_matches(version_given(p, node, source), &version) ||
+	const struct version *given = version_given(p, node, source);
+	/* An edit that has put the mtime back shows only in the ctime. */
+	bool is_edited = node_at(p, node)->flags & NODE_ONE_NAME && found->stx_nlink == 1 && given->ctime.tv_sec &&
+	                 !same_time(given->ctime, version.ctime);
+
+	return (version_matches(given, &version) && !is_edited) ||
 	       (p->hooks->is_ours && p->hooks->is_ours(p->context, node_at(p, node), &version));
 }
 
@@ -213,8 +218,10 @@ int reveal(struct publisher *p)
 			return r;
 
 		for (uint32_t i = first; i < end; i++) {
-			if (step_at(p, i)->kind != STEP_UPDATE && p->outcomes[i].result != RESULT_OTHER)
+			if (step_at(p, i)->kind != STEP_UPDATE && p->outcomes[i].result != RESULT_OTHER) {
 				p->outcomes[i].version = p->spots[step_at(p, i)->node].version;
+				p->outcomes[i].fingerprint = p->spots[step_at(p, i)->node].fingerprint;
+			}
 			spots_follow(p, i);
 		}
 		/* A run of PUTs onto free names is the only one that a power cut can safely take back. */

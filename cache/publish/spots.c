@@ -19,6 +19,7 @@ void spots_reset(struct publisher *p)
 		*spot = (struct spot){.folder = node->folder,
 		                      .name = node->folder == NONE ? NULL : batch_text(p->batch, node->name),
 		                      .version = known,
+		                      .fingerprint = spot->fingerprint,
 		                      .exists = !(node->flags & NODE_NEW),
 		                      .foreign = spot->foreign,
 		                      .fd = -1};
@@ -64,6 +65,7 @@ void spots_follow(struct publisher *p, uint32_t number)
 			spot->name = outcome->name;
 		return;
 	}
+	spot->version.ctime = (struct timespec){0};
 	if (step->kind != STEP_PUT)
 		leave(p, step->node, step->from_folder, name_given(p, step->source, step->from_name));
 	const char *name = step->kind == STEP_REMOVE ? NULL : name_given(p, number, step->name);

@@ -95,7 +95,9 @@ static bool on_is_ours(void *context, const struct node *node, const struct vers
 	/* The publisher may have looked between two writes that have both been observed since. */
 	bool is_rewritten = live && live->written >= ((struct lane *)context)->cut_time;
 	bool ours = inode && inode->seen.id == found->id &&
-	            (version_matches(&inode->seen, found) || has_unseen_writes(op->cache, inode) || is_rewritten);
+	            ((version_matches(&inode->seen, found) &&
+	              (!inode->seen.ctime.tv_sec || same_time(inode->seen.ctime, found->ctime))) ||
+	             has_unseen_writes(op->cache, inode) || is_rewritten);
 
 	op_step_out(op);
 	return ours;
@@ -112,7 +114,7 @@ static char *on_find_name(void *context, const struct node *node, unsigned which
 		continue;
 	op_stand_back(op);
 	op_step_out(op);
-	return r < 0 ? NULL : path_join(place.path, place.name);
+	return r < 0 || !place.path ? NULL : path_join(place.path, place.name);
 }
 
 static void on_left_folder(void *context, const struct node *node, const struct statx *status)

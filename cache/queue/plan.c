@@ -61,6 +61,10 @@ static uint32_t node_of(struct planner *p, uint64_t ino)
 	char name[NAME_MAX + 1];
 	uint64_t folder;
 
+	if (inode->flags & INODE_NEW && (inode->flags & (INODE_INHERITS | INODE_CHMODDED)) == INODE_INHERITS)
+		node.flags |= NODE_INHERITS;
+	if (!inode->nlink && inode->homes == 1 && inode->pending == 1 && !is_folder(inode))
+		node.flags |= NODE_ONE_NAME;
 	if (forecast_home(&p->forecast, ino, &folder, name)) {
 		node.flags |= forecast_has_choice(&p->forecast, ino) ? NODE_SEVERAL_NAMES : 0;
 		node.folder = node_of(p, folder);
@@ -355,9 +359,20 @@ static void add_xattrs(struct planner *p, const struct step *step, const struct 
 		/* Its owner needs these rights until the publisher sets its mode. */
 		if (value && strcmp(scan.name, ACCESS_ACL) == 0)
 			acl_set_mode(value, size, node_at(p, step->node)->mode | (is_folder(inode) ? 0700 : 0200));
-		if (value)
+		if (value && strcmp(scan.name, NFS4_ACL) != 0)
 			add_xattr(p->batch, scan.name, value, size);
 	}
+}
+
+/* Whether a file that is made in the state folder is what it would be if it were made in its own. */
+static bool can_be_made_elsewhere(struct cache *cache, const struct inode *inode)
+{
+	const struct inode *top = inode_get(cache, ROOT_INO);
+	byte_list heritage = xattrs_heritage(cache, top);
+
+	free(heritage.items);
+	return !cache->traits.places_by_folder && !(inode->flags & INODE_INHERITS) && !heritage.count &&
+	       !xattr_exists(cache, top, DEFAULT_ACL);
 }
 
 static void add_content(struct planner *p, const struct step *step)
@@ -383,7 +398,7 @@ static void add_content(struct planner *p, const struct step *step)
 		index_is_damaged(p->cache->index);
 	/* Made elsewhere, it has to be given its group, and its xattrs perhaps more than once. */
 	if (inode->flags & INODE_NEW && inode->stored > LARGE_SIZE && (!node->xattr_count || node->mode & 0200) &&
-	    cred_may_set_group(batch->creds.items[step->cred], node->gid))
+	    cred_may_set_group(batch->creds.items[step->cred], node->gid) && can_be_made_elsewhere(p->cache, inode))
 		node->flags |= NODE_LARGE;
 }
 

@@ -42,6 +42,7 @@ static void note_version(const struct report *r, struct inode *inode)
 	inode_set_seen(r->cache, inode, &r->outcome->version);
 	note_touched(r->cache, inode);
 	inode->checked = r->outcome->version.id && !r->merged ? inode->changed : 0;
+	inode->fingerprint = r->merged ? 0 : r->outcome->fingerprint;
 	/* The file is theirs, which has the same bytes. */
 	if (r->outcome->result == RESULT_OTHER) {
 		inode->mtime = r->outcome->version.mtime;
@@ -59,7 +60,7 @@ static void note_published(const struct report *r, struct inode *inode)
 	note_version(r, inode);
 	if (inode->nlink)
 		xattrs_drop(r->cache, inode, true);
-	inode->acls_checked = inode->checked;
+	inode->acls_checked = inode->flags & INODE_INHERITS ? 0 : inode->checked;
 	locks_published(r->cache, inode->ino);
 	if (!is_folder(inode)) {
 		hand_over(r->cache, inode, r->node);
@@ -74,6 +75,9 @@ static void note_published(const struct report *r, struct inode *inode)
 		inode->flags &= ~INODE_COMPLETE;
 		inode->seen.id = 0;
 	}
+	/* The share has chosen its mode. */
+	inode->checked = inode->flags & INODE_INHERITS ? 0 : inode->checked;
+	inode->flags &= ~(INODE_INHERITS | INODE_CHMODDED);
 }
 
 /* An inode for a name that holds a copy of `inode`, or another node's equal file. */
@@ -81,6 +85,7 @@ static uint64_t make_twin(const struct report *r, const struct inode *inode)
 {
 	struct inode *twin = inode_new(r->cache, 0);
 
+	twin->volume = inode->volume;
 	twin->mode = inode->mode;
 	twin->uid = inode->uid;
 	twin->gid = inode->gid;

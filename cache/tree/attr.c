@@ -1,8 +1,12 @@
 /* Changes of mode, owner, size and times. */
+#include "cache/anchor.h"
 #include "cache/content.h"
 #include "cache/file/handle.h"
 #include "cache/observe.h"
+#include "cache/rights/gate.h"
+#include "cache/rights/rights.h"
 #include "cache/tree/internal.h"
+#include <unistd.h>
 
 #define SET_OWNER (SET_UID | SET_GID)
 #define SET_RIGHTS (SET_MODE | SET_OWNER)
@@ -11,6 +15,35 @@
 static struct timespec time_from(struct timespec wanted, struct timespec now)
 {
 	return wanted.tv_nsec == UTIME_NOW ? now : wanted;
+}
+
+static bool gives_away(const struct inode *inode, const struct setting *setting)
+{
+	return (setting->set & SET_UID && setting->uid != inode->uid) ||
+	       (setting->set & SET_GID && setting->gid != inode->gid);
+}
+
+/* As a local filesystem would judge it, but that a share may squash root. */
+static int check_here(struct op *op, const struct inode *inode, const struct setting *setting)
+{
+	const struct cred *cred = op->caller.cred;
+	bool is_touch = setting->times[0].tv_nsec == UTIME_NOW && setting->times[1].tv_nsec == UTIME_NOW;
+	bool sets_times = setting->set & SET_TIMES && !(setting->set & SET_SIZE);
+
+	if (cred->uid && ((setting->set & SET_UID && setting->uid != inode->uid) ||
+	                  (setting->set & SET_GID && setting->gid != inode->gid && !cred_in_group(cred, setting->gid))))
+		return -EPERM;
+	if (!cred->uid && inode->pending && inode->nlink && gives_away(inode, setting)) {
+		uint64_t ino = inode->ino;
+		int r = traits_allow_chown(op, inode->parent);
+
+		return r ? MIN(r, 0) : queue_settle(op, &(struct scope){.inos = {ino}});
+	}
+	if (!rights_owns(op, inode) && (setting->set & SET_RIGHTS || (sets_times && !is_touch)))
+		return -EPERM;
+	if ((setting->set & SET_SIZE && !setting->handle) || (sets_times && !rights_owns(op, inode)))
+		return rights_check(op, inode->ino, W_OK);
+	return 0;
 }
 
 static void set_here(struct cache *cache, struct inode *inode, const struct setting *setting, const struct cred *cred)
@@ -28,9 +61,13 @@ static void set_here(struct cache *cache, struct inode *inode, const struct sett
 		inode->uid = setting->uid;
 	if (setting->set & SET_GID)
 		inode->gid = setting->gid;
-	if (setting->set & SET_MODE)
-		inode->mode = (inode->mode & S_IFMT) | (setting->mode & 07777);
+	if (setting->set & SET_MODE) {
+		inode->mode = (inode->mode & S_IFMT) |
+		              (setting->mode & (cred_may_set_group(cred, inode->gid) ? 07777 : 07777 & ~S_ISGID));
+		inode->flags |= inode->flags & INODE_INHERITS ? INODE_CHMODDED : 0;
+	}
 	inode->ctime = wall_now();
+	inode->flags |= INODE_OWN_TIMES;
 	if (setting->set & SET_ATIME)
 		inode->atime = time_from(setting->times[0], inode->ctime);
 	if (setting->set & SET_MTIME)
@@ -135,6 +172,7 @@ static int set_through(struct op *op, uint64_t ino, const struct setting *settin
 	take_rights(inode, &s.status);
 	observe_inode(op->cache, inode, &s.status, cache_now(op->cache) + 1);
 	inode->ctime = version_of(&s.status).ctime;
+	inode->flags &= ~INODE_OWN_TIMES;
 	inode->atime = (struct timespec){s.status.stx_atime.tv_sec, s.status.stx_atime.tv_nsec};
 	if (setting->set & SET_MTIME)
 		inode->mtime = version_of(&s.status).mtime;
@@ -160,7 +198,11 @@ static int prepare_shutting(struct op *op, const struct inode *folder)
 	}
 	if (folder->busy || folder->pending)
 		return queue_settle(op, &(struct scope){.inos = {folder->ino}, .beneath = {folder->ino}});
-	return 0;
+	if (op->has_anchored)
+		return 0;
+	op->has_anchored = true;
+	anchor_beneath(op, folder->ino);
+	return -ERESTART;
 }
 
 /* The queue that new times for a folder must follow, since publishing its entries would move them again. Or NULL. */
@@ -202,14 +244,13 @@ static int set_published_folder(struct op *op, struct inode *folder, const struc
 
 static int set_folder(struct op *op, struct inode *folder, const struct setting *setting)
 {
-	struct live *live = live_find(op->cache, folder->ino);
 	struct queue *queue = queue_of(op->cache, folder);
 	int r = await_other_user(op, folder);
 
+	if (r >= 0 && setting->set & SET_MODE && (setting->mode & 0111) != 0111 && rights_owns(op, folder))
+		r = gate_close(op, folder->ino);
 	if (r < 0)
 		return r;
-	if (live)
-		live->may_change = NULL;
 	if (setting->set & SET_MODE && !(setting->mode & S_IXUSR) && (r = prepare_shutting(op, folder)) < 0)
 		return r;
 	if (folder->nlink && !(folder->flags & INODE_NEW)) {
@@ -217,6 +258,8 @@ static int set_folder(struct op *op, struct inode *folder, const struct setting 
 		if (!queue)
 			return set_published_folder(op, folder, setting);
 	}
+	if ((r = check_here(op, folder, setting)) < 0)
+		return r;
 	set_here(op->cache, folder, setting, op->caller.cred);
 	if (queue && setting->set && folder->nlink)
 		queue_folder_change(op, queue, folder, setting->set);
@@ -227,10 +270,13 @@ int set_attributes_of(struct op *op, uint64_t ino, const struct setting *setting
 {
 	struct inode *inode = inode_get(op->cache, ino);
 
-	if (!inode || is_folder(inode))
-		return inode ? set_folder(op, inode, setting) : -ESTALE;
+	int r = inode ? gate_check_barred(op, inode) : -ESTALE;
+
+	if (r < 0 || is_folder(inode))
+		return r < 0 ? r : set_folder(op, inode, setting);
 	struct handle *handle = setting->handle ? handle_get(op->cache, ino, setting->handle) : NULL;
-	int r = await_file(op, inode, op->caller.cred);
+
+	r = await_file(op, inode, op->caller.cred);
 
 	if (r < 0)
 		return r;
@@ -238,6 +284,8 @@ int set_attributes_of(struct op *op, uint64_t ino, const struct setting *setting
 		return set_through(op, ino, setting, handle);
 	if (setting->set & SET_RIGHTS && inode->nlink && inode->pending && !(inode->flags & INODE_NEW))
 		return queue_settle(op, &(struct scope){.inos = {ino}});
+	if ((r = check_here(op, inode, setting)) < 0)
+		return r;
 	set_here(op->cache, inode, setting, op->caller.cred);
 	inode->flags |= handle && setting->set & SET_SIZE ? INODE_WRITING : 0;
 	queue_file_changed(op, inode, op->caller.cred);
@@ -249,6 +297,8 @@ static int set_and_describe(struct op *op, uint64_t ino, const struct setting *s
 	int r = set_attributes_of(op, ino, setting);
 	const struct inode *inode = inode_get(op->cache, ino);
 
+	if (r >= 0 && setting->set & SET_RIGHTS)
+		rights_void(op->cache, ino);
 	if (r >= 0 && inode)
 		describe(op, inode, found);
 	return r < 0 || inode ? r : -ESTALE;

@@ -48,6 +48,9 @@ int through_rename(struct op *op, const struct change *change, unsigned flags);
 
 /* lookup.c */
 void describe(struct op *op, const struct inode *inode, struct found *found);
+/* For how long the kernel may keep a name that is fresh for `valid`. `inode` is what it names, or NULL. */
+int64_t name_validity(struct op *op, uint64_t folder, const char *name, const struct inode *inode, int64_t valid);
+void count_lookup(struct op *op, struct inode *inode);
 /* Commits, then describes the inode that has just been given a name, and counts the lookup. */
 int hand_out(struct op *op, uint64_t ino, struct found *found);
 /* -ENAMETOOLONG, or -EPERM for a name that is reserved. */

@@ -1,9 +1,12 @@
 /* Reads folders. A reader walks a copy of the names, so it sees each once whatever changes meanwhile. */
 #include "cache/ahead/ahead.h"
+#include "cache/anchor.h"
 #include "cache/file/roster.h"
+#include "cache/rights/rights.h"
 #include "cache/tree/internal.h"
 
 #include <string.h>
+#include <unistd.h>
 
 struct listing {
 	uint64_t folder;
@@ -85,10 +88,11 @@ static struct listing *copy_names(struct cache *cache, uint64_t folder)
 	return listing;
 }
 
-static bool emit_dots(const struct listing_request *request, const struct inode *folder, uint64_t position)
+static bool emit_dots(struct op *op, const struct listing_request *request, const struct inode *folder,
+                      uint64_t position)
 {
-	struct found found = {
-	        .status = {.st_ino = position && folder->parent ? folder->parent : folder->ino, .st_mode = S_IFDIR}};
+	const struct inode *above = position ? inode_get(op->cache, folder->parent) : NULL;
+	struct found found = {.status = {.st_ino = inode_number(above ? above : folder), .st_mode = S_IFDIR}};
 
 	return request->emit(request->context, position ? ".." : ".", &found, false, position + 1);
 }
@@ -97,20 +101,30 @@ static bool emit_name(struct op *op, const struct listing_request *request, cons
                       const char *text, uint64_t position)
 {
 	struct name name = name_get(op->cache, folder->ino, text);
-	const struct inode *inode = inode_get(op->cache, name.shown);
+	struct inode *inode = inode_get(op->cache, name.shown);
 	struct found found;
 
 	if (!inode)
 		return true;
 	describe(op, inode, &found);
-	found.name_valid = watch_limit(op, folder->ino, text, MAX(name_time_left(op, folder, &name), 0));
-	bool counted = request->with_inodes && found.status_valid && found.name_valid;
+	/* A folder gets its anchor when it is looked up. */
+	bool may_count = request->with_inodes && found.status_valid && !anchor_is_due(op->cache, inode);
+
+	found.name_valid =
+	        may_count ? name_validity(op, folder->ino, text, inode, name_time_left(op, folder, &name)) : 0;
+	bool counted = found.name_valid;
 
 	if (!request->emit(request->context, text, &found, counted, position))
 		return false;
 	if (counted)
-		live_get(op->cache, inode->ino)->lookups++;
+		count_lookup(op, inode);
 	return true;
+}
+
+/* Commands open the top folder to reach the daemon, and root must be able to even where the share squashes it. */
+static bool is_admin_at_top(const struct op *op, uint64_t folder)
+{
+	return folder == ROOT_INO && op->caller.cred && !op->caller.cred->uid;
 }
 
 static int list(struct op *op, const struct listing_request *request)
@@ -121,6 +135,8 @@ static int list(struct op *op, const struct listing_request *request)
 	if (!listing || !request->position) {
 		int r = watch_check(op, verdict_in(cache, request->folder));
 
+		if (r >= 0 && is_admin_at_top(op, request->folder))
+			r = rights_check(op, request->folder, R_OK);
 		if (r >= 0)
 			r = fetch_listing(op, request->folder);
 		if (r < 0)
@@ -135,16 +151,27 @@ static int list(struct op *op, const struct listing_request *request)
 	bool fits = folder;
 
 	for (uint64_t at = request->position; fits && at < DOT_ENTRIES; at++)
-		fits = emit_dots(request, folder, at);
+		fits = emit_dots(op, request, folder, at);
 	for (size_t at = first_after(listing, request->position); fits && at < listing->names.count; at++)
 		fits = emit_name(op, request, folder, listing->text.items + listing->names.items[at].value,
 		                 listing->names.items[at].position);
 	return folder ? 0 : -ESTALE;
 }
 
-uint64_t tree_open_listing(struct cache *cache)
+static int open_listing(struct op *op, uint64_t folder)
 {
-	return ++cache->roster->memory->serial;
+	if (is_admin_at_top(op, folder))
+		return 0;
+	int r = fetch_inode(op, folder);
+
+	return r < 0 ? r : rights_check_data(op, folder, R_OK);
+}
+
+int64_t tree_open_listing(struct cache *cache, const struct caller *caller, uint64_t folder)
+{
+	int r = RUN(cache, caller, open_listing(op, folder));
+
+	return r < 0 ? r : (int64_t)++cache->roster->memory->serial;
 }
 
 int tree_list(struct cache *cache, const struct caller *caller, const struct listing_request *request)

@@ -4,6 +4,7 @@
 #include "cache/file/handle.h"
 #include "cache/file/lock.h"
 #include "cache/observe.h"
+#include "cache/rights/gate.h"
 #include "cache/tree/internal.h"
 #include "cache/xattrs.h"
 
@@ -11,6 +12,18 @@
 #include <string.h>
 
 #define FOLDER_SIZE 4096
+
+/* Where the share has set the ctime, it has to be asked for it. */
+static void note_ctime(struct op *op, const struct change *change, struct inode *inode)
+{
+	if (change->route == ROUTE_QUEUE)
+		inode->flags |= INODE_OWN_TIMES;
+	if (change->route != ROUTE_THROUGH)
+		return;
+	note_touched(op->cache, inode);
+	inode->flags &= ~INODE_OWN_TIMES;
+	inode->checked = 0;
+}
 
 static void touch_folder(struct op *op, const struct change *change, uint64_t ino, int subfolders, struct timespec now)
 {
@@ -23,10 +36,7 @@ static void touch_folder(struct op *op, const struct change *change, uint64_t in
 		folder->nlink = MAX(folder->nlink + subfolders, 2);
 	if (change->route != ROUTE_LOCAL || folder->flags & INODE_NEW)
 		folder->mtime = folder->ctime = now;
-	if (change->route == ROUTE_THROUGH) {
-		note_touched(op->cache, folder);
-		folder->checked = 0;
-	}
+	note_ctime(op, change, folder);
 }
 
 static void lose_name(struct inode *inode)
@@ -63,8 +73,8 @@ static void apply(struct op *op, struct change *change, bool is_new)
 	for (size_t i = 0; i < ARRAY_SIZE(changed); i++) {
 		if (changed[i])
 			changed[i]->ctime = now;
-		if (changed[i] && change->route == ROUTE_THROUGH)
-			note_touched(cache, changed[i]);
+		if (changed[i])
+			note_ctime(op, change, changed[i]);
 	}
 	if (change->route == ROUTE_QUEUE) {
 		queue_add(op, change->queue, op->caller.cred, entry);
@@ -113,7 +123,8 @@ static int make_here(struct op *op, struct change *change, const struct making *
 	struct inode *inode = inode_new(op->cache, 0);
 	bool inherits = folder->mode & S_ISGID;
 
-	inode->flags = INODE_NEW | INODE_MADE_HERE | (change->route == ROUTE_LOCAL ? INODE_LOCAL : 0);
+	inode->volume = folder->volume;
+	inode->flags = INODE_NEW | INODE_MADE_HERE | INODE_OWN_TIMES | (change->route == ROUTE_LOCAL ? INODE_LOCAL : 0);
 	inode->mode = making->mode;
 	inode->uid = cred->uid;
 	inode->gid = inherits ? folder->gid : cred->gid;
@@ -322,6 +333,8 @@ static int rename_name(struct op *op, struct entry entry, unsigned flags)
 	apply(op, &change, false);
 	if (change.route == ROUTE_THROUGH)
 		locks_let_go(op, change.entry.victim);
+	if (entry.folder != entry.from_folder)
+		gate_note_arrival(op, entry.folder, entry.name);
 	note_versions(op, &change);
 	return 0;
 }

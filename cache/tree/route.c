@@ -1,8 +1,11 @@
 /* Decides whether a change of names is absorbed, goes through or stays local, and waits for what is in its way. */
 #include "cache/builtin.h"
-#include "cache/errand.h"
+#include "cache/rights/nfs4.h"
+#include "cache/rights/rights.h"
 #include "cache/tree/internal.h"
+#include "cache/xattrs.h"
 
+#include <string.h>
 #include <unistd.h>
 
 static bool has_flag(struct cache *cache, uint64_t ino, unsigned flags)
@@ -48,51 +51,125 @@ static int is_local(struct cache *cache, const struct change *change)
 	return to;
 }
 
-static int64_t access_action(struct op *op, const struct inode *folder, struct place *place, void *unused)
+/* Whether a sticky folder keeps the caller from taking a name of this inode away. */
+static bool is_sticky_for(struct op *op, uint64_t folder_ino, uint64_t ino)
 {
-	return SHARE(ACCESS, op->caller.cred, .fd = place->fd, .name = place->name, .mode = W_OK | X_OK);
+	const struct inode *inode = inode_get(op->cache, ino), *folder = inode_get(op->cache, folder_ino);
+	uint32_t uid = op->caller.cred->uid;
+
+	return inode && folder && folder->mode & S_ISVTX && inode->uid != uid && folder->uid != uid;
 }
 
-/* What the share would refuse must fail at the call, not at publishing (promise 10). The kernel has checked the mode.
- */
-static int check_folder(struct op *op, uint64_t ino, const char *unused)
+static bool meets_sticky(struct op *op, const struct entry *entry)
 {
-	struct cache *cache = op->cache;
-	const struct inode *folder = inode_get(cache, ino), *above = folder;
+	return is_sticky_for(op, entry->folder, entry->victim) ||
+	       (entry->from_name && is_sticky_for(op, entry->from_folder, entry->ino));
+}
 
-	if (!folder || folder->flags & INODE_NEW || folder->pending)
+/* Linux lets a user link to another's file only if it is a plain one that they may read and write. */
+static int check_link(struct op *op, const struct inode *inode)
+{
+	if (!inode || inode->uid == op->caller.cred->uid)
 		return 0;
-	while (above && above->ino != ROOT_INO && !above->busy && above->names)
-		above = inode_get(cache, above->parent);
-	if (!above || (above->ino != ROOT_INO && !above->busy))
-		return -ESTALE;
-	struct live *live = live_find(cache, ino);
-	int64_t when = cache_now(cache);
+	bool is_plain = S_ISREG(inode->mode) && !(inode->mode & S_ISUID) && (~inode->mode & (S_ISGID | S_IXGRP));
+	int r = is_plain || !op->caller.cred->uid ? rights_check(op, inode->ino, R_OK | W_OK) : -EACCES;
 
-	if (live && live->may_change == op->caller.cred && live->may_change_checked > cache->last_shut &&
-	    op->start - live->may_change_checked <= cache->config->package_ttl)
-		return 0;
-	if (folder->busy && errand_is_wise(op, folder))
-		return errand_send(op, check_folder, ino, "");
-	int r = on_share(op, ino, op->caller.cred, access_action, NULL);
+	return r == -EACCES ? -EPERM : r;
+}
 
-	folder = inode_get(cache, ino);
-	/* If another node has removed a folder that holds queued work, publishing deals with that. */
-	if (r < 0 && !(r == -ESTALE && folder && folder->busy))
-		return r;
-	live = live_get(cache, ino);
-	live->may_change = op->caller.cred;
-	live->may_change_checked = when;
-	return -ERESTART;
+/* What the share would refuse must fail at the call, not at publishing (promise 10). */
+static int check_rights(struct op *op, const struct change *change, uint64_t base)
+{
+	const struct entry *entry = &change->entry;
+	int r = entry->kind == ENTRY_ADD ? check_link(op, inode_get(op->cache, entry->ino)) : 0;
+
+	if (r >= 0 && entry->from_name)
+		r = rights_check_change(op, entry->from_folder, base);
+	if (r >= 0 && entry->name)
+		r = rights_check_change(op, entry->folder, base);
+	if (r >= 0 && op->caller.cred->uid && meets_sticky(op, entry))
+		r = -EPERM;
+	/* Moving a folder rewrites its .. entry. */
+	if (r >= 0 && change->of_folder && entry->kind == ENTRY_MOVE && entry->folder != entry->from_folder)
+		r = rights_check(op, entry->ino, W_OK);
+	return r;
 }
 
 /* In a sticky folder, the publisher could not take a hidden name away from somebody else's file. */
 static bool is_irrevocable(struct op *op, const struct entry *entry)
 {
-	const struct inode *inode = inode_get(op->cache, entry->ino), *folder = inode_get(op->cache, entry->folder);
-	uint32_t uid = op->caller.cred->uid;
+	return op->caller.cred->uid && is_sticky_for(op, entry->folder, entry->ino);
+}
 
-	return inode && folder && folder->mode & S_ISVTX && uid && inode->uid != uid && folder->uid != uid;
+/* Whether the publisher, which follows a path from the top to a link's source, would get there. */
+static bool can_find_source(struct op *op, const struct change *change)
+{
+	const struct inode *inode = change->entry.kind == ENTRY_ADD ? inode_get(op->cache, change->entry.ino) : NULL;
+	char name[NAME_MAX + 1];
+	uint64_t folder;
+
+	if (!inode || inode->flags & INODE_NEW || inode->pending)
+		return true;
+	for (unsigned which = 0; home_of(op->cache, inode->ino, which, &folder, name); which++)
+		if (can_reach(op->cache, folder, op->caller.cred))
+			return true;
+	return false;
+}
+
+/* Whether another node has renamed a folder on the publisher's way. What holds queued work keeps its name here. */
+static bool has_been_moved(struct op *op, const struct change *change, uint64_t ino)
+{
+	uint64_t base = queue_kind(change->queue) == QUEUE_TREE ? change->verdict.tree : ROOT_INO;
+	const struct inode *folder = inode_get(op->cache, ino);
+
+	while (folder && folder->ino != base && !folder->busy && folder->names)
+		folder = inode_get(op->cache, folder->parent);
+	return folder && folder->ino != base && folder->ino != ROOT_INO && !folder->busy;
+}
+
+/* Whether only the share can tell what becomes of the change. */
+static bool needs_share(struct op *op, const struct change *change)
+{
+	struct cache *cache = op->cache;
+	const struct entry *entry = &change->entry;
+	const struct inode *inode = inode_get(cache, entry->ino), *folder = inode_get(cache, entry->folder);
+	const struct inode *lost = entry->kind == ENTRY_DROP ? inode : inode_get(cache, entry->victim);
+
+	if ((inode && folder && inode->volume != folder->volume) || has_been_moved(op, change, entry->folder) ||
+	    has_been_moved(op, change, entry->from_folder))
+		return true;
+	/* An NFS client keeps such a name for a file that is open, and refuses to let it go. */
+	if (entry->from_name && strncmp(entry->from_name, ".nfs", strlen(".nfs")) == 0)
+		return true;
+	/* The publisher would not notice another node's write within the same second (promise 9). */
+	if (lost && S_ISREG(lost->mode) && lost->flags & INODE_RACY && !lost->pending && !lost->seen.mtime.tv_nsec)
+		return true;
+	return op->cannot_queue || op->cannot_list || meets_sticky(op, entry) || !can_find_source(op, change);
+}
+
+/*
+ * A new inode is made where it last is, and must get there what an NFSv4 ACL would have given it where it first was.
+ * Returns 0 if that holds, and otherwise has it published or the change go through.
+ */
+static int check_heritage(struct op *op, const struct change *change)
+{
+	const struct inode *inode = inode_get(op->cache, change->entry.ino);
+	byte_list there = xattrs_heritage(op->cache, inode_get(op->cache, change->entry.folder));
+	byte_list here = xattrs_heritage(op->cache, inode ? inode_get(op->cache, inode->parent) : NULL);
+	bool differs = here.count != there.count || (here.count && memcmp(here.items, there.items, here.count) != 0);
+	/* The publisher opens a folder to its owner, and could close it again only by a chmod. */
+	bool is_foreseeable =
+	        !there.count || !change->of_folder ||
+	        (nfs4_propagates(&there) && (nfs4_inherited_mode(&there, change->entry.mode, 0) & S_IRWXU) == S_IRWXU);
+
+	free(there.items);
+	free(here.items);
+	if (inode)
+		return differs && (inode->flags & INODE_NEW || inode->busy)
+		               ? queue_settle(op, &(struct scope){.inos = {inode->ino}, .beneath = {inode->ino}})
+		               : 0;
+	op->cannot_queue = !is_foreseeable;
+	return is_foreseeable ? 0 : -ERESTART;
 }
 
 /* The publisher opens a new folder to its owner while it fills it. Only the group's members keep setgid in a chmod. */
@@ -143,7 +220,8 @@ static struct queue *bytecode_queue(struct op *op, const struct entry *entry, co
 }
 
 /* Every change of names in a tree is made under its lease, or while nobody has that, so that names have one winner. */
-static int enter_tree(struct op *op, struct change *change, const struct side *side, struct queue **ret_queue)
+static int enter_tree(struct op *op, struct change *change, const struct side *side, bool may_absorb,
+                      struct queue **ret_queue)
 {
 	struct verdict inside = verdict_in(op->cache, side->folder);
 	bool is_part = side->verdict.tree;
@@ -152,7 +230,7 @@ static int enter_tree(struct op *op, struct change *change, const struct side *s
 	if (!inside.tree || side->verdict.is_bytecode || (!is_part && !inside.is_top))
 		return 0;
 	int r = is_part ? lease_acquire(op, inside,
-	                                side->verdict.mode == MODE_PACKAGE &&
+	                                may_absorb && side->verdict.mode == MODE_PACKAGE &&
 	                                        !has_flag(op->cache, inside.tree, INODE_NEW),
 	                                ret_queue)
 	                : watch_check_now(op, inside);
@@ -174,9 +252,14 @@ static int choose_queue(struct op *op, struct change *change, const struct side 
 	struct queue *back = queue_find(cache, uid, QUEUE_BACK, 0);
 	int r = side->verdict.installers_only ? process_describe(op) : 0;
 	enum mode mode = mode_for_caller(op, side);
+	bool is_built_in = is_tool_mode(side->verdict.mode) && side->verdict.mode_rank == RANK_BUILT_IN;
 
+	if (r >= 0)
+		r = !is_built_in || has_flag(cache, side->folder, INODE_NEW) ? 1
+		                                                             : traits_allow_absorbing(op, side->folder);
 	if (r < 0)
 		return r;
+	mode = r || mode == MODE_BACK ? mode : MODE_THROUGH;
 	/* No other node can see a tree or a cache in a folder that `back` has not published yet. */
 	if (mode == MODE_BACK || (mode != MODE_THROUGH && (is_new_in(cache, side->folder, back) ||
 	                                                   is_new_in(cache, side->verdict.tree, back)))) {
@@ -185,10 +268,10 @@ static int choose_queue(struct op *op, struct change *change, const struct side 
 		*ret_queue = side->verdict.is_bytecode ? bytecode_queue(op, &change->entry, side)
 		                                       : queue_get(cache, uid, QUEUE_CACHE, side->verdict.cache);
 	} else {
-		r = enter_tree(op, change, side, ret_queue);
+		r = enter_tree(op, change, side, r, ret_queue);
 		*ret_queue = mode == MODE_PACKAGE ? *ret_queue : NULL;
 	}
-	return r;
+	return MIN(r, 0);
 }
 
 /* A tree that is removed, or stops being one, must have no lease. A venv is one wherever it is. */
@@ -249,10 +332,9 @@ static int route_to_queue(struct op *op, struct change *change)
 		r = queue_refusal(change->queue);
 	if (r >= 0 && entry->name && queue_kind(change->queue) == QUEUE_TREE)
 		r = record_await_withdrawals(op, change->verdict.tree, entry->folder, entry->name);
-	if (r >= 0 && entry->name)
-		r = check_folder(op, entry->folder, NULL);
-	if (r >= 0 && entry->from_name)
-		r = check_folder(op, entry->from_folder, NULL);
+	/* Only a tree is published through a handle. */
+	if (r >= 0)
+		r = check_rights(op, change, queue_kind(change->queue) == QUEUE_TREE ? change->verdict.tree : ROOT_INO);
 	/* Another node may have taken the name away while this call waited for the lease. */
 	if (r >= 0 && entry->from_name && queue_kind(change->queue) == QUEUE_TREE)
 		r = fetch_name(op, entry->from_folder, entry->from_name);
@@ -280,7 +362,7 @@ static int route_shared(struct op *op, struct change *change, const struct side 
 	bool makes_room =
 	        queue_refusal(change->queue) && entry->kind == ENTRY_DROP && !depends_on_queue(op->cache, entry);
 
-	if (!change->queue || (from->name && source != change->queue) || makes_room || op->cannot_list ||
+	if (!change->queue || (from->name && source != change->queue) || makes_room || needs_share(op, change) ||
 	    is_irrevocable(op, entry) || would_lose_setgid(op, entry))
 		return route_through(op, change, from, to);
 	r = await_top(op, entry->ino, entry->kind == ENTRY_DROP);
@@ -298,7 +380,8 @@ int route_change(struct op *op, struct change *change)
 
 	if (r > 0) {
 		change->route = ROUTE_LOCAL;
-		r = await_name(op, entry->folder, entry->name, NULL);
+		r = check_rights(op, change, 0);
+		r = r < 0 ? r : await_name(op, entry->folder, entry->name, NULL);
 	} else if (!r) {
 		r = route_shared(op, change, &from, &to);
 	}
@@ -306,5 +389,7 @@ int route_change(struct op *op, struct change *change)
 		return MIN(r, 0);
 	/* Where the share will not be the judge, the rows must know whether the name is taken, and what it inherits. */
 	r = fetch_name(op, entry->folder, entry->name);
-	return r < 0 ? r : fetch_acls(op, entry->folder);
+	if (r >= 0)
+		r = fetch_acls(op, entry->folder);
+	return r < 0 || change->route != ROUTE_QUEUE || !op->cache->traits.nfs4_acls ? r : check_heritage(op, change);
 }

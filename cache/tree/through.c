@@ -9,12 +9,12 @@
 #define SWEEPS 3
 
 /* Takes what a failure says about a name into the rows. */
-static int failed(struct op *op, const struct place *place, int error)
+static int failed(struct op *op, struct place *place, int error)
 {
 	/* The kernel tries the call once more, and must then find the folder that has taken this one's place. */
-	if (error == -ESTALE && place->path) {
+	if (error == -ESTALE && is_found(place)) {
 		op_go_to_share(op);
-		share_revalidate(op->cache->share, op->caller.cred, place->path);
+		place_reopen(op, op->caller.cred, place);
 		op_return(op);
 		doubt_folder(op->cache, place->folder);
 	}
@@ -74,7 +74,7 @@ int through_make(struct op *op, struct change *change, const struct making *maki
 	int fd = making->opens && r >= 0 ? r : -1;
 
 	if (r >= 0)
-		r = SHARE(STAT, op->caller.cred, .fd = fd < 0 ? place.fd : fd, .name = fd < 0 ? place.name : NULL,
+		r = SHARE(IDENTIFY, op->caller.cred, .fd = fd < 0 ? place.fd : fd, .name = fd < 0 ? place.name : NULL,
 		          .buffer = &status);
 	if (r >= 0 && (status.stx_mode ^ making->mode) & S_IFMT)
 		r = -ELOOP;

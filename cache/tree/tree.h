@@ -4,8 +4,9 @@
 #include "cache/batch.h"
 #include "cache/cache.h"
 
-/* What the kernel is told of an inode, and for how long it may keep that. `status.st_ino` 0: there is none. */
+/* What the kernel is told of an inode, and for how long it may keep that. `ino` 0: there is none. */
 struct found {
+	uint64_t ino;
 	struct stat status;
 	int64_t status_valid, name_valid;
 };
@@ -50,7 +51,9 @@ int tree_set(struct cache *cache, const struct caller *caller, uint64_t ino, con
              struct found *ret_found);
 int tree_readlink(struct cache *cache, const struct caller *caller, uint64_t ino, char target[static PATH_MAX]);
 struct statfs;
-int tree_statfs(struct cache *cache, const struct caller *caller, struct statfs *ret_status);
+int tree_statfs(struct cache *cache, const struct caller *caller, uint64_t ino, struct statfs *ret_status);
+/* `wanted` is as for access(). */
+int tree_access(struct cache *cache, const struct caller *caller, uint64_t ino, int wanted);
 
 /* These return -ENOSYS where the share has no extended attributes of any kind. `name` NULL lists them. */
 int64_t tree_get_xattr(struct cache *cache, const struct caller *caller, uint64_t ino, const char *name, void *value,
@@ -68,6 +71,6 @@ struct listing_request {
 };
 
 /* Returns a number for a reader of a folder, whose positions hold until it starts over. */
-uint64_t tree_open_listing(struct cache *cache);
+int64_t tree_open_listing(struct cache *cache, const struct caller *caller, uint64_t folder);
 int tree_list(struct cache *cache, const struct caller *caller, const struct listing_request *request);
 void tree_close_listing(struct cache *cache, uint64_t listing);

@@ -1,11 +1,14 @@
 /* The calls on extended attributes. */
 #include "cache/acl.h"
 #include "cache/observe.h"
+#include "cache/rights/gate.h"
+#include "cache/rights/rights.h"
 #include "cache/tree/internal.h"
 #include "cache/xattrs.h"
 
 #include <string.h>
 #include <sys/xattr.h>
+#include <unistd.h>
 
 /* Every filesystem with extended attributes has room for this much, so publishing cannot fail for their size. */
 #define QUEUED_LIMIT (2 * KIB)
@@ -19,10 +22,9 @@ static bool is_user_name(const char *name)
 
 static int check_kind(const struct cache *cache, const char *name)
 {
-	if (!cache->share_has_xattrs)
+	if (!cache->traits.xattrs)
 		return -ENOSYS;
-	if (name &&
-	    ((is_user_name(name) && !cache->share_has_user_xattrs) || (is_acl_name(name) && !cache->share_has_acls)))
+	if (name && ((is_user_name(name) && !cache->traits.user_xattrs) || (is_acl_name(name) && !cache->traits.acls)))
 		return -EOPNOTSUPP;
 	return 0;
 }
@@ -46,6 +48,8 @@ static int64_t list_here(struct cache *cache, uint64_t ino, char *names, size_t 
 	SCAN_FOREACH (scan, cache->index, KEY(XATTR, .a = ino), false) {
 		size_t length = strlen(scan.name) + 1;
 
+		if (strcmp(scan.name, NFS4_ACL) == 0)
+			continue;
 		if (room && size + length > room)
 			return -ERANGE;
 		if (room)
@@ -60,23 +64,31 @@ static int64_t get_xattr(struct op *op, uint64_t ino, const char *name, void *va
 	const struct inode *inode = inode_get(op->cache, ino);
 	size_t size;
 
-	if (!inode)
-		return -ESTALE;
+	int64_t r = inode ? gate_check_barred(op, inode) : -ESTALE;
+
+	if (r < 0)
+		return r;
+	/* Only the share knows the ACL that it will give. */
+	if (name && strcmp(name, NFS4_ACL) == 0 && inode->flags & INODE_NEW)
+		return inode->pending && inode->nlink ? queue_settle(op, &(struct scope){.inos = {ino}}) : -EOPNOTSUPP;
 	if (name && is_acl_name(name)) {
-		int r = fetch_acls(op, ino);
-		if (r < 0)
-			return r;
+		r = fetch_acls(op, ino);
 	} else if (!(inode->flags & INODE_NEW) && inode->nlink && (inode->names || ino == ROOT_INO)) {
 		bool may_have_other_mode = inode->flags & INODE_OWN;
-		int64_t r = on_share(op, ino, op->caller.cred, xattr_action,
-		                     &(struct share_call){.op = name ? SHARE_GETXATTR : SHARE_LISTXATTR,
-		                                          .cred = op->caller.cred,
-		                                          .name2 = name,
-		                                          .buffer = value,
-		                                          .size = room});
+
+		r = on_share(op, ino, op->caller.cred, xattr_action,
+		             &(struct share_call){.op = name ? SHARE_GETXATTR : SHARE_LISTXATTR,
+		                                  .cred = op->caller.cred,
+		                                  .name2 = name,
+		                                  .buffer = value,
+		                                  .size = room});
 
 		return r == -EACCES && may_have_other_mode ? queue_settle(op, &(struct scope){.inos = {ino}}) : r;
+	} else if (name && is_user_name(name)) {
+		r = rights_check(op, ino, R_OK);
 	}
+	if (r < 0)
+		return r;
 	if (!name)
 		return list_here(op->cache, ino, value, room);
 	auto_free void *found = xattr_copy(op->cache, inode, name, &size);
@@ -113,13 +125,20 @@ static int set_here(struct op *op, struct inode *inode, const struct share_call 
 {
 	bool exists = xattr_exists(op->cache, inode, call->name2);
 	const void *value = call->buffer;
+	bool needs_owner = is_acl_name(call->name2) || (is_folder(inode) && inode->mode & S_ISVTX);
+	int r = needs_owner && !rights_owns(op, inode) ? -EPERM
+	        : is_acl_name(call->name2)             ? 0
+	                                               : rights_check(op, inode->ino, W_OK);
 
+	if (r < 0)
+		return r;
 	if (!is_acl_name(call->name2) && (exists ? call->flags & XATTR_CREATE : call->flags & XATTR_REPLACE || !value))
 		return exists ? -EEXIST : -ENODATA;
 	if (value && strcmp(call->name2, ACCESS_ACL) == 0) {
 		bool keeps_group = cred_may_set_group(call->cred, inode->gid);
 		mode_t special = inode->mode & (keeps_group ? 07000 : 07000 & ~S_ISGID);
-		int r = set_attributes_of(
+
+		r = set_attributes_of(
 		        op, inode->ino,
 		        &(struct setting){.set = SET_MODE, .mode = special | acl_mode(value, call->size)});
 		if (r < 0)
@@ -127,6 +146,7 @@ static int set_here(struct op *op, struct inode *inode, const struct share_call 
 		value = acl_is_extended(call->size) ? value : NULL;
 	}
 	xattr_put(op->cache, inode, call->name2, value, call->size);
+	cache_invalidate(op->cache, inode->ino);
 	inode->ctime = wall_now();
 	return 0;
 }
@@ -140,17 +160,31 @@ static int set_through(struct op *op, uint64_t ino, struct share_call *call)
 		/* An ACL changes the mode. */
 		note_touched(op->cache, inode);
 		inode->checked = inode->acls_checked = 0;
-		inode->ctime = wall_now();
+		inode->flags &= ~INODE_OWN_TIMES;
+		rights_void(op->cache, ino);
+		cache_invalidate(op->cache, ino);
 		watch_after_edit(op, ino, call->cred);
 	}
 	return r;
+}
+
+static bool may_close_gate(const struct share_call *call)
+{
+	if (!call->buffer || strcmp(call->name2, ACCESS_ACL) != 0)
+		return strcmp(call->name2, NFS4_ACL) == 0;
+	return !acl_allows_all(call->buffer, call->size, X_OK);
 }
 
 static int set_xattr(struct op *op, uint64_t ino, struct share_call *call)
 {
 	struct cache *cache = op->cache;
 	struct inode *inode = inode_get(cache, ino);
-	int r = inode ? await_other_user(op, inode) : -ESTALE;
+	int r = inode ? gate_check_barred(op, inode) : -ESTALE;
+
+	if (r >= 0)
+		r = await_other_user(op, inode);
+	if (r >= 0 && is_folder(inode) && may_close_gate(call))
+		r = gate_close(op, ino);
 	if (r < 0)
 		return r;
 	bool is_user = is_user_name(call->name2), is_ours = !call->buffer || is_user || is_acl_name(call->name2);

@@ -21,7 +21,9 @@ from nfs import guest
 
 # Set only in the guest.
 NFS_VERSION = os.environ.get("NFS_VERSION")
-simulated = pytest.mark.skipif(bool(NFS_VERSION), reason="needs the simulated share's controls, or many clients")
+# Its server and its clients are at the guest's paths.
+IS_REAL = bool(NFS_VERSION or os.environ.get("MOOSEFS"))
+simulated = pytest.mark.skipif(IS_REAL, reason="needs the simulated share's controls, or many clients")
 
 CLONE_NEWNS = 0x20000
 MS_BIND, MS_REC, MS_PRIVATE = 0x1000, 0x4000, 0x40000
@@ -74,7 +76,7 @@ class Node(Rig):
         for name in "plain", "tmp":
             (folder / name).mkdir()
         (folder / "tmp").chmod(0o1777)
-        if NFS_VERSION:
+        if IS_REAL:
             self._bind(guest.CLIENTS[number] / self.backing.name, self.plain)
         else:
             self.share = self.stack.enter_context(SimShare(self.backing, self.plain))
@@ -155,10 +157,10 @@ class Cluster:
     def __init__(self, folder, engine, stack):
         self.folder, self.engine, self.stack = folder, engine, stack
         self.path = folder / "share"
-        self.backing = guest.EXPORT / folder.name if NFS_VERSION else folder / "backing"
+        self.backing = guest.EXPORT / folder.name if IS_REAL else folder / "backing"
         self.path.mkdir()
         self.backing.mkdir()
-        if NFS_VERSION:
+        if IS_REAL:
             stack.callback(shutil.rmtree, self.backing)
         self.nodes = []
 

@@ -49,7 +49,7 @@ def test_file_that_got_a_dead_one_s_id_is_another_file(cluster, mode):
     os.link(node.path / "archive/module", node.path / "ours")
     node.fs.flush()
     assert (cluster.backing / "ours").read_bytes() == b"module"
-    assert module.st_ino != record.st_ino
+    assert (record.st_size, module.st_size) == (len(b"first record"), len(b"module"))
 
 
 def test_names_of_a_file_that_was_edited_elsewhere_become_one_inode_again(cluster):

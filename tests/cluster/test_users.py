@@ -10,8 +10,8 @@ import pytest
 
 from cluster.nodes import NFS_VERSION, leftovers
 from mounted.rig import HELD, fails_with, names, read_tree, run, sample_tree, write_tree
-from mounted.system import ANA, BEN, OUTSIDER, ROOT, TEAM, User, run_as, wait_until
-from mounted.test_users import acl, make_one_of_each
+from mounted.system import ANA, BEN, OUTSIDER, ROOT, TEAM, User, acl, run_as, wait_until
+from mounted.test_users import make_one_of_each
 from mounted.trees import snapshot
 
 TTL = 0.1

@@ -1,13 +1,14 @@
 """Promise 12: work that is larger than the cache."""
 
 import contextlib
+import ctypes
 import os
 import random
 
 import pytest
 
 from mounted.rig import HELD, opened, read_tree, write_tree
-from mounted.system import wait_until
+from mounted.system import AT_FDCWD, checked, libc, wait_until
 
 pytestmark = pytest.mark.one_engine
 MIB = 1 << 20
@@ -37,6 +38,13 @@ def test_file_larger_than_the_cache(rig, mode):
     assert rig.fs.status()["cache_bytes"] <= 16 * MIB
 
 
+def node_id(path):
+    """A FUSE file handle holds the number of the daemon's row."""
+    handle = ctypes.create_string_buffer(b"\x80", 136)
+    checked(libc.name_to_handle_at(AT_FDCWD, os.fsencode(path), handle, ctypes.byref(ctypes.c_int()), 0))
+    return handle.raw
+
+
 def test_rows_are_evicted_but_not_those_of_queued_or_own_files(rig):
     # Long names, so that few of them outgrow the index's quarter of the cache.
     old = [f"old{index % 10}/{index:0240}" for index in range(6000)]
@@ -46,14 +54,14 @@ def test_rows_are_evicted_but_not_those_of_queued_or_own_files(rig):
     rig.fs.flush()
     write_tree(mnt, {"old0/queued": b"queued"})
     own = [(mnt / "old0" / name).stat().st_ino for name in ("published", "queued")]
-    numbers = [(mnt / name).stat().st_ino for name in old]
+    numbers = [node_id(mnt / name) for name in old]
     # An inode that the kernel still knows keeps its row.
     rig.crash()
     sample = iter(range(len(old)))
 
     def has_new_number():
         index = next(sample)
-        return (mnt / old[index]).stat().st_ino != numbers[index]
+        return node_id(mnt / old[index]) != numbers[index]
 
     wait_until(has_new_number, "a row to be evicted")
     assert [(mnt / "old0" / name).stat().st_ino for name in ("published", "queued")] == own

@@ -7,6 +7,7 @@ import pickle
 import re
 import select
 import signal
+import struct
 import tempfile
 import time
 import traceback
@@ -55,6 +56,11 @@ def checked(result):
 
 def renameat2(old, new, flags):
     checked(libc.renameat2(AT_FDCWD, os.fsencode(old), AT_FDCWD, os.fsencode(new), flags))
+
+
+def acl(*entries):
+    """The xattr form of a POSIX ACL, from entries of tag, permission bits and id."""
+    return struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)
 
 
 def io_uring_works():

@@ -1,13 +1,14 @@
 """copy_file_range, which lets files share the bytes in the cache."""
 
 import errno
+import mmap
 import os
 import random
 
 import pytest
 
 from durability.nodes import flip
-from mounted.rig import HELD, LONG_TTL, fails_with, opened, read_tree, write_tree
+from mounted.rig import HELD, LONG_TTL, fails_with, opened, read_tree, run, write_tree
 
 pytestmark = pytest.mark.one_engine
 MIB = 1 << 20
@@ -101,3 +102,14 @@ def test_damage_is_not_copied(rig, mnt):
     flip(max((rig.cache / "store").iterdir(), key=lambda path: path.stat().st_size), 50_000)
     with fails_with(errno.EIO):
         copy(mnt / "source", mnt / "copy")
+
+
+def test_copy_of_a_file_that_a_live_mapping_has_filled(mnt):
+    """zfs 11697"""
+    with opened(mnt / "f") as fd, opened(mnt / "f", os.O_RDONLY) as reader:
+        os.ftruncate(fd, 1 << 18)
+        with mmap.mmap(fd, 0) as mapping:
+            mapping.write(b"x" * len(mapping))
+            assert os.lseek(reader, 0, os.SEEK_DATA) == 0
+            run("cp", mnt / "f", mnt / "copy")
+    assert (mnt / "copy").read_bytes() == b"x" * (1 << 18)

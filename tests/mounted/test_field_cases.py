@@ -170,17 +170,26 @@ def test_unlinking_while_listing_sees_each_entry_once(rig, mnt, stage):
     assert names(rig.backing / "big") == []
 
 
-def test_locks_exclude_on_this_node_when_the_share_refuses_them(rig, mnt, stage):
+def test_a_lock_that_the_share_refuses_is_refused(rig, mnt, stage):
     """uv 13626"""
     rig.share.refuse_flock(True)
     (mnt / "f").touch()
     stage.reach()
+    with opened(mnt / "f") as fd, fails_with(errno.ENOLCK):
+        fcntl.flock(fd, fcntl.LOCK_EX)
+    stage.settle()
+
+
+def test_locks_in_a_cache_exclude_on_this_node_when_the_share_refuses_them(rig):
+    mnt = rig.mount("cache")
+    rig.share.refuse_flock(True)
+    (mnt / "f").touch()
+    rig.fs.flush()
     with opened(mnt / "f") as fd:
         fcntl.flock(fd, fcntl.LOCK_EX)
         with fails_with(errno.EWOULDBLOCK):
             try_flock(mnt / "f")
     wait_until(lambda: "lock" in rig.fs.log().replace(str(rig.folder), ""), "a warning about locks")
-    stage.settle()
 
 
 def test_exclusive_flock_on_a_read_only_descriptor(rig, mnt, stage):

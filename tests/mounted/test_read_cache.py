@@ -1,7 +1,6 @@
 """Clean content on the cache disk."""
 
 import itertools
-import mmap
 import os
 import random
 
@@ -43,10 +42,10 @@ def test_large_file_is_fetched_only_as_read_and_once_for_all_readers(rig):
     rig.share.set_latency(5)
 
     def read():
-        with opened(mnt / "image.sqsh", os.O_RDONLY | os.O_DIRECT) as fd, mmap.mmap(-1, 8192) as buffer:
+        with opened(mnt / "image.sqsh", os.O_RDONLY) as fd:
+            os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_RANDOM)
             for at in (20, 3, 11):
-                os.preadv(fd, [buffer], at * MIB)
-                assert buffer[:] == CONTENT[at * MIB :][:8192]
+                assert os.pread(fd, 8192, at * MIB) == CONTENT[at * MIB :][:8192]
 
     for reader in [rig.child(read) for _ in range(8)]:
         reader.result()

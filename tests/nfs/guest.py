@@ -1,4 +1,4 @@
-"""Runs a command in a User-Mode Linux guest that has mounted its own NFS export.
+"""Runs a command in a guest, User-Mode Linux by default, that has mounted its own NFS export.
 
 The guest sees the host's files read-only, and has no network outside itself. To try a command, from tests/:
 python3 -m nfs.guest --version 4.2 -- sh -c 'grep nfs /proc/mounts'
@@ -15,6 +15,8 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+
+from nfs import qemu
 
 # Paths in the guest: the server's folder, and each client's mount of it.
 EXPORT = Path("/run/export")
@@ -36,7 +38,7 @@ def export(options):
 
 
 def run_in_guest(
-    command, *, version="3", export_options="rw,no_root_squash", mount_options="hard", env=(), timeout=120
+    command, *, version="3", export_options="rw,no_root_squash", mount_options="hard", env=(), timeout=120, kernel="uml"
 ):
     """Returns a CompletedProcess, whose stdout is the console. Its status is -1 if the guest hung or crashed."""
     variables = {
@@ -45,6 +47,7 @@ def run_in_guest(
         "NFS_CLIENTS": " ".join(map(str, CLIENTS)),
         "NFS_EXPORT_OPTIONS": export_options,
         "NFS_MOUNT_OPTIONS": mount_options,
+        "NFS_MODULES": qemu.modules().parent if kernel == "qemu" else "/usr/lib/uml/modules",
         "PYTHONPATH": _HERE.parent,
         "LANG": "C.UTF-8",
         **dict(env),
@@ -54,11 +57,12 @@ def run_in_guest(
         init, console = Path(folder, "init"), Path(folder, "console")
         init.write_text(f"#!/bin/sh\nexec {shlex.join(map(str, words))}\n")
         init.chmod(0o755)
-        boot = ["mem=2G", "rootfstype=hostfs", "ro", f"init={init}", f"uml_dir={folder}"]
+        boot = ["linux.uml", "mem=2G", "rootfstype=hostfs", "ro", f"init={init}", f"uml_dir={folder}"]
+        boot = qemu.command(Path(folder), init) if kernel == "qemu" else [*boot, "con=null", "con0=null,fd:1", "quiet"]
         with console.open("wb") as output:
             # The guest kernel signals its whole process group when it ends, so it gets its own.
-            kernel = subprocess.Popen(
-                ["linux.uml", *boot, "con=null", "con0=null,fd:1", "quiet"],
+            process = subprocess.Popen(
+                boot,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=subprocess.STDOUT,
@@ -66,11 +70,11 @@ def run_in_guest(
             )
         try:
             with contextlib.suppress(subprocess.TimeoutExpired):
-                kernel.wait(timeout)
+                process.wait(timeout)
         finally:
-            if kernel.poll() is None:
-                os.killpg(kernel.pid, signal.SIGKILL)
-                kernel.wait()
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
         text = console.read_text(errors="replace")
     status = re.search(r"guest exit status: (\d+)", text)
     if not status:
@@ -84,6 +88,7 @@ def main():
     parser.add_argument("--export-options", default="rw,no_root_squash")
     parser.add_argument("--mount-options", default="hard")
     parser.add_argument("--timeout", type=float, default=120)
+    parser.add_argument("--kernel", default="uml", choices=("uml", "qemu"))
     parser.add_argument("command", nargs="+")
     env = {key: value for key, value in os.environ.items() if key.startswith("SOAKFS_")}
     result = run_in_guest(**vars(parser.parse_args()), env=env)

@@ -21,7 +21,7 @@ mkdir -p /run/kernel/lib/modules /run/rpcbind "$NFS_EXPORT"
 mkdir -m 1777 /run/tmp
 export TMPDIR=/run/tmp HOME=/run/tmp
 
-ln -s "/usr/lib/uml/modules/$(uname -r)" /run/kernel/lib/modules/
+ln -s "$NFS_MODULES/$(uname -r)" /run/kernel/lib/modules/
 modprobe -d /run/kernel -a nfsd nfsv3 nfsv4 fuse veth
 ip link set lo up
 hostname guest

@@ -9,6 +9,7 @@ from harness.tools import python, uv
 from mounted.installers import wheels
 from mounted.model.chooser import XATTR_OPERATIONS
 from mounted.rig import ENGINES, cannot_run
+from nfs import qemu
 from nfs.guest import EXPORT, MOUNT, missing_programs, run_in_guest
 
 pytestmark = pytest.mark.heavy
@@ -65,3 +66,29 @@ def test_cluster(engine, version):
     chosen = " or ".join(f"({tests})" for tests in CLUSTER_TESTS + ["not heavy"] * LONG)
     args = ["-q", "-p", "no:cacheprovider", "--tb=short", "--color=no", "--durations=10", "-k", chosen]
     print(succeed_in_guest(python(), "-m", "pytest", *args, REPOSITORY / "tests/cluster", version=version, env=env))
+
+
+def conform(part, **kwargs):
+    args = [
+        "-q",
+        "-p",
+        "no:cacheprovider",
+        "--tb=short",
+        "--color=no",
+        REPOSITORY / f"tests/conformance/test_{part}.py",
+    ]
+    print(succeed_in_guest(python(), "-m", "pytest", *args, env={"SOAKFS_ENGINES": "auto"}, **kwargs))
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.parametrize("part", ["rights", "identity", "flags_and_locks"])
+def test_conformance(version, part):
+    conform(part, version=version)
+
+
+@pytest.mark.skipif(not LONG, reason="emulation is slow; set SOAKFS_LONG=1")
+@pytest.mark.parametrize("part", ["rights", "identity", "flags_and_locks"])
+def test_conformance_with_passthrough(part):
+    if not qemu.is_installed():
+        cannot_run("run tools/install-deps --long")
+    conform(part, version="4.2", kernel="qemu")

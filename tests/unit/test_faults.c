@@ -71,8 +71,8 @@ static uint64_t find(uint64_t folder, const char *name)
 	struct found found;
 
 	SURELY(tree_lookup(cache, &caller, folder, name, &found));
-	ck_assert_uint_ne(found.status.st_ino, 0);
-	return found.status.st_ino;
+	ck_assert_uint_ne(found.ino, 0);
+	return found.ino;
 }
 
 static uint64_t make(struct making making, const char *content)
@@ -84,12 +84,12 @@ static uint64_t make(struct making making, const char *content)
 	making.open_flags = O_WRONLY;
 	SURELY(tree_make(cache, &caller, &making, &found, &opened));
 	if (content) {
-		struct file file = {cache, found.status.st_ino, opened.handle};
+		struct file file = {cache, found.ino, opened.handle};
 
-		SURELY(file_write(file, content, strlen(content), 0, false));
+		SURELY(file_write(file, content, strlen(content), 0, 0));
 		file_release(file);
 	}
-	return found.status.st_ino;
+	return found.ino;
 }
 
 static void make_changes(void)

@@ -20,7 +20,7 @@ static void set_up(void)
 	direct = openat(idle_share, "f", O_WRONLY | O_CREAT, 0644);
 	caller.cred = cache_cred(idle_cache, getuid(), getgid(), NULL, 0);
 	ck_assert_int_eq(tree_lookup(idle_cache, &caller, ROOT_INO, "f", &found), 0);
-	ino = found.status.st_ino;
+	ino = found.ino;
 }
 
 static void tear_down(void)
@@ -57,7 +57,7 @@ START_TEST(overtaken_stat_shows_what_was_written_before_it)
 {
 	struct file file = open_file(O_RDWR);
 
-	ck_assert_int_eq(file_write(file, "ours", 4, 0, false), 4);
+	ck_assert_int_eq(file_write(file, "ours", 4, 0, 0), 4);
 	share_fault = touch_during_stat;
 	ck_assert_int_eq(shown_size(), 4);
 	ck_assert(!share_fault);

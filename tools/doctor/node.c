@@ -1,6 +1,5 @@
 /* Checks what soakfs needs of the node and of the share. */
 #include <linux/magic.h>
-#include <mntent.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
@@ -142,7 +141,7 @@ static bool check_fuse(const char *path)
 static bool check_io_uring(const struct config *config)
 {
 	enum engine_kind kind;
-	int r = engine_choose(ENGINE_IO_URING, &kind);
+	int r = engine_choose(ENGINE_IO_URING, "/", &kind);
 
 	if (r >= 0)
 		return report(OK, "io_uring", xstrdup("it is allowed"));
@@ -171,23 +170,11 @@ static void check_state_folder(const char *path, const struct config *config, bo
 		       xprintf("without it, queued work does not outlive the node. Run: mkdir -p -m 1777 %s", folder));
 }
 
-static bool uses_kerberos(const char *path)
+bool check_node(const char *path, const struct config *config, const struct cache_disk *disk, const struct costs *costs)
 {
 	auto_mounts mount_list mounts = mounts_read();
 	const struct mount_entry *share = mount_of(&mounts, path, true);
-	FILE *table = share ? setmntent("/proc/self/mounts", "re") : NULL;
-	bool does = false;
 
-	for (struct mntent *line; table && (line = getmntent(table));)
-		does |= strcmp(line->mnt_dir, share->path) == 0 &&
-		        (strstr(line->mnt_opts, "sec=krb5") || strstr(line->mnt_opts, "flavor=krb5"));
-	if (table)
-		endmntent(table);
-	return does;
-}
-
-bool check_node(const char *path, const struct config *config, const struct cache_disk *disk, const struct costs *costs)
-{
 	puts("\nChecks");
 	bool can_mount = check_fuse(path);
 
@@ -196,13 +183,13 @@ bool check_node(const char *path, const struct config *config, const struct cach
 	check_state_folder(path, config, costs);
 	if (costs && costs->lock_error)
 		report(WARN, "locks",
-		       xprintf("flock fails: %s; it will exclude only on this node", strerror(-costs->lock_error)));
+		       xprintf("flock fails: %s; so it does through soakfs", strerror(-costs->lock_error)));
 	else if (costs)
 		report(OK, "locks", xstrdup("the share grants flock"));
-	if (uses_kerberos(path))
+	if (share && mount_uses_kerberos(share))
 		report(WARN, "Kerberos",
-		       xstrdup("a user's queue is published only while their ticket is valid; flush before it "
-		               "expires"));
+		       xstrdup("nothing is absorbed unless a path rule says so, since publishing needs the user's "
+		               "ticket"));
 	else
 		report(OK, "Kerberos", xstrdup("the share does not use it"));
 	return can_mount;

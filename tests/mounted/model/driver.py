@@ -150,7 +150,7 @@ class Model:
         if self.settings.mode != "package":
             return self.workers
         user = self.rng.choice(WORKERS)[0]
-        return [worker for worker, kind in zip(self.workers, WORKERS) if kind[0] == user]
+        return [worker for worker, kind in zip(self.workers, WORKERS, strict=False) if kind[0] == user]
 
     def _round(self):
         count = self.rng.randrange(1, 2 * self.settings.round_ops)

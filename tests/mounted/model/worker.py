@@ -22,6 +22,9 @@ TOGETHER = b"together"
 STRIPED = TOGETHER + b"/striped"
 STRIPE = 3000
 HISTORY = 5000
+# A call may be both forbidden and mistaken. A local filesystem reports the first; on NFS or FUSE the kernel finds the
+# second before it asks.
+REFUSALS, MISTAKES = ("EACCES", "EPERM"), ("EISDIR", "ENOTDIR")
 
 
 def own_folder(index):
@@ -68,7 +71,8 @@ class _Server:
         self.steps.append(step)
         self.tally[step.name, expected[0] is None] += 1
         actual = attempt(operation, self.mount, args)
-        if actual != expected:
+        mistakes = MISTAKES + ("EPERM",) * (step.name == "link")
+        if actual != expected and not (expected[0] in REFUSALS and actual[0] in mistakes):
             raise Mismatch(f"{step}\nbut the mount answered {actual[0] or actual[1]}", step.paths())
 
     def run(self, place, count):

@@ -1,0 +1,1 @@
+"""soakfs over MooseFS, a FUSE share that keeps whole seconds."""
