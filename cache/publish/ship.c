@@ -1,13 +1,12 @@
 /* Copies a batch and its content to the state folder, in large sequential writes. */
-#include <endian.h>
 #include <string.h>
 #include <xxhash.h>
 
+#include "cache/acl.h"
 #include "cache/publish/internal.h"
+#include "cache/rights/nfs4.h"
 
 #define WRITE_SIZE (8 * MIB)
-#define NFS4_ACL "system.nfs4_acl"
-#define NFS4_FILE_INHERIT 1
 
 struct shipping {
 	struct parcel part;
@@ -16,42 +15,20 @@ struct shipping {
 	byte_list plan;
 };
 
-/* An NFSv4 ACL is a count, then for each entry a type, flags, a mask, and a name padded to whole words. */
-static bool passes_on_nfs4_acl(struct publisher *p, int folder)
+/* A file that is made there and linked into another folder would keep what it has inherited. */
+static bool hands_on_acl(struct publisher *p, int folder)
 {
-	auto_free uint32_t *words = xrealloc(NULL, XATTR_SIZE_MAX);
-	int64_t size = NOW(p, GETXATTR, p->batch->creds.items[0], .fd = folder, .name = ".", .name2 = NFS4_ACL,
-	                   .buffer = words, .size = XATTR_SIZE_MAX);
+	const struct cred *cred = p->batch->creds.items[0];
+	auto_free void *acl = xrealloc(NULL, XATTR_SIZE_MAX);
+	int64_t size = NOW(p, GETXATTR, cred, .fd = folder, .name2 = DEFAULT_ACL);
 
-	for (int64_t at = 1; (at + 4) * 4 <= size; at += 4 + howmany((int64_t)be32toh(words[at + 3]), 4))
-		if (be32toh(words[at + 1]) & NFS4_FILE_INHERIT)
-			return true;
-	return size < 0 && size != -EOPNOTSUPP && size != -ENODATA;
-}
+	if (size != -EOPNOTSUPP)
+		return size != -ENODATA;
+	size = NOW(p, GETXATTR, cred, .fd = folder, .name2 = NFS4_ACL, .buffer = acl, .size = XATTR_SIZE_MAX);
+	byte_list heritage = nfs4_heritage(acl, MAX(size, 0));
 
-/* A file that is made in one folder and linked into another must not miss what it would inherit there. */
-static bool may_link(struct publisher *p, uint32_t folder, struct map *known)
-{
-	enum {
-		YES = 1,
-		NO
-	};
-
-	while (folder != NONE && spot_depth(p, folder) != NONE && p->spots[folder].hidden)
-		folder = p->spots[folder].folder;
-	if (spot_depth(p, folder) == NONE)
-		return false;
-	if (!map_get(known, folder + 1)) {
-		int fd = folder_open(p, folder, p->batch->creds.items[0], false);
-		/* An earlier batch has yet to make it. */
-		bool may = is_gone(fd) ? may_link(p, p->spots[folder].folder, known)
-		                       : fd >= 0 && !passes_on_nfs4_acl(p, fd);
-
-		if (fd >= 0)
-			folder_close(p, folder);
-		map_set(known, folder + 1, may ? YES : NO);
-	}
-	return map_get(known, folder + 1) == YES;
+	free(heritage.items);
+	return heritage.count || (size < 0 && size != -EOPNOTSUPP && size != -ENODATA);
 }
 
 static int close_file(struct publisher *p, struct job *job)
@@ -136,7 +113,7 @@ static int ship_parcel(struct publisher *p, struct job *job)
 /* Marks the extents of the files that go apart with their node, and queues those files. */
 static void choose_files(struct publisher *p, struct shipping *s)
 {
-	auto_map struct map known = {0};
+
 	int depot_is_plain = -1;
 
 	for (uint32_t i = 0; i < p->batch->steps.count; i++) {
@@ -147,8 +124,8 @@ static void choose_files(struct publisher *p, struct shipping *s)
 		    s->extents.items[node->first_extent].piece.segment)
 			continue;
 		if (depot_is_plain < 0)
-			depot_is_plain = !passes_on_nfs4_acl(p, p->publication->depot);
-		if (!depot_is_plain || !may_link(p, step->folder, &known))
+			depot_is_plain = !hands_on_acl(p, p->publication->depot);
+		if (!depot_is_plain)
 			continue;
 		for (uint32_t j = 0; j < node->extent_count; j++)
 			s->extents.items[node->first_extent + j].piece.segment = step->node;

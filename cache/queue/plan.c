@@ -364,17 +364,6 @@ static void add_xattrs(struct planner *p, const struct step *step, const struct 
 	}
 }
 
-/* Whether a file that is made in the state folder is what it would be if it were made in its own. */
-static bool can_be_made_elsewhere(struct cache *cache, const struct inode *inode)
-{
-	const struct inode *top = inode_get(cache, ROOT_INO);
-	byte_list heritage = xattrs_heritage(cache, top);
-
-	free(heritage.items);
-	return !cache->traits.places_by_folder && !(inode->flags & INODE_INHERITS) && !heritage.count &&
-	       !xattr_exists(cache, top, DEFAULT_ACL);
-}
-
 static void add_content(struct planner *p, const struct step *step)
 {
 	struct node *node = node_at(p, step->node);
@@ -396,9 +385,11 @@ static void add_content(struct planner *p, const struct step *step)
 	if (inode->stored !=
 	    (node->extent_count ? extents_size(batch->extents.items + node->first_extent, node->extent_count) : 0))
 		index_is_damaged(p->cache->index);
-	/* Made elsewhere, it has to be given its group, and its xattrs perhaps more than once. */
+	/* Made elsewhere, it has to be given its group, and its xattrs perhaps more than once. It could not be given an
+	 * inherited NFSv4 ACL, or its folder's striping. */
 	if (inode->flags & INODE_NEW && inode->stored > LARGE_SIZE && (!node->xattr_count || node->mode & 0200) &&
-	    cred_may_set_group(batch->creds.items[step->cred], node->gid) && can_be_made_elsewhere(p->cache, inode))
+	    cred_may_set_group(batch->creds.items[step->cred], node->gid) && !(inode->flags & INODE_INHERITS) &&
+	    !p->cache->traits.places_by_folder)
 		node->flags |= NODE_LARGE;
 }
 

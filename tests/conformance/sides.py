@@ -100,7 +100,7 @@ class Side(contextlib.ExitStack):
         self.give("", ANA, 0o755)
 
     def ask_the_server(self):
-        """MooseFS's client shows every user what one has looked up, so its rights are those of a client with no cache."""
+        """MooseFS's client shows every user what one has looked up, so the judge is a client with no cache."""
         if MOOSEFS and self.kind == "plain":
             self.a = self.b = self.server
 

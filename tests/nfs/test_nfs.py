@@ -16,6 +16,7 @@ pytestmark = pytest.mark.heavy
 
 # Each engine meets both versions between the two tests, without a guest for every pair.
 VERSIONS = ("3", "4.2")
+PYTEST = ("-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short", "--color=no", "--durations=10")
 
 # The guest is slow, so by default it runs the part of tests/cluster that leans most on the share's own behaviour.
 LONG = os.environ.get("SOAKFS_LONG") == "1"
@@ -64,20 +65,12 @@ def test_cluster(engine, version):
     """Runs tests/cluster in one guest, whose clients are the nodes."""
     env = {"SOAKFS_ENGINES": engine, "SOAKFS_WHEELS": wheels(), "SOAKFS_UV": uv(), "CI": "true"}
     chosen = " or ".join(f"({tests})" for tests in CLUSTER_TESTS + ["not heavy"] * LONG)
-    args = ["-q", "-p", "no:cacheprovider", "--tb=short", "--color=no", "--durations=10", "-k", chosen]
-    print(succeed_in_guest(python(), "-m", "pytest", *args, REPOSITORY / "tests/cluster", version=version, env=env))
+    print(succeed_in_guest(python(), *PYTEST, "-k", chosen, REPOSITORY / "tests/cluster", version=version, env=env))
 
 
 def conform(part, **kwargs):
-    args = [
-        "-q",
-        "-p",
-        "no:cacheprovider",
-        "--tb=short",
-        "--color=no",
-        REPOSITORY / f"tests/conformance/test_{part}.py",
-    ]
-    print(succeed_in_guest(python(), "-m", "pytest", *args, env={"SOAKFS_ENGINES": "auto"}, **kwargs))
+    tests = REPOSITORY / f"tests/conformance/test_{part}.py"
+    print(succeed_in_guest(python(), *PYTEST, tests, env={"SOAKFS_ENGINES": "auto"}, **kwargs))
 
 
 @pytest.mark.parametrize("version", VERSIONS)
