@@ -8,6 +8,8 @@
 #include "cache/cred.h"
 
 #define ROOT_INO 1
+/* Any other failure of a lookup makes the kernel drop the name for everyone, with the mounts beneath it. */
+#define LOOKUP_DECLINED ENOMEM
 
 struct cache;
 

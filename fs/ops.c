@@ -7,7 +7,6 @@
 #include "fs/loop.h"
 #include "fs/notify.h"
 #include "fs/splice.h"
-#include "fs/waits.h"
 
 #include <pthread.h>
 #include <string.h>
@@ -113,7 +112,7 @@ static void on_lookup(fuse_req_t req, fuse_ino_t folder, const char *name)
 	CALLER(req);
 	int r = tree_lookup(cache_of(req), &caller, folder, name, &found);
 
-	reply_entry(req, r == -EINTR ? -LOOKUP_ABANDONED : r, &found);
+	reply_entry(req, r == -EINTR ? -LOOKUP_DECLINED : r, &found);
 }
 
 static void on_forget(fuse_req_t req, fuse_ino_t ino, uint64_t lookups)

@@ -43,7 +43,7 @@ static void abandon(struct waits *waits, uint64_t unique)
 		if (wait->request->unique != unique)
 			continue;
 		struct fuse_out_header answer = {.len = sizeof(answer),
-		                                 .error = wait->request->opcode == FUSE_LOOKUP ? -LOOKUP_ABANDONED
+		                                 .error = wait->request->opcode == FUSE_LOOKUP ? -LOOKUP_DECLINED
 		                                                                               : -EINTR,
 		                                 .unique = unique};
 

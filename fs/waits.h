@@ -6,10 +6,7 @@
  */
 #pragma once
 
-#include "cache/util.h"
-
-/* Any other failure of a lookup makes the kernel drop the name for everyone, with the mounts beneath it. */
-#define LOOKUP_ABANDONED ENOMEM
+#include "cache/cache.h"
 
 /* `device` is the one that requests are read from. NULL: there is no thread for the watchdog. */
 struct waits *waits_new(int device);

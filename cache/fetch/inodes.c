@@ -13,7 +13,6 @@
 
 /* An admin who sets a longer ttl wants misses to be cached too. */
 #define LONGEST_STRICT_TTL SECOND
-#define PINNED_TTL (SECOND * 3600 * 24 * 3650)
 
 int64_t time_left(const struct op *op, int64_t stamp, int64_t ttl)
 {
@@ -29,9 +28,8 @@ int64_t name_time_left(struct op *op, const struct inode *folder, const struct n
 {
 	int64_t ttl = op->cache->config->ttl;
 
-	if (map_get(&op->cache->pinned, name->shown))
-		return PINNED_TTL;
-	if (name->pending || name->flags & NAME_LOCAL || folder->flags & INODE_NEW)
+	if (map_get(&op->cache->pinned, name->shown) || name->pending || name->flags & NAME_LOCAL ||
+	    folder->flags & INODE_NEW)
 		return ttl;
 	if (name->flags & NAME_DOUBT)
 		return name->checked >= op->start || folder->listed >= op->start ? 0 : -1;

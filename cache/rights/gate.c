@@ -57,7 +57,7 @@ int64_t gate_limit(struct op *op, uint64_t ino, int64_t valid)
 		return valid;
 	}
 	if (may_be_open(op, folder) && !acls_are_fresh(op, folder) && ++live->guarded_lookups % LOOKUPS_FOR_ACL == 0 &&
-	    live->acl_asked + op->cache->config->ttl / 2 < op->start) {
+	    (!live->acl_asked || op->start - live->acl_asked > op->cache->config->ttl / 2)) {
 		live->acl_asked = op->start;
 		ahead_run(op->cache, (struct chore){.run = read_acl, .cred = op->caller.cred, .a = ino});
 	}
@@ -116,12 +116,9 @@ int gate_wave_through(struct op *op, uint64_t folder, const char *name)
 	inode = inode_get(cache, ino);
 	if (!inode || !map_get(&holds, ino))
 		return -EACCES;
-	/*
-	 * What is mounted here would not refuse the caller, and a user who works here must not be barred. This is the
-	 * one error that leaves the name alone.
-	 */
+	/* What is mounted here would not refuse the caller, and a user who works here must not be barred. */
 	if (map_get(&holds, ino) & (HOLD_MOUNT_POINT | HOLD_BY_CALLER) || !is_folder(inode))
-		return -ENOMEM;
+		return -LOOKUP_DECLINED;
 	inode->barred |= bit_of(op);
 	cache_invalidate(cache, ino);
 	int r;

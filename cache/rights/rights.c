@@ -206,7 +206,8 @@ static void ask_for_siblings(struct op *op, const struct inode *inode)
 	struct scan scan;
 	struct name name;
 
-	if (!folder || op->start - folder->grants_asked < cache->config->ttl || !cache->config->ttl)
+	if (!folder || (folder->grants_asked && op->start - folder->grants_asked < cache->config->ttl) ||
+	    !cache->config->ttl)
 		return;
 	folder->grants_asked = op->start;
 	SCAN_FOREACH (scan, cache->index, KEY(NAME, .a = inode->parent), false) {

@@ -227,7 +227,7 @@ static int lookup(struct op *op, uint64_t ino, const char *text, struct found *f
 	if (!inode) {
 		/* Tools share a cache under locks, and taking one cannot end a miss that the kernel has. */
 		found->name_valid = may_cache_miss(folder, mode) && mode != MODE_CACHE ? found->name_valid : 0;
-	} else if ((r = fetch_inode(op, name.shown)) >= 0) {
+	} else if (map_get(&cache->pinned, name.shown) || (r = fetch_inode(op, name.shown)) >= 0) {
 		folder_note_marker(cache, ino, text, inode);
 		count_lookup(op, inode);
 		describe(op, inode, found);
@@ -242,7 +242,12 @@ static int lookup_or_refuse(struct op *op, uint64_t folder, const char *name, st
 {
 	int r = lookup(op, folder, name, found);
 
-	return r == -EACCES && op->caller.pid ? refuse(op, folder, name, found) : r;
+	if (r == -EACCES)
+		return refuse(op, folder, name, found);
+	if (r >= 0 || r == -ERESTART || !op->cache->pinned.count)
+		return r;
+	/* A failure would detach what is mounted here or beneath. */
+	return map_get(&op->cache->pinned, name_get(op->cache, folder, name).shown) ? -LOOKUP_DECLINED : r;
 }
 
 int tree_lookup(struct cache *cache, const struct caller *caller, uint64_t folder, const char *name,

@@ -5,6 +5,7 @@ import fcntl
 import mmap
 import os
 import re
+import struct
 import time
 from pathlib import Path
 
@@ -195,3 +196,62 @@ def test_removing_the_name_that_nfs_keeps_for_an_open_file(side):
     side.note((side.server / "later").read_bytes())
     holder.stop()
     time.sleep(0.2)
+
+
+def test_open_flags(side):
+    def try_flags(name, flags):
+        with opened(side.a / name, flags) as fd:
+            return os.fstat(fd).st_size if name != "d" else None
+
+    def make():
+        (side.a / "d").mkdir()
+        (side.a / "file").write_bytes(b"text")
+        (side.a / "link").symlink_to("file")
+        (side.a / "dangling").symlink_to("target")
+
+    def try_each():
+        flags = os.O_DIRECTORY, os.O_NOFOLLOW, os.O_CREAT | os.O_EXCL, os.O_CREAT | os.O_WRONLY, os.O_TRUNC
+        return [outcome(try_flags, name, each) for each in flags for name in ("d", "file", "link", "dangling")]
+
+    side.do(ANA, make)
+    side.do(BEN, try_flags, "file", os.O_NOATIME)
+    side.do(BEN, try_flags, "file", os.O_TRUNC)
+    side.do(ANA, try_each)
+
+
+def test_append_mode_set_after_the_open(side):
+    def write():
+        with opened(side.a / "log", os.O_WRONLY) as fd:
+            fcntl.fcntl(fd, fcntl.F_SETFL, os.O_APPEND)
+            os.write(fd, b"+")
+            fcntl.fcntl(fd, fcntl.F_SETFL, 0)
+            os.pwrite(fd, b"T", 0)
+
+    side.give("log", ANA, 0o644, b"text")
+    side.do(ANA, write)
+    side.do(ANA, (side.b / "log").read_bytes)
+
+
+def test_closing_any_descriptor_ends_a_processs_locks(side):
+    def lock_and_close():
+        with opened(side.a / "db", os.O_RDWR) as fd:
+            yield fcntl.lockf(fd, fcntl.LOCK_EX | NOW)
+            yield os.close(os.open(side.a / "db", os.O_RDONLY))
+
+    side.give("db", ANA, 0o644, b"data")
+    holder, rival = side.actor(ANA, lock_and_close()), side.actor(ANA, hold(side.b / "db", os.O_RDWR, fcntl.LOCK_EX, 0))
+    for _ in range(2):
+        side.step(holder)
+        side.step(rival)
+
+
+def test_testing_for_another_nodes_lock(side):
+    def test(start):
+        with opened(side.b / "db", os.O_RDWR) as fd:
+            wanted = struct.pack("hhqqi", fcntl.F_WRLCK, os.SEEK_SET, start, 1, 0)
+            return struct.unpack("hhqqi", fcntl.fcntl(fd, fcntl.F_GETLK, wanted))[:4]
+
+    side.give("db", ANA, 0o644, b"data")
+    side.step(side.actor(ANA, hold(side.a / "db", os.O_RDWR, fcntl.LOCK_EX, 2)))
+    for start in 1, 2:
+        side.do(ANA, test, start)

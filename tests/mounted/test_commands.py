@@ -2,8 +2,10 @@
 
 import ctypes
 import errno
+import functools
 import json
 import os
+import platform
 import signal
 import struct
 import subprocess
@@ -12,12 +14,24 @@ import tempfile
 import pytest
 
 from harness.paths import soakfs_binary
-from mounted.rig import opened, read_tree, sample_tree, write_tree
-from mounted.system import SYS_IO_URING_SETUP, checked, libc, mounts_below, sanitizer_report, wait_until
+from mounted.rig import opened, read_tree, run, sample_tree, write_tree
+from mounted.system import (
+    ANA,
+    SYS_IO_URING_SETUP,
+    TEAM,
+    checked,
+    libc,
+    mounts_below,
+    sanitizer_report,
+    wait_until,
+    with_user_database,
+)
 
 pytestmark = pytest.mark.one_engine
 
 HELD_CONFIG = "[flush]\ndelay = 600s\nmax_delay = 600s\n\n[path /]\nmode = back\n"
+
+SYS_UNSHARE = {"x86_64": 272, "aarch64": 97}
 
 
 def soakfs(*args, prefix=(), **kwargs):
@@ -60,13 +74,17 @@ def assert_refused(rig, args, code, *words, **kwargs):
 
 
 def refuse_io_uring():
-    """Makes io_uring_setup fail with EPERM in this process and its children, as Docker's default profile does."""
+    refuse_call(SYS_IO_URING_SETUP)
+
+
+def refuse_call(number):
+    """Makes a system call fail with EPERM in this process and its children, as Docker's default profile does."""
     load_number, jump_if_equal, finish = 0x20, 0x15, 0x06
     fail, allow = 0x0005_0000, 0x7FFF_0000
     pr_set_seccomp, filter_mode = 22, 2
     steps = (
         (load_number, 0, 0, 0),
-        (jump_if_equal, 0, 1, SYS_IO_URING_SETUP),
+        (jump_if_equal, 0, 1, number),
         (finish, 0, 0, fail | errno.EPERM),
         (finish, 0, 0, allow),
     )
@@ -257,3 +275,27 @@ def test_threads_take_over_where_io_uring_is_refused(rig):
     write_tree(rig.path, files)
     assert soakfs("unmount", rig.path).returncode == 0
     assert read_tree(rig.backing) == files
+
+
+def test_unpack_where_unshare_is_refused(rig):
+    files = {"tree/d/f": b"content"}
+    write_tree(rig.backing, files)
+    (rig.backing / "tree/d").chmod(0o775)
+    assert soakfs("pack", rig.backing / "tree", "--to", rig.folder / "pack").returncode == 0
+    refuse = functools.partial(refuse_call, SYS_UNSHARE[platform.machine()])
+    assert soakfs("unpack", rig.folder / "pack", rig.folder / "local", preexec_fn=refuse).returncode == 0
+    assert read_tree(rig.folder / "local") == {"d/f": b"content"}
+    assert (rig.folder / "local/d").stat().st_mode & 0o777 == 0o775
+
+
+def test_callers_outside_the_daemons_pid_namespace_keep_their_groups(rig):
+    rig.start_share()
+    os.chown(rig.home("team", ANA, 0o2770), ANA.uid, TEAM)
+    script = """
+        unshare --pid --fork --kill-child "$@" --foreground &
+        until findmnt -t fuse.soakfs "$3"; do sleep 0.05; done
+        setpriv --reuid 4202 --regid 4202 --groups 4200 sh -c "echo text >$3/team/file"
+        umount "$3" && wait
+    """
+    run(*with_user_database(rig.folder, "sh", "-ec", script, "sh", soakfs_binary(), *mount_args(rig)))
+    assert read_tree(rig.backing / "team") == {"file": b"text\n"}
