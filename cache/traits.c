@@ -80,80 +80,86 @@ void traits_learn(struct cache *cache, bool asks)
 	traits_save(cache);
 }
 
-/* Returns what the share lacks of all that publishing counts on, or NULL. */
-static const char *try_folder(const struct cred *cred, int above, char name[static HIDDEN_NAME_SIZE], int *ret_error)
+/* A trial on a hidden folder of the caller's own. */
+struct probe {
+	int (*run)(struct probe *probe);
+	const struct cred *cred;
+	int above;
+	char name[HIDDEN_NAME_SIZE];
+	const char *lack; /* what the share does not do, or NULL */
+};
+
+static int64_t probe_action(struct op *op, const struct inode *folder, struct place *place, void *context)
+{
+	auto_close int fd = share_open_folder(place->fd, op->caller.cred, place->name);
+	struct probe *probe = context;
+
+	probe->cred = op->caller.cred;
+	probe->above = fd;
+	hidden_name(random_id(), 0, probe->name);
+	int r = fd < 0 ? fd : SHARE(MKDIR, probe->cred, .fd = fd, .name = probe->name, .mode = 0700);
+
+	if (r < 0)
+		return r;
+	r = probe->run(probe);
+	SHARE(UNLINK, probe->cred, .fd = fd, .name = probe->name, .flags = AT_REMOVEDIR);
+	return r;
+}
+
+/* Any other failure is of the moment, and says nothing of the share. */
+static int lacks(struct probe *probe, const char *what, int r)
+{
+	probe->lack = what;
+	return r == -EPERM || r == -EOPNOTSUPP || r == -ENOSYS || r == -EXDEV || r == -EINVAL ? 0 : r;
+}
+
+/* Tries all that publishing counts on. */
+static int try_publishing(struct probe *p)
 {
 	struct timespec times[2] = {{PROBE_TIME, 0}, {PROBE_TIME, 0}};
 	char moved[HIDDEN_NAME_SIZE];
 	struct statx before, after;
+	int r;
 
 	hidden_name(random_id(), 0, moved);
-	if ((*ret_error = SHARE(CHMOD, cred, .fd = above, .name = name, .mode = PROBE_MODE)) < 0)
-		return "set modes";
-	if ((*ret_error = SHARE(UTIMES, cred, .fd = above, .name = name, .buffer = times)) < 0)
-		return "set times";
-	if ((*ret_error = SHARE(STAT, cred, .fd = above, .name = name, .buffer = &before)) < 0 ||
-	    (*ret_error = SHARE(RENAME, cred, .fd = above, .name = name, .fd2 = above, .name2 = moved)) < 0)
-		return "rename folders";
-	memcpy(name, moved, sizeof(moved));
-	*ret_error = SHARE(STAT, cred, .fd = above, .name = name, .flags = AT_STATX_FORCE_SYNC, .buffer = &after);
-	if (*ret_error < 0 || !after.stx_ino || after.stx_ino != before.stx_ino)
-		return "keep inode numbers";
+	if ((r = SHARE(CHMOD, p->cred, .fd = p->above, .name = p->name, .mode = PROBE_MODE)) < 0)
+		return lacks(p, "set modes", r);
+	if ((r = SHARE(UTIMES, p->cred, .fd = p->above, .name = p->name, .buffer = times)) < 0)
+		return lacks(p, "set times", r);
+	if ((r = SHARE(STAT, p->cred, .fd = p->above, .name = p->name, .buffer = &before)) < 0 ||
+	    (r = SHARE(RENAME, p->cred, .fd = p->above, .name = p->name, .fd2 = p->above, .name2 = moved)) < 0)
+		return lacks(p, "rename folders", r);
+	memcpy(p->name, moved, sizeof(moved));
+	r = SHARE(STAT, p->cred, .fd = p->above, .name = p->name, .flags = AT_STATX_FORCE_SYNC, .buffer = &after);
+	if (r < 0 || !after.stx_ino || after.stx_ino != before.stx_ino)
+		return lacks(p, "keep inode numbers", r);
 	if ((after.stx_mode & 0777) != PROBE_MODE)
-		return "keep modes";
-	return before.stx_mtime.tv_sec == PROBE_TIME ? NULL : "keep times";
+		return lacks(p, "keep modes", 0);
+	return before.stx_mtime.tv_sec == PROBE_TIME ? 0 : lacks(p, "keep times", 0);
 }
 
-static int64_t probe_action(struct op *op, const struct inode *folder, struct place *place, void *ret_lack)
+static int try_chown(struct probe *p)
 {
-	const struct cred *cred = op->caller.cred;
-	auto_close int fd = share_open_folder(place->fd, cred, place->name);
-	char name[HIDDEN_NAME_SIZE];
-
-	hidden_name(random_id(), 0, name);
-	int r = fd < 0 ? fd : SHARE(MKDIR, cred, .fd = fd, .name = name, .mode = 0700);
-
-	if (r < 0)
-		return r;
-	*(const char **)ret_lack = try_folder(cred, fd, name, &r);
-	SHARE(UNLINK, cred, .fd = fd, .name = name, .flags = AT_REMOVEDIR);
-	/* Any other failure is of the moment, and says nothing of the share. */
-	return r == -EPERM || r == -EOPNOTSUPP || r == -ENOSYS || r == -EXDEV || r == -EINVAL ? 0 : r;
+	return SHARE(CHOWN, p->cred, .fd = p->above, .name = p->name, .uid = PROBE_OWNER, .gid = PROBE_OWNER);
 }
 
 int traits_allow_absorbing(struct op *op, uint64_t folder)
 {
 	struct cache *cache = op->cache;
-	const char *lack = NULL;
+	struct probe probe = {.run = try_publishing};
 
 	if (cache->traits.trust != TRUST_UNKNOWN || op->has_probed)
 		return cache->traits.trust == TRUST_GIVEN;
-	int r = on_share(op, folder, op->caller.cred, probe_action, (void *)&lack);
+	int r = on_share(op, folder, op->caller.cred, probe_action, &probe);
 
 	op->has_probed = r != -ERESTART;
 	if (r < 0 || cache->traits.trust != TRUST_UNKNOWN)
 		return r == -EINTR ? r : -ERESTART;
-	if (lack)
-		say("%s does not %s. Changes go through unless a path rule says otherwise", cache->path, lack);
-	cache->traits.trust = lack ? TRUST_REFUSED : TRUST_GIVEN;
+	if (probe.lack)
+		say("%s does not %s. Changes go through unless a path rule says otherwise", cache->path, probe.lack);
+	cache->traits.trust = probe.lack ? TRUST_REFUSED : TRUST_GIVEN;
 	traits_save(cache);
 	return -ERESTART;
-}
-
-static int64_t chown_action(struct op *op, const struct inode *folder, struct place *place, void *unused)
-{
-	const struct cred *cred = op->caller.cred;
-	auto_close int fd = share_open_folder(place->fd, cred, place->name);
-	char name[HIDDEN_NAME_SIZE];
-
-	hidden_name(random_id(), 0, name);
-	int r = fd < 0 ? fd : SHARE(MKDIR, cred, .fd = fd, .name = name, .mode = 0700);
-
-	if (r < 0)
-		return r;
-	r = SHARE(CHOWN, cred, .fd = fd, .name = name, .uid = PROBE_OWNER, .gid = PROBE_OWNER);
-	SHARE(UNLINK, cred, .fd = fd, .name = name, .flags = AT_REMOVEDIR);
-	return r;
 }
 
 int traits_allow_chown(struct op *op, uint64_t ino)
@@ -165,7 +171,8 @@ int traits_allow_chown(struct op *op, uint64_t ino)
 		return cache->may_chown;
 	while (folder && folder->flags & INODE_NEW)
 		folder = inode_get(cache, folder->parent);
-	int r = folder ? on_share(op, folder->ino, op->caller.cred, chown_action, NULL) : -ESTALE;
+	int r = folder ? on_share(op, folder->ino, op->caller.cred, probe_action, &(struct probe){.run = try_chown})
+	               : -ESTALE;
 
 	if (r == -ERESTART || r == -EINTR)
 		return r;
