@@ -165,6 +165,7 @@ static int visit_entry(void *context, const struct dirent64 *entry)
 	slot->name_only = r < 0 && r != -ENOENT && r != -ESTALE;
 	if (slot->name_only)
 		slot->status = (struct statx){.stx_ino = entry->d_ino,
+		                              .stx_nlink = 1,
 		                              .stx_mode = entry->d_type ? DTTOIF(entry->d_type) : S_IFREG};
 	else if (r < 0)
 		return 0;

@@ -15,6 +15,8 @@
 #define KERNEL_TICK (15 * MILLISECOND)
 /* An admin who sets a longer ttl has accepted answers of that age. */
 #define LONGEST_CLOSING SECOND
+/* A program that copies a tree may close each folder as soon as it has filled it, and must not wait long for that. */
+#define WHILE_FILLED (40 * MILLISECOND)
 
 static bool may_be_open(struct op *op, const struct inode *folder)
 {
@@ -53,6 +55,8 @@ int64_t gate_limit(struct op *op, uint64_t ino, int64_t valid)
 	struct live *live = live_get(op->cache, ino);
 
 	if (gate_is_open(op, folder)) {
+		if (folder->mtime.tv_sec >= wall_now().tv_sec - 1)
+			valid = MIN(valid, WHILE_FILLED);
 		live->names_kept_until = MAX(live->names_kept_until, cache_now(op->cache) + valid + KERNEL_TICK);
 		return valid;
 	}
@@ -79,7 +83,7 @@ int gate_close(struct op *op, uint64_t folder)
 	struct live *live = live_find(op->cache, folder);
 	int64_t now = cache_now(op->cache);
 
-	if (!live || cred_own()->uid)
+	if (!live || cred_own()->uid || !op->cache->hooks.invalidate)
 		return 0;
 	/* The change itself may take a while, and a lookup meanwhile must not open the gate again. */
 	live->is_guarded = true;
