@@ -123,13 +123,13 @@ int place_of(struct op *op, uint64_t ino, unsigned which, struct place *place)
 	return place->anchor ? 0 : -ENOENT;
 }
 
-/* Stops using an anchor whose folder has gone. Some shares say so by an error, and some by the count of links. */
+/* Stops using an anchor whose folder has gone.  */
 static void check_anchor(const struct cred *cred, struct place *place, int flags)
 {
 	struct statx status;
 	int r = SHARE(STAT, cred, .fd = place->anchor->fd, .flags = flags, .buffer = &status);
 
-	if (r == -ESTALE || r == -ENOENT || (r >= 0 && !status.stx_nlink))
+	if (r == -ESTALE || r == -ENOENT)
 		place->anchor->is_stale = true;
 }
 

@@ -80,6 +80,11 @@ static int run_stat(const struct share_call *c, const char *name)
 	int r = statx(c->fd, name ? name : "", AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH | c->flags, SHARE_STATX_MASK,
 	              status);
 
+	/* Through a handle, some shares go on showing a folder that has been removed. */
+	if (r >= 0 && !name && S_ISDIR(status->stx_mode) && !status->stx_nlink) {
+		errno = ESTALE;
+		return -1;
+	}
 	if (r >= 0)
 		status->stx_attributes_mask = c->op == SHARE_IDENTIFY ? share_fingerprint(c->fd, name) : 0;
 	return r;

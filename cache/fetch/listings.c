@@ -1,5 +1,6 @@
 /* Lists folders on the share, and confirms the listings that are here. */
 #include "cache/ahead/ahead.h"
+#include "cache/anchor.h"
 #include "cache/errand.h"
 #include "cache/fetch/internal.h"
 #include "cache/observe.h"
@@ -241,6 +242,8 @@ static int ask_listing(struct op *op, uint64_t ino)
 			r = share_list(fd, cred, visit_entry, lister);
 		}
 		close_at_exit(&(int){take_fd(&fd)});
+		if ((r == -ESTALE || r == -ENOENT) && place.anchor)
+			place_reopen(op, cred, &place);
 		op_return(op);
 		op->is_listing = false;
 		cache_wake(op->cache);
@@ -249,6 +252,9 @@ static int ask_listing(struct op *op, uint64_t ino)
 
 	if (r < 0 && !gone)
 		return after_refusal(op, ino, r);
+	/* Another folder may be at its path. */
+	if (gone && place.anchor && place.anchor->is_stale)
+		return -ERESTART;
 	r = take_entries(lister);
 	if (r >= 0)
 		r = drop_unlisted(op, ino, lister->when);
