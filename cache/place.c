@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include "cache/anchor.h"
-#include "cache/queue/queue.h"
 
 void place_clear(struct place *place)
 {
@@ -65,10 +64,6 @@ static int pass_through(struct op *op, uint64_t ino)
 	if (is_moving(op, ino)) {
 		op_stand_back(op);
 		return op_wait(op, FOREVER);
-	}
-	if (!op->is_lane && queue_may_have_moved(op->cache, ino)) {
-		op_stand_back(op);
-		return op_wait_killably(op, FOREVER);
 	}
 	place_keep(op, ino);
 	return 0;

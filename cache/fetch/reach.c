@@ -64,6 +64,16 @@ static bool has_queued_name(struct cache *cache, uint64_t ino, const struct plac
 	       (inode->names > inode->homes || name_get(cache, place->folder, place->name).shown != ino);
 }
 
+static bool may_have_moved(struct cache *cache, uint64_t ino)
+{
+	char name[NAME_MAX + 1];
+
+	while (!queue_may_have_moved(cache, ino))
+		if (!home_of(cache, ino, 0, &ino, name))
+			return false;
+	return true;
+}
+
 int64_t on_share(struct op *op, uint64_t ino, const struct cred *cred, share_action *action, void *context)
 {
 	struct inode *inode;
@@ -98,6 +108,8 @@ int64_t on_share(struct op *op, uint64_t ino, const struct cred *cred, share_act
 			return queue_settle(op, &(struct scope){.inos = {ino}});
 		if ((r != -ENOENT && r != -ESTALE) || !place.folder)
 			return after_refusal(op, is_folder(&copy) ? ino : place.folder, r);
+		if (!op->is_lane && may_have_moved(op->cache, ino))
+			return op_wait_killably(op, FOREVER);
 		await_renames(op, place.folder);
 		if (found >= 0 || found == -ENOENT)
 			observe_name(op->cache, place.folder, place.name, found < 0 ? NULL : &status, when);
