@@ -1,13 +1,16 @@
 #include "cache/ahead/ahead.h"
 #include "cache/anchor.h"
 #include "cache/engine.h"
+#include "cache/failover.h"
 #include "cache/fetch/fetch.h"
 #include "cache/file/lock.h"
 #include "cache/file/roster.h"
 #include "cache/folder.h"
+#include "cache/index_files.h"
 #include "cache/lease/watch.h"
 #include "cache/mounts.h"
 #include "cache/observe.h"
+#include "cache/space.h"
 #include "cache/status.h"
 #include "cache/tree/internal.h"
 #include "cache/upkeep.h"
@@ -16,9 +19,6 @@
 #include <sys/statfs.h>
 #include <unistd.h>
 #include <xxhash.h>
-
-#define LARGEST_SEGMENT (64 * MIB)
-#define FEWEST_SEGMENTS 16
 
 /* Tells the share from the empty folder that it is mounted on, and from another share. */
 struct share_identity {
@@ -82,11 +82,12 @@ static int load_creds(struct cache *cache)
 
 static int open_index(struct cache *cache, char **ret_damage)
 {
+	auto_free char *failover = failover_path(cache->config);
 	const char *path = cache->config->cache_dir;
 
 	if (!ret_damage)
-		return index_open(path, cache->folder, cache->store, &cache->index);
-	int r = index_open_to_read(path, cache->folder, cache->store, &cache->index);
+		return index_open(path, failover, cache->store, &cache->index);
+	int r = index_open_to_read(path, failover, cache->store, &cache->index);
 
 	if (r != -EBADMSG || !cache->index)
 		return r;
@@ -108,10 +109,10 @@ static int open_files(struct cache *cache, char **ret_damage)
 		r = checked(fstatfs(cache->folder, &disk));
 	if (r < 0)
 		return r;
-	cache->size = cache->config->cache_size ? cache->config->cache_size
-	                                        : (disk.f_bavail * disk.f_bsize + store_used(cache->store)) / 2;
-	cache->segment_size = MIN(cache->size / FEWEST_SEGMENTS, LARGEST_SEGMENT);
-	store_set_segment_size(cache->store, cache->segment_size);
+	if (cache->config->cache_size)
+		space_set_size(cache, cache->config->cache_size);
+	else
+		space_fit(cache, disk.f_bavail * disk.f_bsize);
 	index_get(cache->index, KEY(META, .name = "number"), &cache->next_number, sizeof(cache->next_number));
 	index_get(cache->index, KEY(META, .name = "clock"), &cache->clock_limit, sizeof(cache->clock_limit));
 	cache->next_number = MAX(cache->next_number, ROOT_INO);
@@ -127,9 +128,7 @@ static char *explain(const struct cache *cache, int error)
 	if (error == -EPROTONOSUPPORT)
 		return xprintf("the cache %s is in a newer format; mount it with the soakfs that wrote it", path);
 	if (error == -EBADMSG || error == -EUCLEAN)
-		return xprintf("the cache %s is damaged; save its queue with `soakfs check %s --export DIR`, move it "
-		               "aside and mount again",
-		               path, cache->path);
+		return xprintf("the cache %s is damaged", path);
 	return xprintf("cannot open the cache %s: %s", path, strerror(-error));
 }
 
@@ -251,7 +250,7 @@ static struct cache *cache_new(const struct config *config, const char *path, in
 	cache->share = share;
 	TAILQ_INIT(&cache->anchors.by_use);
 	cache->ahead = ahead_new();
-	cache->folder = cache->batch_folder = -1;
+	cache->folder = cache->batch_folder = cache->failover_batches = -1;
 	pthread_mutexattr_init(&adaptive);
 	pthread_mutexattr_settype(&adaptive, PTHREAD_MUTEX_ADAPTIVE_NP);
 	pthread_mutex_init(&cache->lock, &adaptive);
@@ -266,7 +265,7 @@ static struct cache *cache_new(const struct config *config, const char *path, in
 int cache_open_to_read(const struct config *config, const char *path, struct cache **ret_cache, char **ret_message)
 {
 	struct cache *cache = cache_new(config, path, -1);
-	auto_free char *index = path_join(config->cache_dir, "index");
+	auto_free char *index = path_join(config->cache_dir, INDEX_NAME);
 	auto_free char *journal = path_join(config->cache_dir, "journal");
 	char *message = NULL;
 	int r = access(index, F_OK) < 0 && errno == ENOENT && access(journal, F_OK) < 0 ? -ENOENT : 0;
@@ -409,6 +408,7 @@ void cache_close(struct cache *cache)
 	index_close(cache->index);
 	store_close(cache->store);
 	close_at_exit(&cache->batch_folder);
+	close_at_exit(&cache->failover_batches);
 	close_at_exit(&cache->folder);
 	free(cache->path);
 	free(cache);

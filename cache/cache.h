@@ -35,6 +35,8 @@ struct cache_hooks {
 	void (*close_backing)(void *context, int id);
 	/* Has a copy of `fd` outlive this daemon, for the next one's cache_adopt(). An `fd` of -1 closes the copy. */
 	void (*keep)(void *context, uint64_t key, int fd);
+	/* The index is damaged, so this daemon can serve no more. This must not block. */
+	void (*broken)(void *context);
 	void *context;
 	dev_t device; /* the mount's */
 };

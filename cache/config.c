@@ -403,6 +403,7 @@ static void write_flag(FILE *out, const void *field)
 /* A section's keys stand together. No two keys share a name, which lets an option leave the section out. */
 static const struct key keys[] = {
         {"cache", "dir", set_folder, write_text, FIELD(cache_dir)},
+        {"cache", "failover_dir", set_folder, write_text, FIELD(failover_dir), .initial = "/run/soakfs"},
         {"cache", "size", set_size, write_size, FIELD(cache_size), .minimum = 16 * MIB},
         {"cache", "memory", set_size, write_size, FIELD(memory), .initial = "512M", .minimum = 64 * MIB},
         {"cache", "ttl", set_duration, write_duration, FIELD(ttl), .initial = "1s"},
@@ -679,6 +680,7 @@ void config_free(struct config *config)
 	free(config->listen);
 	free(config->state_dir);
 	free(config->cache_dir);
+	free(config->failover_dir);
 	free(config);
 }
 

@@ -23,6 +23,7 @@ struct path_section {
 
 struct config {
 	char *cache_dir;
+	char *failover_dir;
 	bool has_default_dir;
 	uint64_t cache_size; /* 0: half of the free space */
 	uint64_t memory;

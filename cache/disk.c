@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -55,6 +56,9 @@ int disk_open(int folder, uint64_t number, const struct label *label)
 	char name[NAME_LENGTH + 1];
 	struct label found;
 	auto_close int fd = open_in(folder, name_of(number, name), O_RDWR);
+
+	if (fd == -EROFS)
+		fd = open_in(folder, name, O_RDONLY);
 	if (fd < 0)
 		return fd;
 	int r = disk_read(fd, &found, sizeof(found), 0);
@@ -128,4 +132,33 @@ int disk_sync(int fd)
 	int r = disk_gate();
 
 	return r < 0 ? r : checked(fdatasync(fd));
+}
+
+int disk_copy(int from, uint64_t size, int folder, const char *name)
+{
+	auto_close int fd = open_in(folder, name, O_WRONLY | O_CREAT | O_TRUNC);
+	int64_t r = fd;
+
+	for (off_t offset = 0; r >= 0 && (uint64_t)offset < size;)
+		if (!(r = checked(sendfile(fd, from, &offset, size - offset))))
+			r = -EBADMSG;
+	r = r < 0 ? r : disk_sync(fd);
+	if (r < 0)
+		unlinkat(folder, name, 0);
+	return r;
+}
+
+int disk_copy_numbered(int from, uint64_t size, int folder, uint64_t number)
+{
+	char name[NAME_LENGTH + 1];
+	int r = disk_copy(from, size, folder, name_of(number, name));
+
+	return r < 0 ? r : disk_sync(folder);
+}
+
+bool disk_is_unlinked(int fd)
+{
+	struct stat status;
+
+	return fstat(fd, &status) >= 0 && !status.st_nlink;
 }

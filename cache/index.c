@@ -1,5 +1,6 @@
 #include "cache/index.h"
 
+#include "cache/index_files.h"
 #include "cache/tables.h"
 
 #include <endian.h>
@@ -32,6 +33,8 @@ struct item {
 struct index {
 	struct tables *tables;
 	struct store *store;
+	char *path, *failover;
+	int failure;
 	int journal_folder;
 	struct journal journal;
 	VEC(char) record;
@@ -125,10 +128,9 @@ static int begin(struct index *index)
 static void break_down(struct index *index, int error)
 {
 	if (error == -EBADMSG || error == -EUCLEAN)
-		say("the cache is damaged. Unmount with `umount -l`, then save its queue with `soakfs check --export`");
+		say("the cache is damaged");
 	else
-		say("the cache disk has failed: %s. Queued changes are kept; check the disk, then mount again",
-		    strerror(-error));
+		say("the cache disk has failed: %s", strerror(-error));
 	index->broken = -EIO;
 }
 
@@ -243,12 +245,122 @@ void scan_copy(const struct scan *scan, void *value, size_t size)
 	copy_value(value, size, scan->value, scan->size);
 }
 
+static int open_files(struct index *index, const char *folder)
+{
+	auto_free char *file = path_join(folder, INDEX_NAME);
+	struct tables *tables;
+	auto_close int journals = index_files_journals(folder);
+	int r = journals < 0 ? journals : tables_open(file, table_names, TABLE_COUNT, &tables);
+
+	if (r < 0)
+		return r;
+	tables_close(index->tables);
+	close_at_exit(&index->journal_folder);
+	index->tables = tables;
+	index->journal_folder = take_fd(&journals);
+	return 0;
+}
+
+/* Goes on from a copy of the files in another folder. Changes that are not committed are undone. */
+static int move_to(struct index *index, const char *folder)
+{
+	struct journal journal = {.fd = -1};
+	int r = index_files_copy(tables_file(index->tables), &index->journal, folder);
+	auto_close int journals = r < 0 ? r : index_files_journals(folder);
+
+	r = journals < 0 ? journals : journal_open(journals, index->journal.number, &journal);
+	if (r >= 0)
+		r = open_files(index, folder);
+	close_at_exit(r < 0 ? &journal.fd : &index->journal.fd);
+	if (r < 0 && !index->failure)
+		index_files_remove(folder);
+	if (r < 0)
+		return r;
+	index->journal = journal;
+	roll_back(index);
+	return index->broken;
+}
+
+static bool can_fail_over(const struct index *index, int error)
+{
+	return index->failover && !index->failure && !index->broken && error != -EBADMSG && error != -EUCLEAN &&
+	       error != -EPROTONOSUPPORT;
+}
+
+static int move_to_failover(struct index *index, int error)
+{
+	int r = can_fail_over(index, error) ? move_to(index, index->failover) : error;
+
+	if (r < 0 && can_fail_over(index, error))
+		say("cannot move the index to %s: %s; set cache.failover_dir", index->failover, strerror(-r));
+	index->failure = r < 0 ? index->failure : error;
+	return r < 0 ? error : 0;
+}
+
+/* The checkpoint spares a later replay from needing pieces that the disk may not have. */
+static int end_failover(struct index *index)
+{
+	index_put(index, KEY(META, .name = "failure"), &index->failure, sizeof(index->failure));
+	index_commit(index);
+	index_checkpoint(index);
+	return index->broken;
+}
+
+int index_fail_over(struct index *index, int error)
+{
+	if (index->failure)
+		return 0;
+	int r = move_to_failover(index, error);
+
+	return r < 0 ? r : end_failover(index);
+}
+
+int index_fail_back(struct index *index)
+{
+	int r = store_sync(index->store);
+
+	if (r >= 0)
+		r = index_checkpoint(index);
+	if (r >= 0)
+		r = move_to(index, index->path);
+	if (r < 0)
+		return r;
+	index_files_remove(index->failover);
+	index->failure = 0;
+	return 0;
+}
+
+int index_failure(const struct index *index)
+{
+	return index->failure;
+}
+
+void index_remove_outdated(struct index *index)
+{
+	if (index->failure)
+		index_files_remove(index->path);
+}
+
+static int append_record(struct index *index)
+{
+	int r = journal_append(&index->journal, index->record.items, index->record.count);
+
+	if (r >= 0 || move_to_failover(index, r) < 0)
+		return r;
+	r = each_item(index, index->record.items + JOURNAL_HEADER_SIZE, index->record.count - JOURNAL_HEADER_SIZE,
+	              apply_item);
+	if (r >= 0)
+		r = journal_append(&index->journal, index->record.items, index->record.count);
+	index->record.count = JOURNAL_HEADER_SIZE;
+	return r < 0 ? r : end_failover(index);
+}
+
 int index_commit(struct index *index)
 {
 	int r = index->broken ? index->broken : index->error;
 
 	if (!r && index->record.count > JOURNAL_HEADER_SIZE && !index->is_read_only) {
-		r = journal_append(&index->journal, index->record.items, index->record.count);
+		r = append_record(index);
 		index->commit_count++;
 	}
 	index->record.count = JOURNAL_HEADER_SIZE;
@@ -293,12 +405,22 @@ uint64_t index_commit_count(const struct index *index)
 	return index->commit_count;
 }
 
-bool index_wants_checkpoint(struct index *index, uint64_t memory)
+uint64_t index_disk_size(struct index *index)
+{
+	return MAX(disk_size(tables_file(index->tables)), (int64_t)index_size(index)) + index->journal.end;
+}
+
+bool index_is_unlinked(struct index *index)
+{
+	return disk_is_unlinked(index->journal.fd) || disk_is_unlinked(tables_file(index->tables));
+}
+
+bool index_wants_checkpoint(struct index *index, uint64_t memory, uint64_t disk)
 {
 	/* The transaction holds at most one new page for each change. */
 	uint64_t copies = MIN(index->changes * getpagesize(), index_size(index));
 
-	return index->journal.end > JOURNAL_LIMIT || copies + index->journal.end > memory / 4;
+	return index->journal.end > MIN(JOURNAL_LIMIT, disk / 16) || copies + index->journal.end > memory / 4;
 }
 
 static void remove_other_journals(struct index *index)
@@ -315,7 +437,7 @@ static void remove_other_journals(struct index *index)
 int index_checkpoint(struct index *index)
 {
 	struct journal next;
-	int r = index->broken ? index->broken : store_sync(index->store);
+	int r = index->broken || index->failure ? index->broken : store_sync(index->store);
 
 	if (r >= 0)
 		r = journal_create(index->journal_folder, index->journal.number + 1, &next);
@@ -381,20 +503,32 @@ static int recover(struct index *index)
 	return r == -ENOENT || r == -EUCLEAN ? -EBADMSG : r;
 }
 
-int index_open_to_read(const char *path, int cache_folder, struct store *store, struct index **ret_index)
+/* LMDB needs to write even where nothing is committed, so an index on a read-only disk is opened from a copy. */
+static int find_files(struct index *index)
+{
+	bool has_failed_over = index->failover && index_files_exist(index->failover);
+	int r = has_failed_over ? -EIO : open_files(index, index->path);
+
+	if (r >= 0 || !can_fail_over(index, r) ||
+	    (!has_failed_over && index_files_clone(index->path, index->failover) < 0))
+		return r;
+	index->failure = r;
+	return open_files(index, index->failover);
+}
+
+int index_open_to_read(const char *path, const char *failover, struct store *store, struct index **ret_index)
 {
 	struct index *index = xcalloc(1, sizeof(*index));
-	auto_free char *file = path_join(path, "index");
 
 	index->store = store;
-	index->journal.fd = -1;
+	index->path = xstrdup(path);
+	index->failover = failover ? xstrdup(failover) : NULL;
+	index->journal.fd = index->journal_folder = -1;
 	index->is_read_only = true;
 	VEC_RESERVE(index->record, JOURNAL_HEADER_SIZE);
 	index->record.count = JOURNAL_HEADER_SIZE;
-	int r = index->journal_folder = disk_folder(cache_folder, "journal");
+	int r = find_files(index), failure;
 
-	if (r >= 0)
-		r = tables_open(file, table_names, TABLE_COUNT, &index->tables);
 	if (r >= 0)
 		r = begin(index);
 	if (r < 0) {
@@ -402,22 +536,32 @@ int index_open_to_read(const char *path, int cache_folder, struct store *store, 
 		return r;
 	}
 	*ret_index = index;
-	return recover(index);
+	r = recover(index);
+	if (index->failure == -EIO && index_get(index, KEY(META, .name = "failure"), &failure, sizeof(failure)))
+		index->failure = failure;
+	return r;
 }
 
-int index_open(const char *path, int cache_folder, struct store *store, struct index **ret_index)
+/* A fresh journal, so that nothing is ever appended after a torn record. */
+static int start_writing(struct index *index)
+{
+	/* Rows of format 1 read as they are, but a program that knows only that one would misread the new ones. */
+	index_put(index, KEY(META, .name = "format"), &(uint32_t){FORMAT_VERSION}, sizeof(uint32_t));
+	if (index->failure)
+		index_put(index, KEY(META, .name = "failure"), &index->failure, sizeof(index->failure));
+	int r = index_checkpoint(index);
+
+	return r < 0 ? r : index_files_sync(index->failure ? index->failover : index->path);
+}
+
+int index_open(const char *path, const char *failover, struct store *store, struct index **ret_index)
 {
 	struct index *index = NULL;
-	int r = index_open_to_read(path, cache_folder, store, &index);
+	int r = index_open_to_read(path, failover, store, &index);
 
-	if (r >= 0)
-		r = disk_sync(cache_folder);
-	/* Rows of format 1 read as they are, but a program that knows only that one would misread the new ones. */
-	if (r >= 0 && index)
-		index_put(index, KEY(META, .name = "format"), &(uint32_t){FORMAT_VERSION}, sizeof(uint32_t));
-	/* A fresh journal, so that nothing is ever appended after a torn record. */
-	if (r >= 0)
-		r = index_checkpoint(index);
+	if (r >= 0 && index && (r = start_writing(index)) < 0 && index->journal.fd >= 0 &&
+	    move_to_failover(index, r) >= 0)
+		r = start_writing(index);
 	if (r < 0 || !index) {
 		index_close(index);
 		return r;
@@ -435,5 +579,7 @@ void index_close(struct index *index)
 	close_at_exit(&index->journal.fd);
 	close_at_exit(&index->journal_folder);
 	free(index->record.items);
+	free(index->path);
+	free(index->failover);
 	free(index);
 }

@@ -49,10 +49,16 @@ struct scan {
 
 struct index;
 
-/* Replays the journal. -EPROTONOSUPPORT: a newer format. -EBADMSG: damage. */
-int index_open(const char *path, int cache_folder, struct store *store, struct index **ret_index);
-/* The same, but nothing is ever written. With -EBADMSG it may still give an index, as far as the journal was whole. */
-int index_open_to_read(const char *path, int cache_folder, struct store *store, struct index **ret_index);
+/*
+ * Opens the index in the cache folder `path`, and replays the journal. -EPROTONOSUPPORT: a newer format. -EBADMSG:
+ * damage.
+ *
+ * When that folder cannot be written, the index *fails over*: it moves to `failover`, unless that is NULL, and the call
+ * in progress goes on. An index that is there outranks the one in `path`.
+ */
+int index_open(const char *path, const char *failover, struct store *store, struct index **ret_index);
+/* The same, but no row is ever written. With -EBADMSG it may still give an index, as far as the journal was whole. */
+int index_open_to_read(const char *path, const char *failover, struct store *store, struct index **ret_index);
 /* Writes nothing: what was committed is in the journal. */
 void index_close(struct index *index);
 
@@ -87,6 +93,19 @@ uint64_t index_size(struct index *index);
 /* Grows with every commit that changed something. */
 uint64_t index_commit_count(const struct index *index);
 /* Whether the journal, or the memory that the transaction may hold, has grown too large. */
-bool index_wants_checkpoint(struct index *index, uint64_t memory);
+bool index_wants_checkpoint(struct index *index, uint64_t memory, uint64_t disk);
 /* There must be no uncommitted change. */
 int index_checkpoint(struct index *index);
+
+/* The bytes that its files take. */
+uint64_t index_disk_size(struct index *index);
+/* Whether someone has removed them. */
+bool index_is_unlinked(struct index *index);
+
+/* The error for which it has failed over, or 0. */
+int index_failure(const struct index *index);
+/* For these there must be no uncommitted change. */
+int index_fail_over(struct index *index, int error);
+int index_fail_back(struct index *index);
+/* Removes the outdated index that a failover has left in the cache folder. */
+void index_remove_outdated(struct index *index);

@@ -35,6 +35,7 @@ enum inode_flag {
 	        1 << 23, /* it shows the ctime of a change that was absorbed here, not that of its publishing */
 	INODE_INHERITS = 1 << 24, /* a new one whose mode is a guess at what an NFSv4 ACL will leave */
 	INODE_CHMODDED = 1 << 25, /* but its mode has been set since */
+	INODE_DAMAGED = 1 << 26,  /* a new file that is left out of batches, since its content cannot be read */
 };
 
 struct inode {

@@ -1,6 +1,7 @@
 #include "cache/space.h"
 
 #include "cache/content.h"
+#include "cache/failover.h"
 #include "cache/queue/queue.h"
 #include "cache/xattrs.h"
 
@@ -10,19 +11,44 @@
 /* Time for the next batch to be cut, or for another call to finish making room. */
 #define PAUSE (100 * MILLISECOND)
 
+#define LARGEST_SEGMENT (64 * MIB)
+#define FEWEST_SEGMENTS 16
+#define SMALLEST_SIZE (4 * MIB)
+
+void space_set_size(struct cache *cache, uint64_t size)
+{
+	cache->size = MAX(size, SMALLEST_SIZE);
+	cache->segment_size = MIN(cache->size / FEWEST_SEGMENTS, LARGEST_SEGMENT);
+	store_set_segment_size(cache->store, cache->segment_size);
+}
+
+void space_fit(struct cache *cache, uint64_t available)
+{
+	uint64_t room = store_used(cache->store) + available, wanted = cache->config->cache_size;
+
+	space_set_size(cache, wanted ? MIN(wanted, room / 4 * 3) : room / 2);
+}
+
+/* Queued names are never evicted, so their rows can take more than their share. */
+static uint64_t content_limit(const struct cache *cache)
+{
+	return cache->size - MIN(cache->index_bytes, cache->size / 4 * 3);
+}
+
 static uint64_t high_mark(const struct cache *cache)
 {
-	return cache->size / 8 * 7;
+	return content_limit(cache) / 8 * 7;
 }
 
 static uint64_t low_mark(const struct cache *cache)
 {
-	return cache->size / 4 * 3;
+	return content_limit(cache) / 4 * 3;
 }
 
 bool space_has_room(struct cache *cache, uint64_t size)
 {
-	return store_used(cache->store) + cache->incoming + size + LABEL_ROOM <= cache->size;
+	return !has_failed_over(cache) &&
+	       store_used(cache->store) + cache->incoming + size + LABEL_ROOM <= content_limit(cache);
 }
 
 int space_await(struct op *op, uint64_t ino, uint64_t size)
@@ -34,7 +60,7 @@ int space_await(struct op *op, uint64_t ino, uint64_t size)
 		return 0;
 	if (cache->reclaiming)
 		return op_wait(op, PAUSE);
-	if (op->made_room != ended + 1) {
+	if (op->made_room != ended + 1 && !has_failed_over(cache)) {
 		op->made_room = ended + 1;
 		int r = space_reap(op);
 
@@ -42,13 +68,14 @@ int space_await(struct op *op, uint64_t ino, uint64_t size)
 		return r < 0 ? r : -ERESTART;
 	}
 	queue_hurry(cache);
-	for (int64_t until = monotonic_now() + PAUSE;
-	     !queue_is_empty(cache) && ended == cache->lanes_ended && (queue_hurry(cache) || monotonic_now() < until);)
+	for (int64_t until = monotonic_now() + PAUSE; !has_failed_over(cache) && !queue_is_empty(cache) &&
+	                                              ended == cache->lanes_ended &&
+	                                              (queue_hurry(cache) || monotonic_now() < until);)
 		op_wait(op, PAUSE);
 	const struct inode *inode = inode_get(cache, ino);
 
 	if (!inode || !(inode->flags & INODE_OWN) || space_has_room(cache, size) ||
-	    (ended != cache->lanes_ended && !queue_is_stuck(cache)))
+	    (ended != cache->lanes_ended && !queue_is_stuck(cache) && !has_failed_over(cache)))
 		return -ERESTART;
 	return inode->flags & INODE_LOCAL || !inode->nlink ? -ENOSPC : queue_settle(op, &(struct scope){.inos = {ino}});
 }

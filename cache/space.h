@@ -14,3 +14,7 @@ int space_reap(struct op *op);
 bool space_is_worth_reclaiming(struct cache *cache);
 /* Frees the segments that hold nothing and, while the cache is nearly full, the oldest of the others. */
 int space_reclaim(struct op *op);
+
+void space_set_size(struct cache *cache, uint64_t size);
+/* Sets the size by what the disk has available. */
+void space_fit(struct cache *cache, uint64_t available);

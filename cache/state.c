@@ -2,6 +2,7 @@
 
 #include "cache/ahead/ahead.h"
 #include "cache/anchor.h"
+#include "cache/failover.h"
 #include "cache/queue/queue.h"
 
 #include <sched.h>
@@ -199,15 +200,16 @@ int op_sync(struct op *op)
 	int r = op_commit(op);
 	auto_close int fd = r < 0 ? r : index_journal(op->cache->index, &journal);
 
-	if (fd < 0)
-		return fd;
+	/* Nothing in memory outlives a power cut, and what is queued is on its way to the share. */
+	if (fd < 0 || has_failed_over(op->cache))
+		return MIN(fd, 0);
 	op_step_out(op);
 	will_block(op);
 	r = store_sync(op->cache->store);
 	if (r >= 0)
 		r = journal_sync(&journal);
 	op_return(op);
-	return r;
+	return r < 0 && failover_begin(op, r) == -ERESTART ? 0 : r;
 }
 
 struct live *live_find(struct cache *cache, uint64_t ino)

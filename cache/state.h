@@ -114,7 +114,7 @@ struct cache {
 	int share, folder, batch_folder;
 	struct cache_hooks hooks;
 	enum engine_kind engine;
-	uint64_t size, segment_size;
+
 	int64_t born, clock_offset;
 	struct store *store;
 
@@ -141,6 +141,7 @@ struct cache {
 	struct loaded_inodes loaded;
 	LIST_HEAD(, op) ops;
 	struct map lives, handles, listings, watches, pinned;
+	struct map handles_by_user; /* uid + 1 to a count */
 	struct map shipping_errors; /* uid + 1 to errno */
 	struct known_thread threads[KNOWN_THREADS];
 	LIST_HEAD(, queue) queues;
@@ -163,6 +164,10 @@ struct cache {
 	const struct op *dozing; /* the upkeep thread's, while any other call is to wake it */
 	pthread_t upkeep_thread, cut_thread;
 	bool has_upkeep_thread, has_cut_thread;
+	uint64_t size, segment_size;
+	uint64_t index_bytes;    /* its part of `size`, as of the last upkeep */
+	int failover_batches;    /* a folder, or -1 */
+	int64_t next_disk_trial; /* 0 unless a failover has been noted */
 	bool reclaiming;
 	uint64_t irreducible; /* the use of the store at which reclaiming last found nothing to free */
 	uint64_t incoming;    /* bytes that are being fetched */

@@ -2,6 +2,7 @@
 
 #include "cache/map.h"
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <string.h>
@@ -103,7 +104,7 @@ static int load(struct store *store, uint32_t number)
 	if (size < 0)
 		return size;
 	/* A daemon that was killed may have left it in the page cache only. */
-	int r = fd < 0 ? 0 : disk_sync(fd);
+	int r = fd < 0 || (fcntl(fd, F_GETFL) & O_ACCMODE) == O_RDONLY ? 0 : disk_sync(fd);
 
 	add(store, number, -1, size);
 	return r;
@@ -235,7 +236,7 @@ int store_read(struct store *store, const struct extent *extent, void *buffer)
 
 	pthread_mutex_unlock(&store->lock);
 	if (fd < 0)
-		return fd;
+		return fd == -ENOENT ? -EBADMSG : fd;
 	auto_free char *spare = extent->size == piece->size ? NULL : xrealloc(NULL, piece->size);
 	char *whole = spare ? spare : buffer;
 	int r = disk_read(fd, whole, piece->size, piece->offset);
@@ -303,6 +304,15 @@ int store_sync(struct store *store)
 	pthread_mutex_unlock(&store->lock);
 	pthread_mutex_unlock(&store->sync_lock);
 	free(unsynced.items);
+	return r;
+}
+
+int store_try(struct store *store)
+{
+	auto_close int fd = disk_create(store->folder, 0, &label);
+	int r = fd < 0 ? fd : disk_sync(fd);
+
+	disk_remove(store->folder, 0);
 	return r;
 }
 

@@ -56,6 +56,8 @@ int store_read(struct store *store, const struct extent *extent, void *buffer);
 void store_pin(struct store *store, const struct extent *extents, size_t count);
 void store_unpin(struct store *store, const struct extent *extents, size_t count);
 int store_sync(struct store *store);
+/* Whether a new segment could be written. */
+int store_try(struct store *store);
 
 /* The segments that are not pinned, oldest first. The one that the main tier is filling counts only with `seal`. */
 void store_list(struct store *store, bool seal, segment_list *ret_segments);

@@ -242,3 +242,11 @@ uint64_t tables_size(struct tables *tables)
 	}
 	return size;
 }
+
+int tables_file(struct tables *tables)
+{
+	int fd = -1;
+
+	mdb_env_get_fd(tables->env, &fd);
+	return fd;
+}

@@ -35,3 +35,6 @@ int tables_set(struct tables *tables, unsigned table, struct bytes key, const st
 uint64_t tables_row_count(struct tables *tables, unsigned table);
 /* The bytes in all tables' pages. */
 uint64_t tables_size(struct tables *tables);
+
+/* The file as of the last commit. The descriptor stays the tables' own. */
+int tables_file(struct tables *tables);

@@ -1,5 +1,6 @@
 #include "cache/trim.h"
 
+#include "cache/failover.h"
 #include "cache/queue/queue.h"
 #include "cache/space.h"
 #include "cache/tree/internal.h"
@@ -87,7 +88,7 @@ static int trim_rows(struct op *op, uint64_t goal, uint32_t spared)
 int trim(struct op *op)
 {
 	struct cache *cache = op->cache;
-	uint64_t limit = cache->size / 4, goal = limit / 4 * 3;
+	uint64_t limit = (has_failed_over(cache) ? cache->config->memory : cache->size) / 4, goal = limit / 4 * 3;
 	int r = 0;
 
 	if (cache->hooks.invalidate_name && cache->lives.count * LIVE_COST > cache->config->memory / 4)

@@ -1,8 +1,10 @@
 #include "cache/upkeep.h"
 
 #include "cache/ahead/ahead.h"
+#include "cache/failover.h"
 #include "cache/file/lock.h"
 #include "cache/lease/watch.h"
+#include "cache/queue/queue.h"
 #include "cache/space.h"
 #include "cache/trim.h"
 
@@ -20,6 +22,11 @@ struct upkeep {
 static int keep_up(struct op *op, struct upkeep *upkeep)
 {
 	struct cache *cache = op->cache;
+	failover_tick(op);
+	cache->index_bytes = has_failed_over(cache) ? 0 : index_disk_size(cache->index);
+	/* Queued names cannot be evicted until they are published. */
+	if (!queue_is_empty(cache) && index_size(cache->index) > cache->size / 4)
+		queue_hurry(cache);
 	int r = space_reap(op);
 
 	if (r >= 0)
@@ -29,10 +36,12 @@ static int keep_up(struct op *op, struct upkeep *upkeep)
 	upkeep->idle = commits == upkeep->synced ? upkeep->idle + 1 : 0;
 	if (r >= 0 && !upkeep->idle && (r = op_sync(op)) >= 0)
 		upkeep->synced = commits;
-	if (r >= 0 &&
-	    (upkeep->idle == IDLE_BEFORE_CHECKPOINT || index_wants_checkpoint(cache->index, cache->config->memory)))
+	if (r >= 0 && (upkeep->idle == IDLE_BEFORE_CHECKPOINT ||
+	               index_wants_checkpoint(cache->index, cache->config->memory, cache->size)))
 		r = index_checkpoint(cache->index);
-	return r >= 0 && space_is_worth_reclaiming(cache) ? space_reclaim(op) : r;
+	if (r >= 0 && !has_failed_over(cache) && space_is_worth_reclaiming(cache))
+		r = space_reclaim(op);
+	return r < 0 && !has_failed_over(cache) && failover_begin(op, r) == -ERESTART ? 0 : r;
 }
 
 static void *upkeep_thread(void *argument)
@@ -49,12 +58,14 @@ static void *upkeep_thread(void *argument)
 		if (r < 0 && r != upkeep.error)
 			say("cannot write to the cache in %s: %s", cache->config->cache_dir, strerror(-r));
 		upkeep.error = r;
+		if (index_broken(cache->index) && cache->hooks.broken)
+			cache->hooks.broken(cache->hooks.context);
 		locks_catch_up(&op);
 		watches_expire(cache);
 		int64_t pause = ahead_tick(&op);
 		bool is_idle = upkeep.idle >= IDLE_BEFORE_CHECKPOINT &&
 		               upkeep.synced == index_commit_count(cache->index) && !upkeep.error &&
-		               LIST_EMPTY(&cache->lagging_locks);
+		               LIST_EMPTY(&cache->lagging_locks) && !has_failed_over(cache);
 
 		cache->dozing = is_idle && pause != INTERVAL ? &op : NULL;
 		if (!cache->stopping)

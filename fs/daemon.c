@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "cache/failover.h"
 #include "cache/log.h"
 #include "cache/mounts.h"
 #include "cache/units.h"
@@ -18,6 +19,8 @@
 #include "fs/text.h"
 
 #define UNMOUNTED SIGUSR1
+#define BROKEN SIGURG
+#define HAND_ON_POLL (10 * MILLISECOND)
 /* `umount -f` closes the connection before it takes the mount away. */
 #define UNMOUNT_GRACE (200 * MILLISECOND)
 
@@ -60,6 +63,11 @@ static void on_keep(void *daemon, uint64_t key, int fd)
 	channel_ask(((struct daemon *)daemon)->server.channel, (struct message){MESSAGE_KEEP, key}, fd);
 }
 
+static void on_broken(void *unused)
+{
+	kill(getpid(), BROKEN);
+}
+
 static void on_unmounted(void *unused)
 {
 	kill(getpid(), UNMOUNTED);
@@ -80,6 +88,7 @@ static sigset_t awaited_signals(void)
 	sigset_t signals = ending_signals();
 
 	sigaddset(&signals, UNMOUNTED);
+	sigaddset(&signals, BROKEN);
 	sigaddset(&signals, HAND_ON_SIGNAL);
 	return signals;
 }
@@ -132,14 +141,9 @@ static int start_serving(struct daemon *daemon)
 	struct server *server = &daemon->server;
 	struct handover *handover = server->handover;
 	struct fuse_args arguments = FUSE_ARGS_INIT(1, (char *[]){"soakfs"});
-	struct cache_hooks hooks = {on_will_block,
-	                            on_invalidate,
-	                            on_invalidate_name,
-	                            on_open_backing,
-	                            on_close_backing,
-	                            on_keep,
-	                            daemon,
-	                            0};
+	struct cache_hooks hooks = {on_will_block,   on_invalidate,    on_invalidate_name,
+	                            on_open_backing, on_close_backing, on_keep,
+	                            on_broken,       daemon,           0};
 
 	adopt_kept(daemon);
 	pin_mount_points(daemon);
@@ -220,11 +224,34 @@ static bool is_aborted(const struct daemon *daemon)
 	return false;
 }
 
+/* The kernel knows inodes by the damaged index's numbers, so a new cache needs a new mount. Returns the exit code. */
+static int give_up_cache(const struct config *config)
+{
+	int r = failover_set_aside(config);
+
+	if (r < 0)
+		say("cannot set the damaged cache %s aside: %s", config->cache_dir, strerror(-r));
+	return r < 0 ? EXIT_FAILURE : EXIT_REMOUNT;
+}
+
+/* Nobody is served while a daemon hands on, so it first lets slow calls end. */
+static int await_signal(struct daemon *daemon)
+{
+	sigset_t signals = awaited_signals();
+	int signal;
+
+	sigwait(&signals, &signal);
+	while (signal == HAND_ON_SIGNAL && loop_has_slow_request(daemon->server.loop)) {
+		int next = sigtimedwait(&signals, NULL, &(struct timespec){0, HAND_ON_POLL});
+
+		signal = next > 0 ? next : signal;
+	}
+	return signal;
+}
+
 static int serve_until_ended(struct daemon *daemon)
 {
 	struct handover *handover = daemon->server.handover;
-	sigset_t signals = awaited_signals();
-	int signal;
 
 	/* Users are better off with a mount that nobody watches than with none. */
 	if (daemon->config->listen)
@@ -232,12 +259,17 @@ static int serve_until_ended(struct daemon *daemon)
 	if (handover->is_background)
 		log_to_syslog();
 	channel_ask(daemon->server.channel, (struct message){.kind = MESSAGE_SERVING}, -1);
-	sigwait(&signals, &signal);
+	int signal = await_signal(daemon);
+
 	if (signal == HAND_ON_SIGNAL)
 		return hand_on(daemon);
 	/* Calls that wait for a share that hangs must not keep a dead mount in place, and an exit loses nothing. */
-	if (signal == UNMOUNTED && is_aborted(daemon))
-		_exit(EXIT_ABORTED);
+	if (signal == UNMOUNTED && is_aborted(daemon)) {
+		say("the connection of %s was aborted, perhaps by `umount -f` of a bind mount", daemon->path);
+		_exit(EXIT_REMOUNT);
+	}
+	if (signal == BROKEN)
+		_exit(give_up_cache(daemon->config));
 	/* While the mount is there, nobody sees the share without what is queued. */
 	int r = signal == UNMOUNTED ? 0 : publish_all(daemon);
 
@@ -271,7 +303,9 @@ int daemon_run(const struct config *config, const char *path, struct handover *h
 		say("%s", message);
 	else if ((r = start_serving(&daemon)) < 0)
 		say("cannot mount %s: %s", path, strerror(-r));
-	int code = r < 0 ? EXIT_FAILURE : serve_until_ended(&daemon);
+	int code = r >= 0                           ? serve_until_ended(&daemon)
+	           : r == -EBADMSG || r == -EUCLEAN ? give_up_cache(config)
+	                                            : EXIT_FAILURE;
 
 	metrics_stop(daemon.metrics);
 	cache_close(server->cache);

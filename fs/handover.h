@@ -15,8 +15,8 @@
 #define DEVICE_KEY 0
 /* A daemon's exit code when it has made way for a new program. */
 #define EXIT_HANDED_ON 75
-/* And when the kernel has closed the connection, but the mount is still there. */
-#define EXIT_ABORTED 76
+/* And when the mount is of no more use, and has to be replaced. */
+#define EXIT_REMOUNT 76
 
 struct kept {
 	uint64_t key;

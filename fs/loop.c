@@ -16,6 +16,7 @@
 
 #define HEADER_ROOM (4 * KIB)
 #define SPARE_THREADS 32
+#define SLOW (50 * MILLISECOND)
 /* A busy caller's next request comes sooner than a sleeping thread would wake for it. */
 #define SPIN (300 * MICROSECOND)
 
@@ -200,6 +201,11 @@ void loop_hand_on(struct loop *loop)
 bool loop_is_stopping(struct loop *loop)
 {
 	return loop->stopping;
+}
+
+bool loop_has_slow_request(struct loop *loop)
+{
+	return waits_longest(loop->waits) > SLOW;
 }
 
 void loop_stop(struct loop *loop)

@@ -16,6 +16,8 @@ int loop_start(struct loop *loop);
 /* If this thread is the one that reads, another takes over. */
 void loop_hand_on(struct loop *loop);
 bool loop_is_stopping(struct loop *loop);
+/* Whether a request has been in progress for so long that stopping now could keep everyone waiting. */
+bool loop_has_slow_request(struct loop *loop);
 /* Reads no more, and waits for the requests in progress. */
 void loop_stop(struct loop *loop);
 void loop_free(struct loop *loop);

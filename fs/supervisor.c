@@ -279,13 +279,15 @@ static int connect_anew(struct supervisor *s)
 }
 
 /* What was open through the dead mount is lost to its users. What they had written is in the cache. */
-static int replace_aborted(struct supervisor *s)
+static int replace_mount(struct supervisor *s)
 {
 	struct handover *handover = s->handover;
 
-	say("the connection of %s was aborted, perhaps by `umount -f` of a bind mount; covering the share again",
-	    s->plan.path);
-	cover_detach(s->plan.path, handover->mount_id);
+	if (handover->mount_id) {
+		say("covering %s again", s->plan.path);
+		cover_detach(s->plan.path, handover->mount_id);
+	}
+	grafts_clear(&s->grafts);
 	while (handover->kept_count)
 		close(handover->kept[--handover->kept_count].fd);
 	close(handover->device);
@@ -315,12 +317,13 @@ static int run(struct supervisor *s)
 			become(s, s->program);
 			continue;
 		}
-		if (status == W_EXITCODE(EXIT_ABORTED, 0) && replace_aborted(s) >= 0)
+		failures = s->is_serving ? 0 : failures + 1;
+		if (status == W_EXITCODE(EXIT_REMOUNT, 0) && replace_mount(s) >= 0)
 			continue;
 		say_death(s, status);
 		if (s->handover->is_ending)
 			return status ? -EIO : 0;
-		failures = !s->has_served ? FAILED_STARTS : s->is_serving ? 0 : failures + 1;
+		failures = s->has_served ? failures : FAILED_STARTS;
 		pause = monotonic_now() - start > LONGEST_PAUSE ? 0 : MIN(MAX(pause * 2, FIRST_PAUSE), LONGEST_PAUSE);
 		if (failures < FAILED_STARTS)
 			sleep_for(pause);

@@ -187,6 +187,8 @@ static void write_metrics(FILE *out, const struct status *status, const char *la
 	        {"errors", "Queues that cannot be published.", status->errors.count},
 	        {"conflicts", "Conflicts that status lists.", status->conflicts.count},
 	        {"warnings", "Warnings that status lists.", status->warnings.count},
+	        {"cache_failed_over", "Whether changes go through because the cache disk fails.",
+	         status->has_failed_over},
 	        {"leases", "Trees whose lease this node holds.", status->leases.count},
 	        {"lease_waits", "Users who wait here for another node's lease, counted for each tree.",
 	         status->waits.count},

@@ -123,6 +123,19 @@ void waits_free(struct waits *waits)
 	free(waits);
 }
 
+int64_t waits_longest(struct waits *waits)
+{
+	pthread_mutex_lock(&waits->lock);
+	const struct wait *wait = TAILQ_FIRST(&waits->list);
+
+	while (wait && wait->request->opcode == FUSE_SETLKW)
+		wait = TAILQ_NEXT(wait, link);
+	int64_t longest = wait ? monotonic_now() - wait->began : 0;
+
+	pthread_mutex_unlock(&waits->lock);
+	return longest;
+}
+
 void waits_begin(struct waits *waits, const void *request)
 {
 	current = (struct wait){.request = request, .began = monotonic_now()};

@@ -12,6 +12,9 @@
 struct waits *waits_new(int device);
 void waits_free(struct waits *waits);
 
+/* For how long the oldest request has been waiting, but for those that wait for a lock. */
+int64_t waits_longest(struct waits *waits);
+
 /* These are about the request that this thread serves. */
 void waits_begin(struct waits *waits, const void *request);
 /* It must follow waits_begin(), and may come without. */

@@ -7,15 +7,40 @@
 #include "cache/policy.h"
 #include "cache/queue/queue.h"
 
+#include <sys/resource.h>
 #include <unistd.h>
 
 /* A handle's id is a serial number, its place in the roster, its credentials' id, then its access mode. */
 #define ACCESS_BITS 2
 #define CRED_BITS 22
+#define FEW_HANDLES 16
 
 static uint32_t place_in_roster(uint64_t id)
 {
 	return id >> (CRED_BITS + ACCESS_BITS) & ((1 << ROSTER_BITS) - 1);
+}
+
+static void count_handle(struct cache *cache, const struct handle *handle, int change)
+{
+	uint64_t user = handle->cred ? (uint64_t)handle->cred->uid + 1 : 1;
+	uint64_t count = map_get(&cache->handles_by_user, user) + change;
+
+	if (count)
+		map_set(&cache->handles_by_user, user, count);
+	else
+		map_remove(&cache->handles_by_user, user);
+}
+
+int handle_check_quota(struct op *op)
+{
+	uint64_t own = map_get(&op->cache->handles_by_user, (uint64_t)op->caller.cred->uid + 1);
+	struct rlimit limit = {0};
+
+	if (own < FEW_HANDLES)
+		return 0;
+	getrlimit(RLIMIT_NOFILE, &limit);
+	/* A quarter is left for locks, anchors, the store and the publisher. */
+	return own + op->cache->handles.count < limit.rlim_cur / 4 * 3 ? 0 : -ENFILE;
 }
 
 struct handle *handle_get(struct cache *cache, uint64_t ino, uint64_t id)
@@ -34,6 +59,7 @@ struct handle *handle_get(struct cache *cache, uint64_t ino, uint64_t id)
 	LIST_INSERT_HEAD(&live->handles, handle, link);
 	live->writers += opens_to_write(handle->access);
 	map_set(&cache->handles, id, (uintptr_t)handle);
+	count_handle(cache, handle, 1);
 	return handle;
 }
 
@@ -189,6 +215,7 @@ void handle_free(struct cache *cache, struct handle *handle)
 	live->writers -= opens_to_write(handle->access);
 	LIST_REMOVE(handle, link);
 	map_remove(&cache->handles, handle->id);
+	count_handle(cache, handle, -1);
 	roster_give_back(cache->roster, place_in_roster(handle->id));
 	free(handle);
 	live->foreign_rights &= !LIST_EMPTY(&live->handles);
@@ -202,6 +229,7 @@ void handles_free(struct cache *cache)
 		free((void *)slot->value);
 	}
 	map_clear(&cache->handles);
+	map_clear(&cache->handles_by_user);
 }
 
 static int64_t open_action(struct op *op, const struct inode *inode, struct place *place, void *context)

@@ -29,6 +29,8 @@ static inline bool opens_to_write(int flags)
 	return (flags & O_ACCMODE) != O_RDONLY;
 }
 
+/* Each open file may need one of the daemon's descriptors. A user gets -ENFILE once they have as many as are left. */
+int handle_check_quota(struct op *op);
 /* Takes over `fd`, which may be -1. */
 void handle_new(struct op *op, uint64_t ino, int flags, int fd, struct verdict verdict, struct opened *ret_opened);
 /* Builds the handle again if this daemon has not seen it. */

@@ -1,6 +1,7 @@
 /* Reading and writing: in the cache while it has the file, and otherwise on the share. */
 #include "cache/ahead/ahead.h"
 #include "cache/content.h"
+#include "cache/failover.h"
 #include "cache/file/handle.h"
 #include "cache/observe.h"
 #include "cache/policy.h"
@@ -168,7 +169,7 @@ static int64_t write_file(struct op *op, struct file file, struct share_call *ca
 		op_step_out(op);
 		r = store_append(cache->store, TIER_MAIN, call->buffer, call->size, call->offset, extents);
 		op_return(op);
-		return r < 0 ? r : -ERESTART;
+		return r < 0 ? failover_begin(op, r) : -ERESTART;
 	}
 	take_write(op, handle, extents, call->offset, call->size);
 	return call->size;
@@ -209,7 +210,8 @@ static int copy_range(struct op *op, struct copy *copy)
 	if (!copy->has_extents) {
 		const struct inode *source = inode_get(cache, copy->from.ino);
 
-		if (!source || !has_content(source) || cache->reclaiming || copy->from_offset >= source->size)
+		if (!source || !has_content(source) || cache->reclaiming || has_failed_over(cache) ||
+		    copy->from_offset >= source->size)
 			return -EOPNOTSUPP;
 		copy->size = MIN(copy->size, source->size - copy->from_offset);
 		copy->has_extents = true;

@@ -154,8 +154,10 @@ static int open_file(struct op *op, uint64_t ino, int flags, struct opened *open
 	bool only_reads = !opens_to_write(flags) && !(flags & O_TRUNC);
 	/* Programs that copy a tree say so in this way, and `warm` does. */
 	bool is_start = only_reads && !(flags & O_NOATIME);
-	int fd = -1, r = enter_tree(op, inode, only_reads);
+	int fd = -1, r = handle_check_quota(op);
 
+	if (r >= 0)
+		r = enter_tree(op, inode, only_reads);
 	if (r < 0)
 		return r;
 	if (only_reads && !op->has_hinted && ahead_open(op, inode, is_start) &&

@@ -233,8 +233,9 @@ static int set_aside(struct op *op, struct queue *queue, FILE *report)
 		return r;
 	auto_free char *cause =
 	        xprintf("%s, so %llu unpublished changes were set aside in %s/aside/%s; run the install again",
-	                queue->doom == -ENOLCK ? "another node has removed the tree or ended this node's lease"
-	                                       : "another node has removed a folder in it",
+	                queue->doom == -ENOLCK    ? "another node has removed the tree or ended this node's lease"
+	                : queue->doom == -EBADMSG ? "a file was damaged on the cache disk"
+	                                          : "another node has removed a folder in it",
 	                (unsigned long long)queue->entries, cache->config->cache_dir, name);
 
 	notice_add(cache, queue->uid, queue->folder, NULL, cause);

@@ -111,6 +111,8 @@ struct lane {
 	uint64_t attempt; /* the number that this attempt started at */
 	int64_t cut_time;
 	bool saved, attempted, revealing;
+	bool is_on_disk;   /* it was saved there, and not after a failover */
+	bool is_damaged;   /* it has files that later batches leave out */
 	bool in_doubt;     /* an earlier daemon may have taken steps that the rows do not show */
 	bool trusts_files; /* this daemon has shipped its large files, and no other node has had them */
 	bool is_outdated;  /* it is to give its entries back */
@@ -218,6 +220,10 @@ void leases_describe(struct cache *cache, uint32_t uid, struct status *status);
 /* records.c */
 /* Whether the entry makes a record's folder that has to stay out of batches for now. */
 bool record_is_held_back(struct op *op, const struct queue *queue, const struct entry *entry);
+
+/* damage.c */
+/* Finds the files of the batch whose content cannot be read. Returns whether there are any. It lets the lock go. */
+bool lane_leave_out_damaged(struct lane *lane);
 
 /* discard.c */
 /* Has the queue emptied, since `error` will never pass. A tree's files are set aside; a cache's are dropped. */

@@ -1,5 +1,6 @@
 /* A batch's life: cut, saved, shipped, published by a thread of its own, and retired or dissolved. */
 #include "cache/ahead/ahead.h"
+#include "cache/failover.h"
 #include "cache/file/lock.h"
 #include "cache/queue/internal.h"
 
@@ -229,14 +230,29 @@ int lane_save_row(struct lane *lane, const struct batch_row *row, bool durably)
 
 static int save(struct lane *lane)
 {
+	bool is_on_disk = !has_failed_over(lane->cache);
+	int folder = failover_batch_folder(lane->cache);
+
 	op_step_out(lane->op);
-	int r = batch_save(lane->batch, lane->cache->batch_folder);
+	int r = folder < 0 ? folder : batch_save(lane->batch, folder);
 
 	op_return(lane->op);
+	if (is_on_disk && (r < 0 ? failover_begin(lane->op, r) == -ERESTART : has_failed_over(lane->cache)))
+		return save(lane);
 	if (r >= 0)
 		r = lane_save_row(lane, &lane->row, true);
 	lane->saved = r >= 0;
+	lane->is_on_disk = is_on_disk;
 	return r;
+}
+
+void queue_save_batches(struct cache *cache)
+{
+	const struct lane *lane;
+
+	LIST_FOREACH (lane, &cache->lanes, link)
+		if (!lane->ended && lane->saved && lane->is_on_disk)
+			batch_save(lane->batch, failover_batch_folder(cache));
 }
 
 static int run_publisher(struct lane *lane, char **culprit)
@@ -298,8 +314,9 @@ int lane_forget(struct lane *lane)
 	if (r < 0)
 		return r;
 	end(lane);
+	/* After a failover, the index on the disk still needs the disk's file. */
 	if (op_sync(lane->op) >= 0)
-		disk_remove(lane->cache->batch_folder, lane->batch->id);
+		disk_remove(failover_batch_folder(lane->cache), lane->batch->id);
 	return 0;
 }
 
@@ -317,8 +334,8 @@ int lane_finish(struct lane *lane)
 }
 
 /*
- * Only in `back` is a folder made again. Bytecode is not worth keeping for a share that refuses it, and nor is a
- * cache's batch that can no longer give way to a tree's.
+ * Only in `back` is a folder made again, or a damaged file left out. Bytecode is not worth keeping for a share that
+ * refuses it, and nor is a cache's batch that can no longer give way to a tree's.
  */
 static bool is_hopeless(const struct lane *lane, int error)
 {
@@ -326,11 +343,11 @@ static bool is_hopeless(const struct lane *lane, int error)
 
 	if (queue->kind == QUEUE_BACK)
 		return false;
-	if (error == -ENOENT || error == -ESTALE)
+	if (error == -ENOENT || error == -ESTALE || error == -EBADMSG)
 		return true;
 	if (queue->kind == QUEUE_TREE)
 		return queue_refusal(queue) && queue_has_reached(lane->cache, queue, queue->last_leased);
-	return (queue_refusal(queue) || error == -EBADMSG) && (!queue->folder || !has_left_no_trace(lane));
+	return queue_refusal(queue) && (!queue->folder || !has_left_no_trace(lane));
 }
 
 static void note_failure(struct lane *lane, int error, const char *culprit)
@@ -385,7 +402,7 @@ static void reconsider(struct lane *lane)
 	lane->op->error = 0;
 	if ((!lane->row.shipping || !lane->saved) && !is_followed(lane))
 		lane_forget(lane);
-	else if (lacks_room || (refusal && queue->last_removal > lane->row.order))
+	else if (lane->is_damaged || lacks_room || (refusal && queue->last_removal > lane->row.order))
 		lane_outdate(lane);
 }
 
@@ -439,6 +456,8 @@ static void *lane_thread(void *argument)
 	int r = work(lane, &culprit);
 
 	shipment_close(lane);
+	if (r == -EBADMSG && lane->queue->kind == QUEUE_BACK && lane_leave_out_damaged(lane))
+		r = -ECANCELED;
 	if (r > 0)
 		note_success(lane, was_stuck);
 	else if (r < 0 && r != -ECANCELED)

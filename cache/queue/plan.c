@@ -206,6 +206,10 @@ static struct draft *give_to(struct planner *p, const struct entry *entry, enum 
 
 static void plan_put(struct planner *p, const struct entry *entry, uint32_t slot, uint32_t node)
 {
+	const struct inode *inode = inode_get(p->cache, entry->ino);
+
+	if (inode && inode->flags & INODE_DAMAGED)
+		return;
 	/* A file whose last name on the share was lost to another node has nothing to link to. */
 	if (node != NONE && (node_at(p, node)->flags & NODE_NEW || node_at(p, node)->folder != NONE))
 		give_to(p, entry, STEP_PUT, slot, node)->step.mode = node_at(p, node)->mode;

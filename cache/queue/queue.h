@@ -63,6 +63,8 @@ struct scope {
 int queue_load(struct cache *cache, char **ret_message);
 /* Only reads them, and sets `*message`, unless it is set, if one is damaged. */
 void queue_check_batches(struct cache *cache, char **message);
+/* Saves the batches that are being published once more, after a failover. */
+void queue_save_batches(struct cache *cache);
 int queue_start(struct cache *cache);
 void queue_stop(struct cache *cache);
 /* Ends the writes of files that no daemon has open any more. After a power cut, it sets such files aside. */
@@ -132,3 +134,5 @@ int queue_settle_any(struct op *op, const struct scope *scope);
 int queue_ship_tree(struct op *op, uint64_t top);
 /* Ends every queue's delay. Returns whether any batch is being published. */
 bool queue_hurry(struct cache *cache);
+/* The same, and open files are published as they stand. */
+void queue_urge(struct cache *cache);

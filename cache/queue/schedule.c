@@ -1,4 +1,5 @@
 /* Decides when each queue's next batch is cut (promise 5). */
+#include "cache/failover.h"
 #include "cache/queue/internal.h"
 
 #include <string.h>
@@ -228,7 +229,11 @@ static void *cut_thread(void *argument)
 static int load_lane(struct cache *cache, uint64_t id, const struct batch_row *row, char **ret_message)
 {
 	struct batch *batch;
-	int r = batch_load(cache->batch_folder, id, &batch);
+	int r = batch_load(failover_batch_folder(cache), id, &batch);
+	bool is_on_disk = r < 0 || !has_failed_over(cache);
+
+	if (r < 0 && has_failed_over(cache))
+		r = batch_load(cache->batch_folder, id, &batch);
 	struct queue *queue = r < 0 ? NULL : queue_by_id(cache, row->queue ? row->queue - 1 : batch->uid);
 
 	if (r >= 0 && (!queue || row->progress.done > batch->steps.count || !batch->seqs.count)) {
@@ -239,10 +244,11 @@ static int load_lane(struct cache *cache, uint64_t id, const struct batch_row *r
 		*ret_message = xprintf("cannot read %s/batches/%016llx, which holds queued changes: %s",
 		                       cache->config->cache_dir, (unsigned long long)id,
 		                       r == -EPROTONOSUPPORT ? "it is in a newer format" : strerror(-r));
-		return r;
+		return r == -ENOENT ? -EBADMSG : r;
 	}
 	struct lane *lane = lane_new(cache, queue, batch, row);
 
+	lane->is_on_disk = is_on_disk;
 	lane->saved = lane->attempted = lane->in_doubt = true;
 	return 0;
 }
@@ -267,11 +273,11 @@ int queue_load(struct cache *cache, char **ret_message)
 		if (r < 0)
 			return r;
 	}
-	disk_list(cache->batch_folder, &files);
+	disk_list(failover_batch_folder(cache), &files);
 	VEC_FOREACH (id, files)
 		if (!index_get(cache->index, KEY(BATCH, .a = *id), &row, sizeof(row)) &&
 		    index_commit(cache->index) >= 0 && !index_broken(cache->index))
-			disk_remove(cache->batch_folder, *id);
+			disk_remove(failover_batch_folder(cache), *id);
 	free(files.items);
 	return 0;
 }

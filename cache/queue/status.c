@@ -2,6 +2,7 @@
 #include "cache/status.h"
 
 #include "cache/engine.h"
+#include "cache/failover.h"
 #include "cache/lease/watch.h"
 #include "cache/queue/internal.h"
 
@@ -120,7 +121,7 @@ void cache_status(struct cache *cache, uint32_t uid, struct status *ret_status)
 
 	op_begin(&op, cache, NULL);
 	*ret_status = (struct status){.engine = engine_name(cache->engine),
-	                              .cache_used = store_used(cache->store),
+	                              .cache_used = store_used(cache->store) + cache->index_bytes,
 	                              .cache_size = cache->size,
 	                              .absorbed = cache->counters.absorbed,
 	                              .through = cache->counters.through,
@@ -138,6 +139,7 @@ void cache_status(struct cache *cache, uint32_t uid, struct status *ret_status)
 	watches_describe(cache, uid, ret_status);
 	if (op.error)
 		problem_add(cache, &ret_status->errors, 0, "", "the cache has failed; see the log");
+	failover_describe(cache, ret_status);
 	survey_describe(cache, uid, ret_status);
 	list_notices(cache, uid, NULL, &ret_status->conflicts);
 	op_end(&op, 0);

@@ -184,3 +184,12 @@ bool queue_hurry(struct cache *cache)
 		running |= lane->running;
 	return running;
 }
+
+void queue_urge(struct cache *cache)
+{
+	struct queue *queue;
+
+	LIST_FOREACH (queue, &cache->queues, link)
+		queue->urgent_seq = queue->last_seq;
+	queue_hurry(cache);
+}

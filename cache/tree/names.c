@@ -1,6 +1,7 @@
 /* The calls that make, link, remove and rename. Each checks, is routed, and then changes the rows. */
 #include "cache/ahead/ahead.h"
 #include "cache/content.h"
+#include "cache/failover.h"
 #include "cache/file/handle.h"
 #include "cache/file/lock.h"
 #include "cache/observe.h"
@@ -151,7 +152,10 @@ static int make_here(struct op *op, struct change *change, const struct making *
 	if (!making->target)
 		return 0;
 	inode->size = strlen(making->target);
-	return content_add_bytes(op->cache, inode, making->target, inode->size, 0);
+	int r = has_failed_over(op->cache) ? -ENOSPC
+	                                   : content_add_bytes(op->cache, inode, making->target, inode->size, 0);
+
+	return r < 0 && !has_failed_over(op->cache) ? failover_begin(op, r) : r;
 }
 
 static int make(struct op *op, const struct making *making, int *fd, struct found *found, struct opened *opened)
@@ -166,6 +170,8 @@ static int make(struct op *op, const struct making *making, int *fd, struct foun
 	/* The kernel looks again, and opens what is there. */
 	if (r == -EEXIST && making->opens && !(making->open_flags & O_EXCL))
 		return -ESTALE;
+	if (r >= 0 && making->opens)
+		r = handle_check_quota(op);
 	if (r >= 0)
 		r = route_change(op, &change);
 	if (r >= 0)

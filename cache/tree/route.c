@@ -1,5 +1,6 @@
 /* Decides whether a change of names is absorbed, goes through or stays local, and waits for what is in its way. */
 #include "cache/builtin.h"
+#include "cache/failover.h"
 #include "cache/rights/nfs4.h"
 #include "cache/rights/rights.h"
 #include "cache/tree/internal.h"
@@ -259,7 +260,8 @@ static int choose_queue(struct op *op, struct change *change, const struct side 
 		                                                             : traits_allow_absorbing(op, side->folder);
 	if (r < 0)
 		return r;
-	mode = r || mode == MODE_BACK ? mode : MODE_THROUGH;
+	r = r && !has_failed_over(cache);
+	mode = (r || mode == MODE_BACK) && !has_failed_over(cache) ? mode : MODE_THROUGH;
 	/* No other node can see a tree or a cache in a folder that `back` has not published yet. */
 	if (mode == MODE_BACK || (mode != MODE_THROUGH && (is_new_in(cache, side->folder, back) ||
 	                                                   is_new_in(cache, side->verdict.tree, back)))) {

@@ -112,6 +112,9 @@ def test_damage_gives_a_message_and_never_wrong_bytes(rig, cache, seed):
     except RuntimeError as error:
         assert code == 1 and "exited with 1 " in str(error) and str(cache) in rig.fs.log()
         return
+    if list(cache.glob("damaged-*")):
+        assert code == 1 and "set aside" in rig.fs.status()["errors"][0]["cause"]
+        return
     assert readable_files(rig.path).items() <= FILES.items()
     flush = rig.try_flush("--timeout", "20s")
     published = readable_files(rig.backing)

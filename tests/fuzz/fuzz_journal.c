@@ -48,11 +48,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	struct index *index;
 
 	require(store_open(folder, &store) >= 0);
-	require(index_open(path, folder, store, &index) >= 0);
+	require(index_open(path, NULL, store, &index) >= 0);
 	write_records(index, (struct input){data, size});
 	index_close(index);
 	index = NULL;
-	index_open_to_read(path, folder, store, &index);
+	index_open_to_read(path, NULL, store, &index);
 	if (index)
 		read_rows(index);
 	index_close(index);

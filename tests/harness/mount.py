@@ -75,7 +75,10 @@ class Soakfs:
         config_file = self.config_file = self._own_dir / "soakfs.conf"
         config_file.write_text(self.config)
         command: list[str | Path] = [self._program(), "mount", self.path, "--foreground", "--config", config_file]
-        for key, value in {"cache.dir": str(self.cache_dir), **self.options}.items():
+        folders = {"cache.dir": str(self.cache_dir), "cache.failover_dir": str(self._own_dir / "failover")}
+        if self.binary:
+            del folders["cache.failover_dir"]
+        for key, value in (folders | self.options).items():
             command += ["-o", f"{key}={value}"]
         try:
             with (self._own_dir / "log").open("ab") as log:

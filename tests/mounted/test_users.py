@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import resource
 import shutil
 import stat
 
@@ -253,3 +254,16 @@ def test_file_that_is_brought_out_of_a_private_folder_can_be_read_at_once(rig, g
     run_as(ANA, give, home / "private/f", home / "f")
     assert run_as(BEN, (home / "f").read_bytes) == b"for all"
     rig.settle()
+
+
+def test_one_user_cannot_take_all_descriptors(rig):
+    def hoard():
+        with fails_with(errno.ENFILE):
+            for _ in range(1000):
+                os.open(mnt / "f", os.O_RDONLY)
+        return run("setpriv", f"--reuid={BEN.uid}", "cat", mnt / "f")
+
+    write_tree(rig.backing, {"f": b"text"})
+    mnt = rig.mount(None)
+    resource.prlimit(rig.fs.status()["pid"], resource.RLIMIT_NOFILE, (512, 512))
+    assert rig.child(hoard).result() == "text"

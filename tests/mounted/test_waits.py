@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from mounted.rig import opened, write_tree
+from mounted.rig import HELD, LONG_TTL, opened, write_tree
 from mounted.system import MNT_DETACH, MNT_FORCE, libc, wait_until
 
 pytestmark = pytest.mark.one_engine
@@ -91,3 +91,26 @@ def test_an_aborted_connection_is_covered_again(rig):
     wait_until(is_served, "a new mount")
     assert not rig.on_share(mnt / "queued")
     rig.settle()
+
+
+def test_a_flush_of_a_subfolder_keeps_its_timeout(rig):
+    write_tree(rig.backing, {"d/sub/f": b""})
+    mnt = rig.mount(None)
+    rig.share.hang()
+    result = rig.fs.run("flush", mnt / "d/sub", "--timeout", "100ms", check=False, timeout=20)
+    assert result.returncode == 1 and "timed out" in result.stderr
+
+
+def test_a_reload_stalls_nobody_behind_a_slow_call(rig):
+    write_tree(rig.backing, {"slow/f": b"old"})
+    mnt = rig.mount(options=HELD | LONG_TTL)
+    write_tree(mnt, {"d/queued": b"text"})
+    pid = rig.fs.status()["pid"]
+    rig.share.hang()
+    slow = rig.child((mnt / "slow/f").read_bytes)
+    assert not slow.done(within=0.3)
+    reload = rig.child(lambda: rig.fs.run("reload", mnt).returncode)
+    assert not reload.done(within=0.5)
+    assert rig.child((mnt / "d/queued").read_bytes).result() == b"text"
+    rig.share.resume()
+    assert (slow.result(), reload.result()) == (b"old", 0) and rig.fs.status()["pid"] != pid

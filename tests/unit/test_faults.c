@@ -52,6 +52,7 @@ static void set_up(const char *engine)
 	auto_free char *message = NULL;
 	FILE *out = fopen(file, "w");
 
+	fprintf(out, "[cache]\nfailover_dir = %s/failover\n", scratch_path);
 	fprintf(out, "[flush]\ndelay = 1h\nmax_delay = 1h\nengine = %s\n[path /]\nmode = back\n", engine);
 	fclose(out);
 	ck_assert_msg(config_load("/share", file, (char *[]){dir, NULL}, &config, &message) >= 0, "%s", message);

@@ -9,7 +9,7 @@ static int open_index(void)
 {
 	ck_assert_int_eq(store_open(scratch, &store), 0);
 	rows = NULL;
-	return index_open(scratch_path, scratch, store, &rows);
+	return index_open(scratch_path, NULL, store, &rows);
 }
 
 static void close_index(void)

@@ -20,6 +20,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "soakfs does not answer on {{ $labels.instance }}. If the node is lost, run soakfs recover on another."
+      - alert: SoakfsCacheDiskFails
+        expr: soakfs_cache_failed_over > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Installs on {{ $labels.instance }} run at the share's speed. Run: soakfs status {{ $labels.mount }}"
       - alert: SoakfsConflict
         expr: delta(soakfs_conflicts[15m]) > 0
         labels: {severity: warning}
