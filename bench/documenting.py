@@ -1,4 +1,4 @@
-"""Writes docs/results.md and docs/results.svg from saved results. What they show of other presets stays."""
+"""Writes bench/results.md and bench/results.svg from saved results. What they show of other presets stays."""
 
 import argparse
 import re
@@ -35,7 +35,7 @@ def _read(path: Path) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/document", description=__doc__)
     parser.add_argument("files", nargs="+", type=Path, metavar="FILE.json", help="of bench/run; later ones win")
-    parser.add_argument("--to", type=Path, default=REPOSITORY / "docs", metavar="FOLDER", help="instead of docs")
+    parser.add_argument("--to", type=Path, default=REPOSITORY / "bench", metavar="FOLDER", help="instead of bench")
     options = parser.parse_args()
     presets: dict[str, Results] = {}
     for path in options.files:
@@ -51,7 +51,7 @@ def main() -> None:
         if earlier is not results:
             _merge(earlier, results)
 
-    parts = ["# Results\n", "`bench/document` writes this page. [Performance](performance.md) gives the method.\n"]
+    parts = ["# Results\n", "`bench/document` writes this page. [The README](README.md) gives the method.\n"]
     if svg := chart.draw(presets, _read(options.to / "results.svg")):
         (options.to / "results.svg").write_text(svg)
         parts.append("![Seconds to install, to publish and to start cold](results.svg)\n")

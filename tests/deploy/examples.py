@@ -14,7 +14,7 @@ class Example(NamedTuple):
 
 
 def examples():
-    for page in [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]:
+    for page in [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").rglob("*.md"))]:
         heading = ""
         for match in re.finditer(r"^```(\w*)\n(.*?)^```|^#+ ([^\n]*)", page.read_text(), re.M | re.S):
             heading = match[3] or heading

@@ -21,7 +21,7 @@ ELSEWHERE = {
     "On a node that may be preempted": "test_init.py",
     "In a pod": "test_init.py",
 }
-USERS_PAGES = ("commands.md", "config.md", "consistency.md", "install.md", "operations.md")
+USERS_PAGES = ("commands.md", "config.md", "consistency.md", "install.md", "operations.md", "rollout.md", "shares.md")
 
 
 def chosen(*languages):

@@ -22,7 +22,7 @@ PARTS = {
 @pytest.mark.parametrize("part", PARTS)
 def test_on_moosefs(part):
     if os.geteuid() != 0 or not (work_dir() / "moosefs/mfsmount").exists():
-        cannot_run("this needs root, and MooseFS from tools/install-deps")
+        cannot_run("this needs root, and MooseFS from tools/install-deps --all")
     command = [python(), "-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short", *PARTS[part]]
     result = subprocess.run(
         [REPOSITORY / "tests/moosefs/serve", *command],

@@ -35,7 +35,7 @@ CLUSTER_TESTS = [
 
 def succeed_in_guest(*command, env=(), **kwargs):
     if missing := missing_programs():
-        cannot_run(f"{', '.join(missing)} missing; run tools/install-deps")
+        cannot_run(f"{', '.join(missing)} missing; run tools/install-deps --all")
     if os.geteuid() != 0:
         cannot_run("the guest needs root to read the host's files")
     if not soakfs_binary().exists():

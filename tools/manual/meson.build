@@ -5,6 +5,7 @@ foreach page : [
   ['config.md', 'soakfs.conf', '5', 'settings and path rules of soakfs'],
   ['consistency.md', 'soakfs-consistency', '7', 'what other nodes see of a soakfs mount, and when'],
   ['install.md', 'soakfs-install', '7', 'install soakfs and start it on a node'],
+  ['shares.md', 'soakfs-shares', '7', 'rights, tested shares and limits of soakfs'],
   ['operations.md', 'soakfs-operations', '7', 'watch and troubleshoot soakfs'],
 ]
   name = page[1] + '.' + page[2]
