@@ -1,6 +1,6 @@
 #include "fs/caller.h"
 
-#include "cache/process.h"
+#include "cache/inode/process.h"
 #include "fs/loop.h"
 #include "fs/waits.h"
 

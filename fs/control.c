@@ -1,7 +1,7 @@
 #include "fs/control.h"
 
-#include "cache/map.h"
-#include "cache/ship/recover.h"
+#include "cache/publish/recover.h"
+#include "cache/util/map.h"
 #include "fs/caller.h"
 #include "fs/loop.h"
 #include "fs/text.h"

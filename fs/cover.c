@@ -1,7 +1,7 @@
 #include "fs/cover.h"
 
-#include "cache/mounts.h"
-#include "cache/share.h"
+#include "cache/share/share.h"
+#include "cache/util/mounts.h"
 
 #include <fcntl.h>
 #include <limits.h>

@@ -1,8 +1,8 @@
 /* Putting a mount over the share's path, and taking it away. None of these asks the daemon. */
 #pragma once
 
-#include "cache/config.h"
-#include "cache/util.h"
+#include "cache/config/config.h"
+#include "cache/util/util.h"
 
 #include <sys/types.h>
 

@@ -5,10 +5,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cache/failover.h"
-#include "cache/log.h"
-#include "cache/mounts.h"
-#include "cache/units.h"
+#include "cache/admin/health.h"
+#include "cache/util/log.h"
+#include "cache/util/mounts.h"
+#include "cache/util/units.h"
 #include "fs/caller.h"
 #include "fs/compat.h"
 #include "fs/control.h"
@@ -227,7 +227,7 @@ static bool is_aborted(const struct daemon *daemon)
 /* The kernel knows inodes by the damaged index's numbers, so a new cache needs a new mount. Returns the exit code. */
 static int give_up_cache(const struct config *config)
 {
-	int r = failover_set_aside(config);
+	int r = health_set_aside(config);
 
 	if (r < 0)
 		say("cannot set the damaged cache %s aside: %s", config->cache_dir, strerror(-r));

@@ -3,7 +3,7 @@
 
 #include <signal.h>
 
-#include "cache/config.h"
+#include "cache/config/config.h"
 #include "fs/handover.h"
 
 sigset_t ending_signals(void);

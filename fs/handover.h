@@ -7,7 +7,7 @@
 #include <limits.h>
 #include <sys/types.h>
 
-#include "cache/util.h"
+#include "cache/util/util.h"
 
 #define HANDOVER_VERSION 1
 #define KEPT_LIMIT 65536

@@ -1,7 +1,7 @@
 /* Serves the status to Prometheus, over HTTP. A scrape sends nothing to the share. */
 #pragma once
 
-#include "cache/cache.h"
+#include "cache/inode/cache.h"
 
 struct metrics;
 

@@ -1,6 +1,6 @@
 /* Decodes each request, asks cache/, and replies. */
-#include "cache/file/file.h"
-#include "cache/tree/tree.h"
+#include "cache/vfs/file/file.h"
+#include "cache/vfs/tree/tree.h"
 #include "fs/caller.h"
 #include "fs/compat.h"
 #include "fs/control.h"

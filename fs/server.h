@@ -1,8 +1,8 @@
 /* What the request handlers share. */
 #pragma once
 
-#include "cache/cache.h"
-#include "cache/mounts.h"
+#include "cache/inode/cache.h"
+#include "cache/util/mounts.h"
 #include "fs/handover.h"
 
 #include <fuse_lowlevel.h>

@@ -12,8 +12,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "cache/engine.h"
-#include "cache/mounts.h"
+#include "cache/share/engine.h"
+#include "cache/util/mounts.h"
 #include "fs/cover.h"
 #include "fs/daemon.h"
 #include "fs/metrics.h"

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "cache/config.h"
+#include "cache/config/config.h"
 
 struct supervision {
 	const char *path; /* canonical */

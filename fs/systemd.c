@@ -5,7 +5,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-#include "cache/util.h"
+#include "cache/util/util.h"
 
 void systemd_notify(const char *state)
 {

@@ -1,8 +1,8 @@
 #include "fs/text.h"
 
-#include "cache/log.h"
-#include "cache/units.h"
-#include "cache/utf8.h"
+#include "cache/util/log.h"
+#include "cache/util/units.h"
+#include "cache/util/utf8.h"
 
 #include <inttypes.h>
 #include <stdio.h>

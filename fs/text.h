@@ -1,7 +1,7 @@
 /* A status, written out for people and for programs. The caller frees the text. */
 #pragma once
 
-#include "cache/status.h"
+#include "cache/inode/status.h"
 
 char *text_of_status(const struct status *status);
 /* A line for each error and each conflict. */

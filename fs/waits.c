@@ -6,7 +6,7 @@
 #include <sys/queue.h>
 #include <unistd.h>
 
-#include "cache/process.h"
+#include "cache/inode/process.h"
 
 #define POLL (100 * MILLISECOND)
 

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "cache/cache.h"
+#include "cache/inode/cache.h"
 
 /* `device` is the one that requests are read from. NULL: there is no thread for the watchdog. */
 struct waits *waits_new(int device);

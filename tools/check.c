@@ -1,4 +1,4 @@
-#include "cache/status.h"
+#include "cache/inode/status.h"
 #include "tools/command.h"
 
 static enum exit_code check(const struct arguments *arguments, const char *path, const struct config *config)

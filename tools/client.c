@@ -1,6 +1,6 @@
 #include "tools/client.h"
 
-#include "cache/units.h"
+#include "cache/util/units.h"
 #include "tools/progress.h"
 
 #include <fcntl.h>

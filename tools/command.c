@@ -3,7 +3,7 @@
 #include <dirent.h>
 #include <string.h>
 
-#include "cache/share.h"
+#include "cache/share/share.h"
 #include "fs/cover.h"
 
 enum exit_code load_settings(const struct arguments *arguments, char **ret_path, struct config **ret_config)

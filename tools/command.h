@@ -1,9 +1,9 @@
 /* What the subcommands share: their arguments, and their exit codes. */
 #pragma once
 
-#include "cache/config.h"
-#include "cache/status.h"
-#include "cache/util.h"
+#include "cache/config/config.h"
+#include "cache/inode/status.h"
+#include "cache/util/util.h"
 
 enum exit_code {
 	EXIT_DONE,

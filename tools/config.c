@@ -4,8 +4,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cache/builtin.h"
-#include "cache/share.h"
+#include "cache/config/builtin.h"
+#include "cache/share/share.h"
 #include "fs/cover.h"
 #include "tools/client.h"
 

@@ -1,8 +1,8 @@
 /* Reads the command line and runs a subcommand. */
-#include "cache/ship/parcel.h"
-#include "cache/spelling.h"
-#include "cache/status.h"
-#include "cache/units.h"
+#include "cache/batch/parcel.h"
+#include "cache/inode/status.h"
+#include "cache/util/spelling.h"
+#include "cache/util/units.h"
 #include "tools/command.h"
 #include "tools/fstab.h"
 

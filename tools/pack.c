@@ -2,7 +2,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cache/mounts.h"
+#include "cache/util/mounts.h"
 #include "fs/cover.h"
 #include "tools/client.h"
 #include "tools/progress.h"

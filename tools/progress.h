@@ -1,7 +1,7 @@
 /* A progress bar on standard error, if that is a terminal. Zero-initialise it. */
 #pragma once
 
-#include "cache/util.h"
+#include "cache/util/util.h"
 
 struct progress_bar {
 	int64_t started, drawn;

@@ -3,9 +3,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cache/engine.h"
-#include "cache/mounts.h"
-#include "cache/ship/recover.h"
+#include "cache/publish/recover.h"
+#include "cache/share/engine.h"
+#include "cache/util/mounts.h"
 #include "tools/client.h"
 
 /* Only the daemon can reach the share that it covers. */

@@ -1,7 +1,7 @@
 /* A mount namespace of this process's own, in which any user can mount. Call these before any thread is started. */
 #pragma once
 
-#include "cache/util.h"
+#include "cache/util/util.h"
 
 /* Where that takes a user namespace, the user keeps their ids in it. Mounts made outside still show inside. */
 int sandbox_enter(void);

@@ -8,7 +8,7 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-#include "cache/folder.h"
+#include "cache/db/folder.h"
 
 /* Neither $HOME, which is on the share, nor $TMPDIR, which a scheduler empties: a queue may be left here. */
 static const char *const parents[] = {"/var/tmp", "/tmp"};

@@ -1,7 +1,7 @@
 /* A user's own folder on local disk, for `run`. These say what goes wrong, and the caller frees what they return. */
 #pragma once
 
-#include "cache/util.h"
+#include "cache/util/util.h"
 
 /* A cache for the share at `path` that no other run is using, and none will while `*ret_lock` is open. */
 char *scratch_claim_cache(const char *path, int *ret_lock);

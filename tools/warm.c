@@ -3,8 +3,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cache/parallel.h"
-#include "cache/units.h"
+#include "cache/util/parallel.h"
+#include "cache/util/units.h"
 #include "tools/client.h"
 #include "tools/trees.h"
 

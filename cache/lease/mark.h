@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "cache/share.h"
+#include "cache/share/share.h"
 
 #define HOST_SIZE 64
 

@@ -3,7 +3,7 @@
 #include <xxhash.h>
 
 #include "cache/pack/pack.h"
-#include "cache/parallel.h"
+#include "cache/util/parallel.h"
 
 #define WINDOW_SIZE (16 * MIB)
 #define RUN_SIZE (2 * MIB)

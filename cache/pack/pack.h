@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "cache/batch.h"
-#include "cache/map.h"
+#include "cache/batch/batch.h"
+#include "cache/util/map.h"
 
 /* A file up to this size is packed and fetched whole. */
 #define SMALL_FILE (256 * KIB)

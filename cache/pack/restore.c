@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "cache/pack/pack.h"
-#include "cache/parallel.h"
+#include "cache/util/parallel.h"
 
 #define READ_SIZE (4 * MIB)
 #define READERS 4

@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "cache/depot.h"
+#include "cache/share/depot.h"
 
 #define NAME_SIZE 48
 #define SUFFIX ".pack"

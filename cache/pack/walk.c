@@ -4,7 +4,7 @@
 #include <xxhash.h>
 
 #include "cache/pack/pack.h"
-#include "cache/parallel.h"
+#include "cache/util/parallel.h"
 
 struct sighting {
 	struct statx status;

@@ -1,9 +1,9 @@
 /* What the parts of the publisher share. One thread runs a publisher. */
 #pragma once
 
-#include "cache/engine.h"
 #include "cache/publish/pace.h"
 #include "cache/publish/publish.h"
+#include "cache/share/engine.h"
 
 #include <limits.h>
 

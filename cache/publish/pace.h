@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "cache/util.h"
+#include "cache/util/util.h"
 
 struct pace {
 	double window;

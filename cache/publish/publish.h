@@ -5,10 +5,10 @@
  */
 #pragma once
 
-#include "cache/batch.h"
-#include "cache/config.h"
-#include "cache/map.h"
-#include "cache/ship/parcel.h"
+#include "cache/batch/batch.h"
+#include "cache/batch/parcel.h"
+#include "cache/config/config.h"
+#include "cache/util/map.h"
 
 enum result {
 	RESULT_DONE,

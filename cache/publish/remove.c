@@ -1,6 +1,6 @@
 /* Makes a run of removals, in parallel, each folder after its entries. */
 #include "cache/publish/internal.h"
-#include "cache/sweep.h"
+#include "cache/share/sweep.h"
 
 /* How long a share's client may take to drop the .nfs name of a file that was closed just now. */
 #define RMDIR_ATTEMPTS 5

@@ -2,9 +2,9 @@
 #include <string.h>
 #include <xxhash.h>
 
-#include "cache/acl.h"
 #include "cache/publish/internal.h"
-#include "cache/rights/nfs4.h"
+#include "cache/share/acl.h"
+#include "cache/share/nfs4.h"
 
 #define WRITE_SIZE (8 * MIB)
 

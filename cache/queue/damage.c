@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <unistd.h>
 
-#include "cache/content.h"
+#include "cache/inode/content.h"
 #include "cache/queue/internal.h"
 
 static bool is_damaged(struct lane *lane, const struct node *node, char *bytes)

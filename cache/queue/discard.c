@@ -2,11 +2,11 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "cache/content.h"
-#include "cache/disk.h"
-#include "cache/lease/watch.h"
-#include "cache/place.h"
+#include "cache/db/disk.h"
+#include "cache/inode/content.h"
+#include "cache/inode/place.h"
 #include "cache/queue/export.h"
+#include "cache/remote/watch.h"
 
 #define POLL (100 * MILLISECOND)
 #define RETRY_PAUSE (10 * SECOND)

@@ -1,6 +1,6 @@
 /* The queue's rows, and the holds that each puts on inodes, names and folders. */
-#include "cache/batch.h"
-#include "cache/policy.h"
+#include "cache/batch/batch.h"
+#include "cache/inode/policy.h"
 #include "cache/queue/internal.h"
 
 #include <string.h>

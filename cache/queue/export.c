@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cache/content.h"
+#include "cache/inode/content.h"
 
 #define LIST_NAME "SOAKFS-CHANGES.txt"
 

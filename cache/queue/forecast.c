@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "cache/place.h"
+#include "cache/inode/place.h"
 
 #define NO_INODE UINT64_MAX
 

@@ -1,10 +1,10 @@
 /* What the parts of the queue share. The cache's lock guards all of it. */
 #pragma once
 
+#include "cache/inode/status.h"
 #include "cache/lease/mark.h"
 #include "cache/publish/publish.h"
 #include "cache/queue/queue.h"
-#include "cache/status.h"
 
 /*
  * NONE -> BUSY -> HELD -> BUSY -> NONE. From HELD it goes to YIELDING when another node or user wants the tree, and to

@@ -1,8 +1,8 @@
 /* A batch's life: cut, saved, shipped, published by a thread of its own, and retired or dissolved. */
-#include "cache/ahead/ahead.h"
-#include "cache/failover.h"
-#include "cache/file/lock.h"
+#include "cache/inode/failover.h"
+#include "cache/prefetch/ahead.h"
 #include "cache/queue/internal.h"
+#include "cache/vfs/file/lock.h"
 
 #include <string.h>
 

@@ -2,11 +2,11 @@
 
 #include <string.h>
 
-#include "cache/config.h"
-#include "cache/fetch/fetch.h"
-#include "cache/lease/watch.h"
-#include "cache/observe.h"
+#include "cache/config/config.h"
 #include "cache/queue/internal.h"
+#include "cache/remote/fetch.h"
+#include "cache/remote/observe.h"
+#include "cache/remote/watch.h"
 
 /* A writer that has not ended keeps its lease over a pause this long. */
 #define LINGER SECOND

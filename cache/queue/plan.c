@@ -6,10 +6,10 @@
  */
 #include "cache/queue/plan.h"
 
-#include "cache/acl.h"
-#include "cache/content.h"
+#include "cache/inode/content.h"
+#include "cache/inode/xattrs.h"
 #include "cache/queue/forecast.h"
-#include "cache/xattrs.h"
+#include "cache/share/acl.h"
 
 #include <string.h>
 

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "cache/state.h"
+#include "cache/inode/state.h"
 
 /* The numbers are stored. */
 enum queue_kind {
@@ -121,6 +121,11 @@ unsigned record_flags(struct op *op, struct entry *entry, bool of_folder);
 int record_await_withdrawals(struct op *op, uint64_t top, uint64_t folder, const char *name);
 /* `entry` has been added to the queue. */
 void record_note_entry(struct op *op, struct queue *queue, const struct entry *entry);
+
+/* status.c */
+
+struct status;
+void queues_describe(struct cache *cache, uint32_t uid, struct status *status);
 
 /* wait.c */
 

@@ -3,8 +3,8 @@
  * entries stay out of batches until its files are made, and then move behind those. And an installer may return as soon
  * as it has made a record, so by then the version that it replaces must have left the share.
  */
-#include "cache/builtin.h"
-#include "cache/config.h"
+#include "cache/config/builtin.h"
+#include "cache/config/config.h"
 #include "cache/queue/internal.h"
 
 static bool is_record_folder(struct cache *cache, uint64_t ino)

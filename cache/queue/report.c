@@ -1,9 +1,9 @@
-#include "cache/content.h"
-#include "cache/file/lock.h"
-#include "cache/observe.h"
-#include "cache/policy.h"
+#include "cache/inode/content.h"
+#include "cache/inode/policy.h"
+#include "cache/inode/xattrs.h"
 #include "cache/queue/internal.h"
-#include "cache/xattrs.h"
+#include "cache/remote/observe.h"
+#include "cache/vfs/file/lock.h"
 
 #define STEPS_AT_ONCE 256
 

@@ -1,5 +1,5 @@
 /* Decides when each queue's next batch is cut (promise 5). */
-#include "cache/failover.h"
+#include "cache/inode/failover.h"
 #include "cache/queue/internal.h"
 
 #include <string.h>

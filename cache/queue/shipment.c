@@ -2,8 +2,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cache/depot.h"
 #include "cache/queue/internal.h"
+#include "cache/share/depot.h"
 
 /* Fewer steps are published about as soon as they could be shipped. */
 #define FEWEST_STEPS 64

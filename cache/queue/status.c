@@ -1,10 +1,8 @@
 /* Waiting for a queue, and telling users what became of it. */
-#include "cache/status.h"
+#include "cache/inode/status.h"
 
-#include "cache/engine.h"
-#include "cache/failover.h"
-#include "cache/lease/watch.h"
 #include "cache/queue/internal.h"
+#include "cache/remote/watch.h"
 
 #include <string.h>
 
@@ -114,35 +112,16 @@ static void add_queue(struct cache *cache, const struct queue *queue, struct sta
 		            queue->error == -EBADMSG ? "its content in the cache is damaged" : strerror(-queue->error));
 }
 
-void cache_status(struct cache *cache, uint32_t uid, struct status *ret_status)
+void queues_describe(struct cache *cache, uint32_t uid, struct status *status)
 {
 	const struct queue *queue;
-	struct op op;
 
-	op_begin(&op, cache, NULL);
-	*ret_status = (struct status){.engine = engine_name(cache->engine),
-	                              .cache_used = store_used(cache->store) + cache->index_bytes,
-	                              .cache_size = cache->size,
-	                              .absorbed = cache->counters.absorbed,
-	                              .through = cache->counters.through,
-	                              .published = cache->counters.published,
-	                              .hits = cache->counters.hits,
-	                              .misses = cache->counters.misses,
-	                              .share_calls = share_call_count(),
-	                              .share_time = share_call_time(),
-	                              .pack_bytes = cache->counters.pack_bytes,
-	                              .fetched_bytes = cache->counters.fetched_bytes};
 	LIST_FOREACH (queue, &cache->queues, link)
 		if (queue_is_of(queue, uid))
-			add_queue(cache, queue, ret_status);
-	leases_describe(cache, uid, ret_status);
-	watches_describe(cache, uid, ret_status);
-	if (op.error)
-		problem_add(cache, &ret_status->errors, 0, "", "the cache has failed; see the log");
-	failover_describe(cache, ret_status);
-	survey_describe(cache, uid, ret_status);
-	list_notices(cache, uid, NULL, &ret_status->conflicts);
-	op_end(&op, 0);
+			add_queue(cache, queue, status);
+	leases_describe(cache, uid, status);
+	survey_describe(cache, uid, status);
+	list_notices(cache, uid, NULL, &status->conflicts);
 }
 
 static bool is_in_scope(struct op *op, struct map *known, uint64_t folder, uint64_t scope)

@@ -2,9 +2,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cache/depot.h"
+#include "cache/publish/recover.h"
 #include "cache/queue/internal.h"
-#include "cache/ship/recover.h"
+#include "cache/share/depot.h"
 
 #define LIFETIME (2 * SECOND)
 #define PATIENCE SECOND

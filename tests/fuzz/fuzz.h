@@ -1,7 +1,7 @@
 /* What the fuzzers share. Each is one file that defines libFuzzer's entry point. */
 #pragma once
 
-#include "cache/util.h"
+#include "cache/util/util.h"
 
 #include <ftw.h>
 

@@ -1,5 +1,5 @@
 /* The input is a config file. If it loads, its rules judge the input again, as a path. */
-#include "cache/config.h"
+#include "cache/config/config.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <string.h>

@@ -1,5 +1,5 @@
 /* The input is a run of records, each after its size. They get true checksums, and the index replays them. */
-#include "cache/index.h"
+#include "cache/db/index.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <fcntl.h>

@@ -8,7 +8,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "cache/util.h"
+#include "cache/util/util.h"
 
 #define NOBODY 65534
 

@@ -9,7 +9,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include "cache/util.h"
+#include "cache/util/util.h"
 
 #define STACK_SIZE (512 * KIB)
 

@@ -9,7 +9,7 @@
 #include <fuse_lowlevel.h>
 #include <pthread.h>
 
-#include "cache/util.h"
+#include "cache/util/util.h"
 
 /* The defaults of acregmin and acdirmin. */
 #define FILE_TIMEOUT (3 * SECOND)

@@ -5,7 +5,7 @@
 #include <signal.h>
 #include <string.h>
 
-#include "cache/util.h"
+#include "cache/util/util.h"
 #include "tests/simshare/identity.h"
 #include "tests/simshare/loop.h"
 

@@ -1,7 +1,7 @@
 /* A write-back cache of 16 MiB over the scratch folder's `share`. It does only what a test asks for. */
 #pragma once
 
-#include "cache/state.h"
+#include "cache/inode/state.h"
 
 extern struct cache *idle_cache;
 extern int idle_share;

@@ -1,6 +1,6 @@
 #include "tests/unit/scratch.h"
 
-#include "cache/disk.h"
+#include "cache/db/disk.h"
 #include "tests/unit/suite.h"
 
 #include <ftw.h>

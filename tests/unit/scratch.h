@@ -1,7 +1,7 @@
 /* A folder of its own for each test, and a fault at a chosen call. */
 #pragma once
 
-#include "cache/share.h"
+#include "cache/share/share.h"
 
 extern char *scratch_path;
 extern int scratch;

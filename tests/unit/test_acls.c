@@ -1,8 +1,9 @@
 #include <endian.h>
 #include <linux/nfs4.h>
 #include <string.h>
+#include <sys/stat.h>
 
-#include "cache/rights/nfs4.h"
+#include "cache/share/nfs4.h"
 #include "tests/unit/suite.h"
 
 #define ALLOW NFS4_ACE_ACCESS_ALLOWED_ACE_TYPE

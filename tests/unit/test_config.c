@@ -2,7 +2,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cache/config.h"
+#include "cache/config/config.h"
 #include "tests/unit/suite.h"
 
 #define OPTIONS(...) ((char *[]){__VA_ARGS__, NULL})

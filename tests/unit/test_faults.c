@@ -1,8 +1,8 @@
 /* One run of changes, with a fault at each call on the share or the cache disk in turn. No mount is needed. */
-#include "cache/file/file.h"
-#include "cache/ship/recover.h"
-#include "cache/status.h"
-#include "cache/tree/tree.h"
+#include "cache/inode/status.h"
+#include "cache/publish/recover.h"
+#include "cache/vfs/file/file.h"
+#include "cache/vfs/tree/tree.h"
 #include "tests/unit/scratch.h"
 #include "tests/unit/suite.h"
 

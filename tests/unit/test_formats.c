@@ -1,6 +1,6 @@
 /* The journal, the store and batch files, each cut short or damaged at every byte. */
-#include "cache/batch.h"
-#include "cache/journal.h"
+#include "cache/batch/batch.h"
+#include "cache/db/journal.h"
 #include "tests/unit/scratch.h"
 #include "tests/unit/suite.h"
 

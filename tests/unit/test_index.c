@@ -1,4 +1,4 @@
-#include "cache/index.h"
+#include "cache/db/index.h"
 #include "tests/unit/scratch.h"
 #include "tests/unit/suite.h"
 

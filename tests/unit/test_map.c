@@ -1,4 +1,4 @@
-#include "cache/map.h"
+#include "cache/util/map.h"
 #include "tests/unit/suite.h"
 
 #define KEYS 300

@@ -1,8 +1,8 @@
 /* Calls on the share that cross with this node's own changes. */
-#include "cache/file/file.h"
-#include "cache/observe.h"
-#include "cache/status.h"
-#include "cache/tree/tree.h"
+#include "cache/inode/status.h"
+#include "cache/remote/observe.h"
+#include "cache/vfs/file/file.h"
+#include "cache/vfs/tree/tree.h"
 #include "tests/unit/idle.h"
 #include "tests/unit/suite.h"
 

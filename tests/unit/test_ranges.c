@@ -1,4 +1,4 @@
-#include "cache/file/ranges.h"
+#include "cache/vfs/file/ranges.h"
 #include "tests/unit/suite.h"
 
 #define BYTES 12

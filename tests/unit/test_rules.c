@@ -1,8 +1,8 @@
 #include <string.h>
 
-#include "cache/builtin.h"
-#include "cache/pattern.h"
-#include "cache/rules.h"
+#include "cache/config/builtin.h"
+#include "cache/config/pattern.h"
+#include "cache/config/rules.h"
 #include "tests/unit/suite.h"
 
 static struct rules *rules;

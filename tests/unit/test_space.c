@@ -1,5 +1,5 @@
 /* When the store is reclaimed. */
-#include "cache/space.h"
+#include "cache/queue/space.h"
 #include "tests/unit/idle.h"
 #include "tests/unit/suite.h"
 

@@ -1,5 +1,5 @@
-#include "cache/units.h"
-#include "cache/util.h"
+#include "cache/util/units.h"
+#include "cache/util/util.h"
 #include "tests/unit/suite.h"
 
 /* A negative value is the error that is expected. */

@@ -3,7 +3,7 @@
 #include <fnmatch.h>
 #include <string.h>
 
-#include "cache/ini.h"
+#include "cache/config/ini.h"
 #include "tools/doctor/doctor.h"
 
 #define DEEPEST 3

@@ -4,8 +4,8 @@
 #include <string.h>
 #include <sys/mount.h>
 
-#include "cache/mounts.h"
-#include "cache/units.h"
+#include "cache/util/mounts.h"
+#include "cache/util/units.h"
 #include "fs/cover.h"
 #include "tools/progress.h"
 

@@ -6,10 +6,10 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#include "cache/engine.h"
-#include "cache/folder.h"
-#include "cache/mounts.h"
-#include "cache/units.h"
+#include "cache/db/folder.h"
+#include "cache/share/engine.h"
+#include "cache/util/mounts.h"
+#include "cache/util/units.h"
 #include "tools/doctor/doctor.h"
 #include "tools/sandbox.h"
 

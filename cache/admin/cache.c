@@ -1,0 +1,418 @@
+#include "cache/admin/upkeep.h"
+#include "cache/db/folder.h"
+#include "cache/db/index_files.h"
+#include "cache/inode/anchor.h"
+#include "cache/inode/failover.h"
+#include "cache/inode/status.h"
+#include "cache/prefetch/ahead.h"
+#include "cache/queue/space.h"
+#include "cache/remote/fetch.h"
+#include "cache/remote/observe.h"
+#include "cache/remote/traits.h"
+#include "cache/remote/watch.h"
+#include "cache/share/engine.h"
+#include "cache/util/mounts.h"
+#include "cache/vfs/file/lock.h"
+#include "cache/vfs/file/roster.h"
+#include "cache/vfs/tree/internal.h"
+
+#include <string.h>
+#include <sys/statfs.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+/* Tells the share from the empty folder that it is mounted on, and from another share. */
+struct share_identity {
+	uint64_t type, root;
+	uint64_t export; /* a hash of its path on the server, whose address may change */
+};
+
+static uint64_t hash_of(const struct cred *cred)
+{
+	return XXH3_64bits(&cred->uid, cred_size(cred) - offsetof(struct cred, uid)) | 1;
+}
+
+/* Takes over `cred`, and returns the one copy. */
+static const struct cred *intern(struct cache *cache, struct cred *cred)
+{
+	uint64_t hash = hash_of(cred);
+
+	for (struct cred *known; (known = (struct cred *)map_get(&cache->creds_by_hash, hash)); hash += 2) {
+		if (cred_equal(known, cred)) {
+			free(cred);
+			return known;
+		}
+	}
+	cred->id = cache->creds.count;
+	VEC_PUSH(cache->creds, cred);
+	map_set(&cache->creds_by_hash, hash, (uintptr_t)cred);
+	return cred;
+}
+
+const struct cred *cache_cred(struct cache *cache, uid_t uid, gid_t gid, const gid_t *groups, size_t group_count)
+{
+	struct op op;
+
+	op_begin(&op, cache, NULL);
+	const struct cred *cred = intern(cache, cred_new(uid, gid, groups, group_count));
+
+	if (!index_find(cache->index, KEY(CRED, .a = cred->id), &(size_t){0}))
+		index_put(cache->index, KEY(CRED, .a = cred->id), cred, cred_size(cred));
+	return op_end(&op, 0) < 0 ? NULL : cred;
+}
+
+static int load_creds(struct cache *cache)
+{
+	struct scan scan;
+
+	SCAN_FOREACH (scan, cache->index, KEY(CRED), true) {
+		struct cred *cred = xcalloc(1, scan.size + sizeof(*cred));
+
+		scan_copy(&scan, cred, scan.size);
+		if (cred_size(cred) != scan.size || scan.key.a < cache->creds.count || scan.key.a > UINT32_MAX) {
+			free(cred);
+			return -EBADMSG;
+		}
+		/* A number is skipped where its row could not be written. */
+		while (cache->creds.count < scan.key.a)
+			VEC_PUSH(cache->creds, NULL);
+		intern(cache, cred);
+	}
+	return 0;
+}
+
+static int open_index(struct cache *cache, char **ret_damage)
+{
+	auto_free char *failover = failover_path(cache->config);
+	const char *path = cache->config->cache_dir;
+
+	if (!ret_damage)
+		return index_open(path, failover, cache->store, &cache->index);
+	int r = index_open_to_read(path, failover, cache->store, &cache->index);
+
+	if (r != -EBADMSG || !cache->index)
+		return r;
+	*ret_damage = xstrdup("the journal or the index is damaged, so the latest changes may be missing");
+	return 0;
+}
+
+/* With `ret_damage`, only to read. */
+static int open_files(struct cache *cache, char **ret_damage)
+{
+	struct statfs disk;
+	int r = store_open(cache->folder, &cache->store);
+	if (r >= 0)
+		r = cache->batch_folder = disk_folder(cache->folder, "batches");
+	/* Last, since it syncs the cache's folder. */
+	if (r >= 0)
+		r = open_index(cache, ret_damage);
+	if (r >= 0)
+		r = checked(fstatfs(cache->folder, &disk));
+	if (r < 0)
+		return r;
+	if (cache->config->cache_size)
+		space_set_size(cache, cache->config->cache_size);
+	else
+		space_fit(cache, disk.f_bavail * disk.f_bsize);
+	index_get(cache->index, KEY(META, .name = "number"), &cache->next_number, sizeof(cache->next_number));
+	index_get(cache->index, KEY(META, .name = "clock"), &cache->clock_limit, sizeof(cache->clock_limit));
+	cache->next_number = MAX(cache->next_number, ROOT_INO);
+	cache->born = cache->clock_limit + SECOND;
+	cache->clock_offset = cache->born - monotonic_now();
+	return load_creds(cache);
+}
+
+static char *explain(const struct cache *cache, int error)
+{
+	const char *path = cache->config->cache_dir;
+
+	if (error == -EPROTONOSUPPORT)
+		return xprintf("the cache %s is in a newer format; mount it with the soakfs that wrote it", path);
+	if (error == -EBADMSG || error == -EUCLEAN)
+		return xprintf("the cache %s is damaged", path);
+	return xprintf("cannot open the cache %s: %s", path, strerror(-error));
+}
+
+static uint64_t hash_of_export(const char *path)
+{
+	auto_free char *source = mount_source(path);
+	const char *export = source ? strstr(source, ":/") : NULL;
+
+	return export ? XXH3_64bits(export, strlen(export)) : 0;
+}
+
+/* A boot that has ended with files still open has ended in a power cut, as far as those are concerned. */
+static bool has_rebooted(struct cache *cache, bool notes_boot)
+{
+	auto_close int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
+	char boot[40] = "", last[sizeof(boot)];
+
+	index_get(cache->index, KEY(META, .name = "boot"), last, sizeof(last));
+	bool differs = read(fd, boot, sizeof(boot)) <= 0 || memcmp(boot, last, sizeof(boot)) != 0;
+
+	if (notes_boot)
+		index_put(cache->index, KEY(META, .name = "boot"), boot, sizeof(boot));
+	return differs;
+}
+
+static int attach(struct op *op, char **ret_message)
+{
+	struct cache *cache = op->cache;
+	struct share_identity known;
+	struct statfs share;
+	struct statx status;
+	int r = SHARE(STAT, NULL, .fd = cache->share, .buffer = &status);
+
+	if (r >= 0)
+		r = SHARE(STATFS, NULL, .fd = cache->share, .buffer = &share);
+	if (r < 0) {
+		*ret_message = xprintf("cannot reach the share at %s: %s", cache->path, strerror(-r));
+		return r;
+	}
+	struct share_identity found = {share.f_type, status.stx_ino, hash_of_export(cache->path)};
+
+	index_get(cache->index, KEY(META, .name = "share"), &known, sizeof(known));
+	if (!queue_is_empty(cache) && memcmp(&known, &found, sizeof(known)) != 0) {
+		*ret_message = xprintf("the cache %s holds queued changes for another share than the one at %s; mount "
+		                       "that share there first, or set cache.dir to another folder",
+		                       cache->config->cache_dir, cache->path);
+		return -EXDEV;
+	}
+	index_put(cache->index, KEY(META, .name = "share"), &found, sizeof(found));
+	if (!index_get(cache->index, KEY(META, .name = "id"), &cache->id, sizeof(cache->id))) {
+		cache->id = random_id();
+		index_put(cache->index, KEY(META, .name = "id"), &cache->id, sizeof(cache->id));
+	}
+	traits_learn(cache, true);
+	struct inode *root = inode_get(cache, ROOT_INO);
+
+	if (!root) {
+		root = inode_new(cache, ROOT_INO);
+		root->mode = S_IFDIR;
+	}
+	observe_inode(cache, root, &status, cache_now(cache));
+
+	/* So that the top folder can be served, and with it `status`, however soon the share hangs. */
+	op->errands = UINT_MAX;
+	while (fetch_acls(op, ROOT_INO) == -ERESTART)
+		continue;
+	return 0;
+}
+
+/* The share is the one that the last daemon had, and may be hanging. */
+static int attach_again(struct cache *cache)
+{
+	traits_learn(cache, false);
+	cache->inherited = cache->next_number;
+	handles_inherit(cache);
+	return index_get(cache->index, KEY(META, .name = "id"), &cache->id, sizeof(cache->id)) ? 0 : -EBADMSG;
+}
+
+static int load(struct cache *cache, int roster, char **ret_message)
+{
+	struct op op;
+	int r = engine_choose(cache->config->engine, cache->path, &cache->engine);
+
+	if (r < 0) {
+		*ret_message =
+		        xprintf("this node refuses io_uring: %s; set flush.engine to auto or threads", strerror(-r));
+		return r;
+	}
+	cache->folder = cache_folder_claim(cache->config->cache_dir, cache->path, ret_message);
+	r = cache->folder < 0 ? cache->folder : roster_open(roster, &cache->roster);
+	if (r >= 0)
+		r = open_files(cache, NULL);
+	if (r < 0)
+		return r;
+	op_begin(&op, cache, NULL);
+	live_get(cache, ROOT_INO);
+	r = queue_load(cache, ret_message);
+	if (r >= 0)
+		r = cache->roster->is_inherited ? attach_again(cache) : attach(&op, ret_message);
+	if (r >= 0) {
+		locks_load(&op, cache->roster->is_inherited);
+		cache->has_rebooted = has_rebooted(cache, false);
+		r = queue_end_writes(&op);
+	}
+	if (r >= 0)
+		has_rebooted(cache, true);
+	r = op_end(&op, r);
+	return r < 0 && index_broken(cache->index) && !*ret_message ? -EBADMSG : r;
+}
+
+static struct cache *cache_new(const struct config *config, const char *path, int share)
+{
+	struct cache *cache = xcalloc(1, sizeof(*cache));
+	pthread_mutexattr_t adaptive;
+	pthread_condattr_t monotonic;
+
+	cache->config = config;
+	cache->path = xstrdup(path);
+	cache->share = share;
+	TAILQ_INIT(&cache->anchors.by_use);
+	cache->work = work_queue_new();
+	cache->ahead = ahead_new();
+	cache->folder = cache->batch_folder = cache->failover_batches = -1;
+	pthread_mutexattr_init(&adaptive);
+	pthread_mutexattr_settype(&adaptive, PTHREAD_MUTEX_ADAPTIVE_NP);
+	pthread_mutex_init(&cache->lock, &adaptive);
+	pthread_condattr_init(&monotonic);
+	pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+	pthread_cond_init(&cache->changed, &monotonic);
+	pthread_cond_init(&cache->upkeep_due, &monotonic);
+	pthread_cond_init(&cache->cut_due, &monotonic);
+	return cache;
+}
+
+int cache_open_to_read(const struct config *config, const char *path, struct cache **ret_cache, char **ret_message)
+{
+	struct cache *cache = cache_new(config, path, -1);
+	auto_free char *index = path_join(config->cache_dir, INDEX_NAME);
+	auto_free char *journal = path_join(config->cache_dir, "journal");
+	char *message = NULL;
+	int r = access(index, F_OK) < 0 && errno == ENOENT && access(journal, F_OK) < 0 ? -ENOENT : 0;
+
+	if (r >= 0)
+		r = cache->folder = cache_folder_claim(config->cache_dir, path, &message);
+	if (r >= 0)
+		r = open_files(cache, &message);
+	if (r >= 0)
+		queue_check_batches(cache, &message);
+	*ret_message = message || r >= 0 ? message
+	               : r == -EBADMSG   ? xprintf("the index in %s is too damaged to be read", config->cache_dir)
+	                                 : explain(cache, r);
+	if (r < 0)
+		cache_close(cache);
+	else
+		*ret_cache = cache;
+	return MIN(r, 0);
+}
+
+int cache_open(const struct config *config, const char *path, int share, int roster, struct cache **ret_cache,
+               char **ret_message)
+{
+	struct cache *cache = cache_new(config, path, share);
+	char *message = NULL;
+	int r = load(cache, roster, &message);
+
+	if (r < 0) {
+		*ret_message = message ? message : explain(cache, r);
+		cache_close(cache);
+		return r;
+	}
+	*ret_cache = cache;
+	return 0;
+}
+
+bool cache_has_acls(const struct cache *cache)
+{
+	return cache->traits.acls;
+}
+
+bool cache_wants_passthrough(const struct cache *cache)
+{
+	return cache->config->passthrough;
+}
+
+bool cache_adopt(struct cache *cache, uint64_t key, int fd)
+{
+	return key & 1 ? handle_adopt(cache, key, fd) : locks_adopt(cache, key, fd);
+}
+
+static int pin(struct op *op, const char *path)
+{
+	auto_free char *copy = xstrdup(path);
+	uint64_t ino = ROOT_INO;
+
+	for (char *rest = copy, *name; (name = strsep(&rest, "/"));) {
+		int r = op->cache->inherited ? 0 : fetch_name(op, ino, name);
+
+		ino = name_get(op->cache, ino, name).shown;
+		if (r < 0 || !ino)
+			return r < 0 ? r : -ENOENT;
+		map_set(&op->cache->pinned, ino, true);
+		live_get(op->cache, ino)->lookups++;
+	}
+	return 0;
+}
+
+int cache_pin(struct cache *cache, const char *path)
+{
+	return RUN(cache, NULL, pin(op, path));
+}
+
+static int keep_content(struct cache *cache, uint64_t folder, const char *name)
+{
+	struct inode *inode = inode_get(cache, *name ? name_get(cache, folder, name).shown : folder);
+
+	if (inode)
+		inode->flags |= INODE_KEEPS;
+	cache->verdict_epoch++;
+	return inode ? 0 : -ESTALE;
+}
+
+int cache_keep_content(struct cache *cache, uint64_t folder, const char *name)
+{
+	return RUN(cache, NULL, keep_content(cache, folder, name));
+}
+
+int cache_start(struct cache *cache, const struct cache_hooks *hooks)
+{
+	cache->hooks = *hooks;
+	int r = queue_start(cache);
+
+	return r < 0 ? r : upkeep_start(cache);
+}
+
+static void stop(struct cache *cache)
+{
+	pthread_mutex_lock(&cache->lock);
+	cache->stopping = true;
+	pthread_cond_signal(&cache->cut_due);
+	pthread_cond_signal(&cache->upkeep_due);
+	while (cache->running_threads)
+		pthread_cond_wait(&cache->changed, &cache->lock);
+	pthread_mutex_unlock(&cache->lock);
+	upkeep_stop(cache);
+	queue_stop(cache);
+	work_queue_free(cache);
+	ahead_free(cache);
+	queues_free(cache);
+	if (cache->has_upkeep_thread)
+		index_checkpoint(cache->index);
+}
+
+void cache_close(struct cache *cache)
+{
+	if (!cache)
+		return;
+	stop(cache);
+	handles_free(cache);
+	roster_close(cache->roster);
+	map_clear(&cache->pinned);
+	listings_free(cache);
+	watches_free(cache);
+	anchors_free(cache);
+	map_clear(&cache->grants);
+	map_clear(&cache->volumes);
+	rows_free(cache);
+	MAP_FOREACH (slot, cache->lives) {
+		struct live *live = (struct live *)slot->value;
+
+		locks_free(live->locks);
+		free(live->path);
+		free(live);
+	}
+	map_clear(&cache->lives);
+	VEC_FOREACH (cred, cache->creds)
+		free(*cred);
+	free(cache->creds.items);
+	map_clear(&cache->creds_by_hash);
+	index_close(cache->index);
+	store_close(cache->store);
+	close_at_exit(&cache->batch_folder);
+	close_at_exit(&cache->failover_batches);
+	close_at_exit(&cache->folder);
+	free(cache->path);
+	free(cache);
+}

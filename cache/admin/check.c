@@ -1,0 +1,94 @@
+/* Verifies a cache that is not mounted. */
+#include <inttypes.h>
+
+#include "cache/inode/content.h"
+#include "cache/queue/internal.h"
+
+static bool check_table(struct op *op, enum table table, FILE *report)
+{
+	struct index *index = op->cache->index;
+	struct scan scan;
+	uint64_t count = 0;
+
+	SCAN_FOREACH (scan, index, &(struct key){.table = table}, true)
+		count++;
+	bool good = op_commit(op) >= 0 && count == index_row_count(index, table);
+
+	if (!good)
+		fprintf(report, "the index is damaged after row %" PRIu64 " of table %d\n", count, table);
+	op->error = 0;
+	return good;
+}
+
+static bool check_content(struct op *op, const struct inode *inode, FILE *report)
+{
+	auto_free char *bytes = xrealloc(NULL, PIECE_MAX);
+	extent_list extents = {0};
+
+	content_find(op->cache, inode->ino, 0, inode->size, &extents);
+	bool good = extents_size(extents.items, extents.count) == inode->stored;
+
+	VEC_FOREACH (extent, extents)
+		good = good && store_read(op->cache->store, extent, bytes) >= 0;
+	free(extents.items);
+	if (!good) {
+		auto_free char *path = inode_path(op->cache, inode->ino, NULL);
+
+		fputs("the content is damaged of ", report);
+		write_printable(report, path);
+		fputc('\n', report);
+	}
+	return good;
+}
+
+/* Content that the share has too is checked when it is read, and fetched again. */
+static bool check_files(struct op *op, FILE *report)
+{
+	struct inode inode;
+	struct scan scan;
+	bool good = true;
+
+	SCAN_FOREACH (scan, op->cache->index, KEY(INODE), true) {
+		scan_copy(&scan, &inode, sizeof(inode));
+		if (inode.flags & INODE_OWN && inode.names)
+			good &= check_content(op, &inode, report);
+		op_commit(op);
+	}
+	return good;
+}
+
+static bool check_queue(struct op *op, const struct queue *queue, FILE *report)
+{
+	struct entry_text text;
+	struct entry entry;
+	struct scan scan;
+	uint64_t count = 0;
+
+	SCAN_FOREACH (scan, op->cache->index, KEY(QUEUE, .a = queue->id), false) {
+		entry_decode(&scan, &entry, &text);
+		count += inode_get(op->cache, entry.ino) && cred_by_id(op->cache, entry.cred);
+		op_commit(op);
+	}
+	if (count != queue->entries)
+		fprintf(report,
+		        "the queue of uid %" PRIu32 " is damaged: %" PRIu64 " of %" PRIu64 " changes can be read\n",
+		        queue->uid, count, queue->entries);
+	else if (count)
+		fprintf(report, "uid %" PRIu32 " has %" PRIu64 " files queued\n", queue->uid, queue->files);
+	return count == queue->entries;
+}
+
+int cache_check(struct cache *cache, FILE *report)
+{
+	const struct queue *queue;
+	bool good = true;
+	struct op op;
+
+	op_begin(&op, cache, NULL);
+	for (enum table table = 0; table < TABLE_COUNT; table++)
+		good &= check_table(&op, table, report);
+	good &= check_files(&op, report);
+	LIST_FOREACH (queue, &cache->queues, link)
+		good &= check_queue(&op, queue, report);
+	return op_end(&op, good ? 0 : -EBADMSG);
+}

@@ -1,0 +1,135 @@
+#include "cache/admin/health.h"
+
+#include <glob.h>
+#include <string.h>
+#include <sys/statfs.h>
+#include <unistd.h>
+
+#include "cache/db/index_files.h"
+#include "cache/inode/failover.h"
+#include "cache/inode/status.h"
+#include "cache/queue/queue.h"
+#include "cache/queue/space.h"
+
+#define RETRY_INTERVAL (5 * SECOND)
+#define LARGEST_HEADROOM (256 * MIB)
+#define DAMAGED_PREFIX "damaged-"
+
+static char *describe_failure(const struct cache *cache)
+{
+	int error = index_failure(cache->index);
+
+	if (error == -ENOENT)
+		return xprintf(
+		        "the cache %s has been removed, so changes go through. Run `soakfs restart` to make it again",
+		        cache->config->cache_dir);
+	return xprintf("cannot write to the cache %s: %s. Changes go through until that works again",
+	               cache->config->cache_dir, strerror(-error));
+}
+
+static int64_t free_space(const struct cache *cache)
+{
+	struct statfs disk;
+
+	return fstatfs(cache->folder, &disk) < 0 ? -errno : (int64_t)(disk.f_bavail * disk.f_bsize);
+}
+
+/* The index on the disk would publish the queue again, and has no use once that is done, unless for local files. */
+static void make_room(struct op *op)
+{
+	struct cache *cache = op->cache;
+	const struct inode *top = inode_get(cache, ROOT_INO);
+	int64_t available = free_space(cache);
+
+	if (!top || top->kept)
+		return;
+	index_remove_outdated(cache->index);
+	if (index_failure(cache->index) != -ENOSPC || available < 0)
+		return;
+	space_fit(cache, available);
+	if (space_is_worth_reclaiming(cache))
+		space_reclaim(op);
+}
+
+static void try_disk(struct op *op)
+{
+	struct cache *cache = op->cache;
+	uint64_t needed = 2 * index_disk_size(cache->index) + MIN(cache->size / 4, LARGEST_HEADROOM);
+
+	op_step_out(op);
+	int64_t available = store_try(cache->store) < 0 ? -1 : free_space(cache);
+
+	op_return(op);
+	if (available < (int64_t)needed || !LIST_EMPTY(&cache->lanes) || index_fail_back(cache->index) < 0)
+		return;
+	space_fit(cache, available);
+	cache->next_disk_trial = 0;
+	say("the cache %s works again", cache->config->cache_dir);
+}
+
+void health_tick(struct op *op)
+{
+	struct cache *cache = op->cache;
+
+	if (!has_failed_over(cache) && index_is_unlinked(cache->index))
+		failover_begin(op, -ENOENT);
+	if (!has_failed_over(cache))
+		return;
+	if (!cache->next_disk_trial) {
+		auto_free char *cause = describe_failure(cache);
+
+		say("%s", cause);
+		queue_save_batches(cache);
+		cache->next_disk_trial = cache_now(cache) + RETRY_INTERVAL;
+	}
+	if (!queue_is_empty(cache) || !LIST_EMPTY(&cache->lanes)) {
+		queue_urge(cache);
+	} else if (cache_now(cache) >= cache->next_disk_trial) {
+		cache->next_disk_trial = cache_now(cache) + RETRY_INTERVAL;
+		make_room(op);
+		try_disk(op);
+	}
+}
+
+int health_set_aside(const struct config *config)
+{
+	static const char *const parts[] = {INDEX_NAME, "journal", "store", "batches"};
+	auto_free char *aside = xprintf("%s/" DAMAGED_PREFIX "XXXXXX", config->cache_dir);
+	auto_free char *failover = failover_path(config);
+
+	/* The copy may be what is damaged. */
+	index_files_remove(failover);
+	if (!mkdtemp(aside))
+		return -errno;
+	for (size_t i = 0; i < ARRAY_SIZE(parts); i++) {
+		auto_free char *from = path_join(config->cache_dir, parts[i]);
+		auto_free char *to = path_join(aside, parts[i]);
+
+		if (rename(from, to) < 0 && errno != ENOENT)
+			return -errno;
+	}
+	say("the cache %s is damaged, so it was set aside as %s, and a new one takes its place", config->cache_dir,
+	    aside);
+	return 0;
+}
+
+void health_describe(struct cache *cache, struct status *status)
+{
+	auto_free char *pattern = xprintf("%s/" DAMAGED_PREFIX "*", cache->config->cache_dir);
+	auto_free char *failure = has_failed_over(cache) ? describe_failure(cache) : NULL;
+	glob_t found = {0};
+
+	status->has_failed_over = failure;
+	if (failure)
+		problem_add(cache, &status->warnings, 0, "", failure);
+	glob(pattern, GLOB_NOESCAPE, NULL, &found);
+	for (size_t i = 0; i < found.gl_pathc; i++) {
+		auto_free char *cause =
+		        xprintf("a damaged cache was set aside. Save what it had queued with `soakfs check %s -o "
+		                "cache.dir=%s --export DIR`, then remove it",
+		                cache->path, found.gl_pathv[i]);
+
+		problem_add(cache, &status->errors, 0, "", cause);
+	}
+	globfree(&found);
+}

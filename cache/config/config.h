@@ -1,0 +1,64 @@
+/* The settings of one mount: defaults, then the config file, then -o options, all through one table of keys. */
+#pragma once
+
+#include "cache/config/rules.h"
+#include "cache/util/util.h"
+
+#define CONFIG_DEFAULT_FILE "/etc/soakfs.conf"
+
+enum engine_kind {
+	ENGINE_AUTO,
+	ENGINE_IO_URING,
+	ENGINE_THREADS,
+};
+
+/* A [path] section, as the file has it. */
+struct path_section {
+	char *pattern; /* relative to the mount */
+	uint32_t rank; /* of its rule */
+	enum mode mode;
+	bool cache_data;
+	bool sets_mode, sets_cache_data;
+};
+
+struct config {
+	char *cache_dir;
+	char *failover_dir;
+	bool has_default_dir;
+	uint64_t cache_size; /* 0: half of the free space */
+	uint64_t memory;
+	int64_t ttl, package_ttl;
+	int64_t delay, max_delay;
+	uint64_t large_file;
+	uint64_t iops; /* 0: no cap */
+	enum engine_kind engine;
+	bool absorb;     /* `rules` has taken this in */
+	char *state_dir; /* relative to the mount */
+	int64_t lease_timeout;
+	uint64_t pack_size;
+	bool passthrough;
+	char *listen; /* ADDRESS:PORT, or NULL */
+	struct rules *rules;
+	VEC(struct path_section) sections; /* `[path /]` first */
+	VEC(char *) bypassed;              /* folders, relative to the mount */
+};
+
+/*
+ * Reads the settings for a mount at the absolute path `mount_path`. A NULL `file` means CONFIG_DEFAULT_FILE,
+ * which need not exist. `options` is a NULL-terminated list of KEY=VALUE, or NULL. On failure `*ret_message`
+ * names the file, the line, the cause and the fix, and the caller frees it.
+ */
+int config_load(const char *mount_path, const char *file, char *const *options, struct config **ret_config,
+                char **ret_message);
+void config_free(struct config *config);
+
+/* Writes every setting, as a file that loads to the same config. */
+void config_write(const struct config *config, FILE *out);
+/* Writes the header of a [path] section, with no line end. */
+void config_write_header(const char *pattern, FILE *out);
+/* The section that made the rule of this rank, or NULL for a built-in one. */
+const struct path_section *config_section(const struct config *config, uint32_t rank);
+
+struct addrinfo;
+/* Reads the value of `listen`. The result is for freeaddrinfo(). */
+int config_parse_address(const char *text, struct addrinfo **ret_address);

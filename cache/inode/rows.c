@@ -1,0 +1,343 @@
+#include "cache/config/builtin.h"
+#include "cache/inode/policy.h"
+#include "cache/inode/state.h"
+
+#include <string.h>
+#include <xxhash.h>
+
+#define SPARE_SLOTS 1024
+/* The mount is one device, so what is not on the share's own gets numbers that shares hardly use. */
+#define OWN_NUMBERS ((uint64_t)1 << 62)
+#define VOLUME_SHIFT 46
+
+struct loaded_inode {
+	struct inode now, before;
+	bool deleted;
+};
+
+static size_t stored_size(const struct inode *inode)
+{
+	return offsetof(struct inode, name) + strlen(inode->name);
+}
+
+static struct loaded_inode *next_slot(struct loaded_inodes *loaded)
+{
+	if (loaded->used == loaded->slots.count)
+		VEC_PUSH(loaded->slots, xcalloc(1, sizeof(struct loaded_inode)));
+	return loaded->slots.items[loaded->used];
+}
+
+static struct inode *take_slot(struct loaded_inodes *loaded, uint64_t ino)
+{
+	struct loaded_inode *slot = loaded->slots.items[loaded->used++];
+
+	slot->deleted = false;
+	slot->now = slot->before;
+	slot->now.ino = ino;
+	map_set(&loaded->by_ino, ino, (uintptr_t)slot);
+	return &slot->now;
+}
+
+struct inode *inode_get(struct cache *cache, uint64_t ino)
+{
+	if (!ino)
+		return NULL;
+	struct loaded_inode *slot = (struct loaded_inode *)map_get(&cache->loaded.by_ino, ino);
+	if (slot)
+		return slot->deleted ? NULL : &slot->now;
+	slot = next_slot(&cache->loaded);
+	if (!index_get(cache->index, KEY(INODE, .a = ino), &slot->before, sizeof(slot->before)))
+		return NULL;
+	slot->before.name[NAME_MAX] = '\0';
+	return take_slot(&cache->loaded, ino);
+}
+
+struct inode *inode_new(struct cache *cache, uint64_t ino)
+{
+	next_slot(&cache->loaded)->before = (struct inode){0};
+	return take_slot(&cache->loaded, ino ? ino : cache_next_number(cache));
+}
+
+static void track_writing(struct cache *cache, const struct inode *inode, uint32_t old_flags)
+{
+	if (inode->flags & ~old_flags & INODE_WRITING)
+		index_put(cache->index, KEY(WRITING, .a = inode->ino), NULL, 0);
+	else if (old_flags & ~inode->flags & INODE_WRITING)
+		index_delete(cache->index, KEY(WRITING, .a = inode->ino));
+}
+
+void inode_delete(struct cache *cache, struct inode *inode)
+{
+	inode_set_seen(cache, inode, &(struct version){0});
+	index_delete(cache->index, KEY(INODE, .a = inode->ino));
+	index_delete(cache->index, KEY(ORPHAN, .a = inode->ino));
+	inode->flags = 0;
+	track_writing(cache, inode, ((struct loaded_inode *)inode)->before.flags);
+	((struct loaded_inode *)inode)->deleted = true;
+}
+
+static void track_orphan(struct cache *cache, struct inode *inode)
+{
+	bool orphan = !inode->names && !inode->homes && !inode->pending && !inode->busy && inode->ino != ROOT_INO;
+
+	if (orphan == !!(inode->flags & INODE_ORPHAN))
+		return;
+	inode->flags ^= INODE_ORPHAN;
+	if (orphan)
+		index_put(cache->index, KEY(ORPHAN, .a = inode->ino), NULL, 0);
+	else
+		index_delete(cache->index, KEY(ORPHAN, .a = inode->ino));
+}
+
+void rows_write_back(struct cache *cache)
+{
+	struct loaded_inodes *loaded = &cache->loaded;
+
+	for (size_t i = 0; i < loaded->used; i++) {
+		struct loaded_inode *slot = loaded->slots.items[i];
+
+		map_remove(&loaded->by_ino, slot->now.ino);
+		if (slot->deleted || memcmp(&slot->now, &slot->before, stored_size(&slot->now) + 1) == 0)
+			continue;
+		track_orphan(cache, &slot->now);
+		track_writing(cache, &slot->now, slot->before.flags);
+		index_put(cache->index, KEY(INODE, .a = slot->now.ino), &slot->now, stored_size(&slot->now));
+	}
+	loaded->used = 0;
+	while (loaded->slots.count > SPARE_SLOTS)
+		free(loaded->slots.items[--loaded->slots.count]);
+}
+
+void rows_free(struct cache *cache)
+{
+	VEC_FOREACH (slot, cache->loaded.slots)
+		free(*slot);
+	free(cache->loaded.slots.items);
+	map_clear(&cache->loaded.by_ino);
+}
+
+uint64_t inode_number(const struct inode *inode)
+{
+	if (inode->flags & (INODE_MADE_HERE | INODE_LOCAL) || !inode->seen.id)
+		return inode->ino | OWN_NUMBERS;
+	return inode->seen.id ^ (uint64_t)inode->volume << VOLUME_SHIFT;
+}
+
+char *inode_path(struct cache *cache, uint64_t ino, const char *name)
+{
+	char *path = xstrdup(name ? name : "");
+
+	for (struct inode *inode = inode_get(cache, ino); inode && inode->parent;
+	     inode = inode_get(cache, inode->parent)) {
+		auto_free char *below = path;
+
+		path = path_join(inode->name, below);
+	}
+	return path;
+}
+
+bool inode_is_beneath(struct cache *cache, uint64_t ino, uint64_t ancestor)
+{
+	for (struct inode *inode = inode_get(cache, ino); inode; inode = inode_get(cache, inode->parent))
+		if (inode->ino == ancestor)
+			return true;
+	return false;
+}
+
+void inode_set_seen(struct cache *cache, struct inode *inode, const struct version *version)
+{
+	uint64_t known;
+
+	/* Only files are found by their id: a folder has one name, and ids are used again. */
+	if (version->id != inode->seen.id && !is_folder(inode)) {
+		if (inode->seen.id && index_get(cache->index, KEY(KNOWN, .a = inode->seen.id), &known, sizeof(known)) &&
+		    known == inode->ino)
+			index_delete(cache->index, KEY(KNOWN, .a = inode->seen.id));
+		if (version->id)
+			index_put(cache->index, KEY(KNOWN, .a = version->id), &inode->ino, sizeof(inode->ino));
+	}
+	inode->seen = *version;
+}
+
+void folder_add_busy(struct cache *cache, uint64_t ino, uint32_t queue)
+{
+	bool counts = true;
+
+	for (struct inode *folder = inode_get(cache, ino); folder; folder = inode_get(cache, folder->parent)) {
+		counts = counts && !folder->busy++;
+		if (!counts && (folder->busy_queue == queue || folder->busy_queue == SEVERAL_QUEUES))
+			break;
+		folder->busy_queue = counts ? queue : SEVERAL_QUEUES;
+	}
+}
+
+void folder_drop_busy(struct cache *cache, uint64_t ino)
+{
+	for (struct inode *folder = inode_get(cache, ino); folder && !--folder->busy;
+	     folder = inode_get(cache, folder->parent)) {
+		/* Outside `back`, other nodes change this folder too, so its mtime is the share's to decide. */
+		if (!(folder->flags & INODE_NEW) && !folder->pending && !same_time(folder->mtime, folder->seen.mtime) &&
+		    verdict_of(cache, folder).mode != MODE_BACK) {
+			folder->mtime = folder->seen.mtime;
+			folder->flags &= folder->flags & INODE_MADE_HERE ? ~0 : ~INODE_OWN_TIMES;
+			cache_invalidate(cache, folder->ino);
+		}
+	}
+}
+
+static void change_kept(struct cache *cache, uint64_t ino, int change)
+{
+	for (struct inode *folder = inode_get(cache, ino); folder && !(folder->flags & INODE_LOCAL);
+	     folder = inode_get(cache, folder->parent)) {
+		folder->kept += change;
+		if (folder->kept != (change > 0))
+			break;
+	}
+}
+
+void folder_set_markers(struct cache *cache, struct inode *folder, unsigned markers)
+{
+	cache->verdict_epoch += folder->markers != markers;
+	folder->markers = markers;
+}
+
+void folder_note_marker(struct cache *cache, uint64_t ino, const char *name, const struct inode *inode)
+{
+	unsigned marker = builtin_marker(name, is_folder(inode));
+	struct inode *folder = marker ? inode_get(cache, ino) : NULL;
+
+	if (folder && (!(marker & CACHE_MARKERS) || folder->uid == inode->uid))
+		folder_set_markers(cache, folder, folder->markers | marker);
+}
+
+/* A tree stays one until the share is asked whether it has a lease. */
+static void drop_marker(struct cache *cache, uint64_t ino, const char *name, const struct inode *inode)
+{
+	unsigned marker = builtin_marker(name, is_folder(inode));
+	struct inode *folder = marker ? inode_get(cache, ino) : NULL;
+
+	if (folder && folder->markers & marker)
+		folder_set_markers(cache, folder,
+		                   (folder->markers & ~marker) | (marker & PREFIX_MARKERS ? MARKER_LEASE : 0));
+}
+
+static void show(struct cache *cache, struct inode *inode, uint64_t parent, const char *text)
+{
+	uint64_t old_parent = inode->parent;
+
+	folder_note_marker(cache, parent, text, inode);
+	if (is_folder(inode) && old_parent)
+		cache->verdict_epoch++;
+	inode->names++;
+	inode->parent = parent;
+	*(char *)mempcpy(inode->name, text, strnlen(text, NAME_MAX)) = '\0';
+	if (inode->flags & INODE_LOCAL)
+		change_kept(cache, parent, 1);
+	if (inode->busy) {
+		folder_add_busy(cache, parent, inode->busy_queue);
+		folder_drop_busy(cache, old_parent);
+	}
+	if (inode->kept) {
+		change_kept(cache, parent, 1);
+		change_kept(cache, old_parent, -1);
+	}
+}
+
+struct name name_get(struct cache *cache, uint64_t folder, const char *text)
+{
+	struct name name;
+
+	index_get(cache->index, KEY(NAME, .a = folder, .name = text), &name, sizeof(name));
+	return name;
+}
+
+void name_put(struct cache *cache, uint64_t folder, const char *text, const struct name *name)
+{
+	struct name old = name_get(cache, folder, text);
+	struct inode *inode;
+
+	if (old.shown != name->shown && (inode = inode_get(cache, name->shown)))
+		show(cache, inode, folder, text);
+	if (old.shown != name->shown && (inode = inode_get(cache, old.shown))) {
+		inode->names--;
+		if (!name->shown)
+			drop_marker(cache, folder, text, inode);
+		if (inode->flags & INODE_LOCAL)
+			change_kept(cache, folder, -1);
+	}
+	if (old.held != name->held && (inode = inode_get(cache, name->held))) {
+		index_put(cache->index, KEY(HOME, .a = name->held, .b = folder, .name = text), NULL, 0);
+		inode->homes++;
+	}
+	if (old.held != name->held && (inode = inode_get(cache, old.held))) {
+		index_delete(cache->index, KEY(HOME, .a = old.held, .b = folder, .name = text));
+		inode->homes--;
+	}
+	/* An empty row with a stamp is a cached miss, and voids older observations of the name. */
+	if (name->shown || name->held || name->pending || name->checked)
+		index_put(cache->index, KEY(NAME, .a = folder, .name = text), name, sizeof(*name));
+	else
+		index_delete(cache->index, KEY(NAME, .a = folder, .name = text));
+}
+
+void name_hold(struct cache *cache, uint64_t folder, const char *text, uint64_t ino)
+{
+	struct name name = name_get(cache, folder, text);
+
+	name.held = ino;
+	if (!name.pending && !(name.flags & NAME_LOCAL))
+		name.shown = ino;
+	name.checked = cache_now(cache);
+	name.flags &= ~NAME_DOUBT;
+	name_put(cache, folder, text, &name);
+}
+
+void name_revert(struct cache *cache, uint64_t folder, const char *text, struct name *name)
+{
+	if (name->shown != name->held)
+		cache_invalidate_name(cache, folder, text);
+	name->shown = name->held;
+}
+
+void name_doubt(struct cache *cache, uint64_t folder, const char *text)
+{
+	struct name name = name_get(cache, folder, text);
+	struct inode *inode = inode_get(cache, folder);
+
+	name.flags |= NAME_DOUBT;
+	name.checked = MAX(name.checked, 1);
+	name_put(cache, folder, text, &name);
+	if (inode && !(inode->flags & INODE_NEW))
+		inode->flags &= ~INODE_COMPLETE;
+}
+
+bool folder_shows_nothing(struct cache *cache, uint64_t folder)
+{
+	struct scan scan;
+	struct name name;
+
+	SCAN_FOREACH (scan, cache->index, KEY(NAME, .a = folder), false) {
+		scan_copy(&scan, &name, sizeof(name));
+		if (name.shown)
+			return false;
+	}
+	return true;
+}
+
+uint64_t name_position(const char *text)
+{
+	return (XXH3_64bits(text, strlen(text) + 1) >> 2) + DOT_ENTRIES + 1;
+}
+
+static int by_position(const void *left, const void *right)
+{
+	const struct listed *a = left, *b = right;
+
+	return (a->position > b->position) - (a->position < b->position);
+}
+
+void listed_sort(struct listed *items, size_t count)
+{
+	if (count)
+		qsort(items, count, sizeof(*items), by_position);
+}

@@ -1,0 +1,262 @@
+#include "cache/inode/state.h"
+
+#include "cache/inode/anchor.h"
+#include "cache/inode/failover.h"
+#include "cache/prefetch/ahead.h"
+#include "cache/queue/queue.h"
+
+#include <sched.h>
+
+/* How far ahead of the clock its stored limit is kept. */
+#define CLOCK_MARGIN (3600 * SECOND)
+#define SIGNAL_POLL (100 * MILLISECOND)
+
+uint64_t cache_next_number(struct cache *cache)
+{
+	cache->next_number++;
+	index_put(cache->index, KEY(META, .name = "number"), &cache->next_number, sizeof(cache->next_number));
+	return cache->next_number;
+}
+
+const struct cred *cred_by_id(const struct cache *cache, uint32_t id)
+{
+	return id < cache->creds.count ? cache->creds.items[id] : NULL;
+}
+
+void cache_invalidate(struct cache *cache, uint64_t ino)
+{
+	if (cache->hooks.invalidate)
+		cache->hooks.invalidate(cache->hooks.context, ino);
+}
+
+void cache_invalidate_name(struct cache *cache, uint64_t folder, const char *name)
+{
+	if (cache->hooks.invalidate_name && (live_find(cache, folder) || folder <= cache->inherited))
+		cache->hooks.invalidate_name(cache->hooks.context, folder, name, false);
+}
+
+void cache_keep(struct cache *cache, uint64_t key, int fd)
+{
+	if (cache->hooks.keep)
+		cache->hooks.keep(cache->hooks.context, key, fd);
+}
+
+void cache_wake(struct cache *cache)
+{
+	pthread_cond_broadcast(&cache->changed);
+}
+
+int cache_start_thread(struct cache *cache, void *(*run)(void *), void *argument)
+{
+	pthread_t thread;
+	int r = -pthread_create(&thread, NULL, run, argument);
+
+	if (r >= 0) {
+		pthread_detach(thread);
+		cache->running_threads++;
+	}
+	return r;
+}
+
+void cache_thread_ends(struct cache *cache)
+{
+	cache->running_threads--;
+	cache_wake(cache);
+}
+
+void op_begin(struct op *op, struct cache *cache, const struct caller *caller)
+{
+	*op = (struct op){.cache = cache, .caller = caller ? *caller : (struct caller){0}, .start = cache_now(cache)};
+	op->asked = op->start;
+	pthread_mutex_lock(&cache->lock);
+	LIST_INSERT_HEAD(&cache->ops, op, link);
+	op->error = index_broken(cache->index);
+	if (op->start + CLOCK_MARGIN / 2 > cache->clock_limit) {
+		cache->clock_limit = op->start + CLOCK_MARGIN;
+		index_put(cache->index, KEY(META, .name = "clock"), &cache->clock_limit, sizeof(cache->clock_limit));
+	}
+}
+
+int op_commit(struct op *op)
+{
+	struct cache *cache = op->cache;
+
+	if (cache->dozing && cache->dozing != op) {
+		cache->dozing = NULL;
+		pthread_cond_signal(&cache->upkeep_due);
+	}
+	rows_write_back(cache);
+	queues_write_back(cache);
+	int r = index_commit(cache->index);
+
+	if (r < 0) {
+		op->error = op->error ? op->error : r;
+		cache->verdict_epoch++;
+		queues_recount(cache);
+	}
+	return op->error;
+}
+
+int64_t op_end(struct op *op, int64_t result)
+{
+	struct cache *cache = op->cache;
+
+	/* Packs count toward the user's quota. Delete them, so that the next write has room. */
+	if ((result == -EDQUOT || result == -ENOSPC) && op->blocked && op->caller.cred &&
+	    op->start > cache->next_room) {
+		cache->next_room = op->start + 10 * SECOND;
+		ahead_make_room(op, op->caller.cred);
+	}
+	op_commit(op);
+	if (op->blocked && op->caller.last_seen)
+		*op->caller.last_seen = monotonic_now();
+	if (op->guarded && live_find(cache, op->guarded))
+		live_find(cache, op->guarded)->is_guarded = false;
+	LIST_REMOVE(op, link);
+	op_stand_back(op);
+	pthread_mutex_unlock(&cache->lock);
+	free(op->trail.items);
+	return op->error && result >= 0 ? op->error : result;
+}
+
+static void will_block(struct op *op)
+{
+	op->blocked = true;
+	if (op->cache->hooks.will_block)
+		op->cache->hooks.will_block(op->cache->hooks.context);
+}
+
+void op_step_out(struct op *op)
+{
+	op_commit(op);
+	pthread_mutex_unlock(&op->cache->lock);
+}
+
+void op_go_to_share(struct op *op)
+{
+	op_step_out(op);
+	will_block(op);
+}
+
+void op_return(struct op *op)
+{
+	pthread_mutex_lock(&op->cache->lock);
+	if (op->trail.count)
+		cache_wake(op->cache);
+	op->trail.count = 0;
+}
+
+int op_yield(struct op *op)
+{
+	op_step_out(op);
+	sched_yield();
+	op_return(op);
+	return op->error;
+}
+
+void op_wait_on(struct op *op, pthread_cond_t *condition, int64_t longest)
+{
+	int64_t end = monotonic_now() + longest;
+
+	op_commit(op);
+	if (op->trail.count)
+		cache_wake(op->cache);
+	op->trail.count = 0;
+	will_block(op);
+	if (longest == FOREVER)
+		pthread_cond_wait(condition, &op->cache->lock);
+	else
+		pthread_cond_timedwait(condition, &op->cache->lock, &(struct timespec){end / SECOND, end % SECOND});
+}
+
+void op_stand_back(struct op *op)
+{
+	if (op->moving.count || op->keeping || op->trail.count)
+		cache_wake(op->cache);
+	map_clear(&op->moving);
+	op->keeping = op->trail.count = 0;
+}
+
+int op_wait(struct op *op, int64_t longest)
+{
+	op_wait_on(op, &op->cache->changed, longest);
+	return -ERESTART;
+}
+
+int op_wait_killably(struct op *op, int64_t longest)
+{
+	const struct caller *caller = &op->caller;
+
+	op_stand_back(op);
+	op_wait(op, longest == FOREVER ? SIGNAL_POLL : MIN(longest, SIGNAL_POLL));
+	/* The kernel tells of any signal, but a program that handles one does not expect `stat` to fail. */
+	return caller->interrupted && caller->interrupted(caller->request) && process_is_dying(caller->pid) ? -EINTR
+	                                                                                                    : -ERESTART;
+}
+
+int op_sync(struct op *op)
+{
+	struct journal journal;
+	int r = op_commit(op);
+	auto_close int fd = r < 0 ? r : index_journal(op->cache->index, &journal);
+
+	/* Nothing in memory outlives a power cut, and what is queued is on its way to the share. */
+	if (fd < 0 || has_failed_over(op->cache))
+		return MIN(fd, 0);
+	op_step_out(op);
+	will_block(op);
+	r = store_sync(op->cache->store);
+	if (r >= 0)
+		r = journal_sync(&journal);
+	op_return(op);
+	return r < 0 && failover_begin(op, r) == -ERESTART ? 0 : r;
+}
+
+struct live *live_find(struct cache *cache, uint64_t ino)
+{
+	return (struct live *)map_get(&cache->lives, ino);
+}
+
+struct live *live_get(struct cache *cache, uint64_t ino)
+{
+	struct live *live = live_find(cache, ino);
+
+	if (!live) {
+		live = xcalloc(1, sizeof(*live));
+		live->ino = ino;
+		live->stale_pages = true;
+		map_set(&cache->lives, ino, (uintptr_t)live);
+	}
+	return live;
+}
+
+void live_check(struct cache *cache, struct live *live)
+{
+	if (live->lookups || !LIST_EMPTY(&live->handles) || live->closing || live->locks || live->ino == ROOT_INO)
+		return;
+	anchor_drop(cache, live->ino);
+	map_remove(&cache->lives, live->ino);
+	free(live->path);
+	free(live);
+}
+
+bool is_open(struct cache *cache, uint64_t ino)
+{
+	struct live *live = live_find(cache, ino);
+
+	return live && !LIST_EMPTY(&live->handles);
+}
+
+bool has_writers(struct cache *cache, uint64_t ino)
+{
+	struct live *live = live_find(cache, ino);
+
+	return live && live->writers;
+}
+
+bool has_locks(struct cache *cache, uint64_t ino)
+{
+	struct live *live = live_find(cache, ino);
+
+	return live && (live->locks || live->lockers);
+}

@@ -1,0 +1,98 @@
+#include "cache/inode/work.h"
+
+#include <string.h>
+
+#define THREAD_LIMIT 24
+#define IDLE_LIMIT (5 * SECOND)
+
+struct work_queue {
+	pthread_cond_t added;
+	VEC(struct work) items;
+	size_t next;
+	unsigned threads, idle;
+};
+
+struct work_queue *work_queue_new(void)
+{
+	struct work_queue *queue = xcalloc(1, sizeof(*queue));
+	pthread_condattr_t monotonic;
+
+	pthread_condattr_init(&monotonic);
+	pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+	pthread_cond_init(&queue->added, &monotonic);
+	return queue;
+}
+
+static bool await_work(struct cache *cache, struct work *ret_work)
+{
+	struct work_queue *queue = cache->work;
+	int64_t end = monotonic_now() + IDLE_LIMIT;
+
+	pthread_mutex_lock(&cache->lock);
+	queue->idle++;
+	while (!queue->items.count && !cache->stopping && monotonic_now() < end)
+		pthread_cond_timedwait(&queue->added, &cache->lock, &(struct timespec){end / SECOND, end % SECOND});
+	queue->idle--;
+	bool found = queue->items.count;
+
+	if (found)
+		*ret_work = queue->items.items[queue->next++];
+	if (queue->next * 2 >= queue->items.count && found) {
+		queue->items.count -= queue->next;
+		memmove(queue->items.items, queue->items.items + queue->next, queue->items.count * sizeof(*ret_work));
+		queue->next = 0;
+	}
+	if (!found) {
+		queue->threads--;
+		cache_wake(cache);
+	}
+	pthread_mutex_unlock(&cache->lock);
+	return found;
+}
+
+static void *serve(void *argument)
+{
+	struct cache *cache = argument;
+	struct work work;
+	struct op op;
+
+	while (await_work(cache, &work)) {
+		op_begin(&op, cache, &(struct caller){.cred = work.cred});
+		op.errands = UINT_MAX;
+		work.run(&op, &work);
+		op_end(&op, 0);
+	}
+	return NULL;
+}
+
+void work_add(struct cache *cache, struct work work)
+{
+	struct work_queue *queue = cache->work;
+	pthread_t thread;
+
+	VEC_PUSH(queue->items, work);
+	if (queue->items.count - queue->next > queue->idle && queue->threads < THREAD_LIMIT &&
+	    !pthread_create(&thread, NULL, serve, cache)) {
+		pthread_detach(thread);
+		queue->threads++;
+	}
+	pthread_cond_signal(&queue->added);
+}
+
+void work_queue_free(struct cache *cache)
+{
+	struct work_queue *queue = cache->work;
+
+	pthread_mutex_lock(&cache->lock);
+	pthread_cond_broadcast(&queue->added);
+	while (queue->threads)
+		pthread_cond_wait(&cache->changed, &cache->lock);
+	pthread_mutex_unlock(&cache->lock);
+	free(queue->items.items);
+	free(queue);
+}
+
+size_t work_backlog(const struct cache *cache)
+{
+	return cache->work->items.count - cache->work->next;
+}

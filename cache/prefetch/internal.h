@@ -1,0 +1,94 @@
+/* What the parts of ahead/ share. The cache's lock guards all of it. */
+#pragma once
+
+#include "cache/pack/shelf.h"
+#include "cache/prefetch/ahead.h"
+
+/* A program that waits for the share this often in a row, with no longer pause, is taken to go on. */
+#define WALK_LENGTH 4
+#define WALK_PAUSE SECOND
+
+/* Neighbouring ranges of a pack, which one read fetches. */
+struct block {
+	uint32_t first, end;
+	uint32_t first_visit;
+	bool is_claimed;
+	int64_t fetched;
+};
+
+/* A folder, at the place in a pack where it is first needed. */
+struct visit {
+	uint32_t entry, range;
+	int64_t scheduled;
+};
+
+/* A pack that has been read, and the order in which to fetch what it speaks of. */
+struct itinerary {
+	struct pack *pack;
+	struct tree *tree;
+	unsigned users;
+	VEC(struct block) blocks;
+	VEC(struct visit) visits;
+};
+
+struct use {
+	uint64_t ino, start, size;
+};
+
+/* A package tree, or one that has been packed by hand, and one owner's files in it. */
+struct tree {
+	char *path;
+	uint32_t uid;
+	uint64_t root;
+	int64_t used;
+	unsigned pending_work, misses;
+	struct itinerary *packs[PACK_KINDS];
+	int64_t checked[PACK_KINDS];
+	bool is_loading[PACK_KINDS];
+
+	/* What its owner has done to it since it was last packed. */
+	const struct cred *owner;
+	VEC(struct use) trace;
+	struct map traced;
+	unsigned surprises; /* uses that the start's pack did not foresee */
+	unsigned changes;
+	int64_t last_news, no_pack_before;
+};
+
+/* Which trees a user has packs of. */
+struct catalog {
+	struct map trees;
+	int64_t listed;
+};
+
+struct ahead {
+	struct map trees, catalogs;
+	bool is_packing;
+	struct map watched; /* folders */
+	unsigned walk;      /* confirmations that calls have waited for in a row */
+	int64_t last_walked, last_missed;
+};
+
+/* trees.c */
+struct shelf shelf_of(const struct cache *cache, const struct cred *cred);
+struct tree *tree_get(struct cache *cache, const char *path, uint32_t uid);
+void tree_note_packed(struct cache *cache, struct tree *tree);
+void end_trace(struct tree *tree);
+void tree_free(struct tree *tree);
+
+/* itinerary.c */
+struct itinerary *itinerary_new(struct tree *tree, struct pack *pack, enum pack_kind kind);
+void itinerary_release(struct itinerary *itinerary);
+/* The range that has this byte of the file as the share has it now, or NONE. UINT64_MAX: its first. */
+uint32_t itinerary_find(const struct itinerary *itinerary, const struct inode *inode, uint64_t position);
+struct block *itinerary_block(const struct itinerary *itinerary, uint32_t range);
+void itinerary_fetch(struct op *op, struct itinerary *itinerary, struct block *block);
+/* A start has come to this range. Returns whether that was foreseen. */
+bool itinerary_advance(struct op *op, struct itinerary *itinerary, uint32_t range);
+
+/* nearby.c */
+void siblings_fetch(struct op *op, const struct inode *inode);
+void subfolders_list(struct op *op, uint64_t folder);
+/* Keeps ahead of a program that lists a folder's subfolders in the order in which it was given them. */
+void successors_list(struct op *op, const struct inode *folder);
+void neighbours_confirm(struct op *op, uint64_t folder, bool with_siblings);

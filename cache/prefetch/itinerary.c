@@ -1,0 +1,257 @@
+/*
+ * Follows a start through its pack, a little ahead of it. Not further: a listing goes stale, and the start may take
+ * another way.
+ */
+#include "cache/inode/content.h"
+#include "cache/inode/policy.h"
+#include "cache/prefetch/internal.h"
+#include "cache/queue/space.h"
+#include "cache/remote/fetch.h"
+
+#define BLOCK_SIZE MIB
+#define FOLDERS_AHEAD 48
+#define BLOCKS_AHEAD 12
+#define VISIT_INTERVAL (5 * SECOND)
+
+static void add_visit(struct itinerary *itinerary, bool *visited, uint32_t folder, uint32_t range)
+{
+	uint32_t missing[PATH_MAX / 2];
+	size_t count = 0;
+
+	for (; !visited[folder] && count < ARRAY_SIZE(missing);
+	     folder = itinerary->pack->entries.items[folder].folder) {
+		visited[folder] = true;
+		missing[count++] = folder;
+	}
+	while (count)
+		VEC_PUSH(itinerary->visits, (struct visit){.entry = missing[--count], .range = range});
+}
+
+struct itinerary *itinerary_new(struct tree *tree, struct pack *pack, enum pack_kind kind)
+{
+	struct itinerary *itinerary = xcalloc(1, sizeof(*itinerary));
+	auto_free bool *visited = xcalloc(pack->entries.count, sizeof(*visited));
+	uint32_t last_folder = NONE;
+
+	*itinerary = (struct itinerary){.pack = pack, .tree = tree, .users = 1};
+	pack->entries.items[0].folder = 0;
+	for (uint32_t i = 0; i < pack->ranges.count; i++) {
+		const struct pack_range *range = &pack->ranges.items[i];
+		uint32_t folder = pack->entries.items[range->entry].folder;
+		struct block *last = i ? &itinerary->blocks.items[itinerary->blocks.count - 1] : NULL;
+
+		if (!last || range->offset + range->size - pack->ranges.items[last->first].offset > BLOCK_SIZE ||
+		    (kind == PACK_ALL ? folder != last_folder
+		                      : itinerary->visits.count - last->first_visit >= FOLDERS_AHEAD / 2))
+			VEC_PUSH(itinerary->blocks, (struct block){.first = i, .first_visit = itinerary->visits.count});
+		itinerary->blocks.items[itinerary->blocks.count - 1].end = i + 1;
+		add_visit(itinerary, visited, last_folder = folder, i);
+	}
+	return itinerary;
+}
+
+void itinerary_release(struct itinerary *itinerary)
+{
+	if (!itinerary || --itinerary->users)
+		return;
+	pack_free(itinerary->pack);
+	free(itinerary->blocks.items);
+	free(itinerary->visits.items);
+	free(itinerary);
+}
+
+static bool is_usable(const struct pack *pack, uint32_t entry, const struct inode *inode)
+{
+	return inode && S_ISREG(inode->mode) && !(inode->flags & (INODE_OWN | INODE_NEW)) && inode->nlink &&
+	       inode->checked && inode->uid == pack->status.stx_uid && inode->size == inode->seen.size &&
+	       pack_confirms(&pack->entries.items[entry], &inode->seen, inode->nlink);
+}
+
+uint32_t itinerary_find(const struct itinerary *itinerary, const struct inode *inode, uint64_t position)
+{
+	uint32_t entry = itinerary ? pack_find(itinerary->pack, inode->seen.id) : NONE;
+
+	if (entry == NONE || !version_matches(&itinerary->pack->entries.items[entry].version, &inode->seen))
+		return NONE;
+	return position == UINT64_MAX ? itinerary->pack->first_range[entry]
+	                              : pack_range_at(itinerary->pack, entry, position);
+}
+
+struct block *itinerary_block(const struct itinerary *itinerary, uint32_t range)
+{
+	size_t low = 0, high = itinerary->blocks.count - 1;
+
+	while (low < high) {
+		size_t middle = (low + high) / 2;
+
+		if (itinerary->blocks.items[middle].end <= range)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return &itinerary->blocks.items[low];
+}
+
+/* Finds an entry's inode, or 0. Each folder on the way is listed first, unless that is recent. */
+static uint64_t resolve(struct op *op, const struct itinerary *itinerary, uint32_t entry, unsigned depth)
+{
+	if (!entry || depth > PATH_MAX / 2)
+		return entry ? 0 : itinerary->tree->root;
+	uint64_t folder = resolve(op, itinerary, itinerary->pack->entries.items[entry].folder, depth + 1);
+
+	while (folder && !op->error && !op->cache->stopping && fetch_members(op, folder) == -ERESTART)
+		continue;
+	return folder ? name_get(op->cache, folder, pack_name(itinerary->pack, entry)).shown : 0;
+}
+
+static void end_chore(struct op *op, struct itinerary *itinerary)
+{
+	itinerary->tree->pending_work--;
+	if (itinerary->users > 1) {
+		itinerary->users--;
+		return;
+	}
+	op_step_out(op);
+	itinerary_release(itinerary);
+	op_return(op);
+}
+
+static void visit_folder(struct op *op, const struct work *work)
+{
+	uint64_t ino = resolve(op, work->subject, work->a, 0);
+
+	while (ino && !op->error && !op->cache->stopping && fetch_members(op, ino) == -ERESTART)
+		continue;
+	const struct inode *folder = inode_get(op->cache, ino);
+
+	/* Programs search a package's folders, but go straight to the files in a tool's cache. */
+	if (folder && is_folder(folder) && verdict_of(op->cache, folder).mode == MODE_PACKAGE && !op->cache->stopping)
+		while (!op->error && fetch_listing(op, ino) == -ERESTART)
+			continue;
+	end_chore(op, work->subject);
+}
+
+static bool is_lacking(struct op *op, const struct pack *pack, const struct pack_range *range, uint64_t ino)
+{
+	const struct inode *inode = inode_get(op->cache, ino);
+
+	return is_usable(pack, range->entry, inode) && content_can_be_kept(op->cache, inode) &&
+	       content_first_gap(op->cache, inode, range->start, range->start + range->size) <
+	               range->start + range->size;
+}
+
+/* With the lock let go. Gives each range one extent, or one of no size. */
+static void read_ranges(struct store *store, const struct pack *pack, uint32_t first, uint32_t end,
+                        const uint64_t *inos, extent_list *extents)
+{
+	auto_free char *bytes = NULL;
+	int r = pack_read(pack, first, end, &bytes);
+
+	for (uint32_t i = first; i < end; i++) {
+		const struct pack_range *range = &pack->ranges.items[i];
+		const char *own = bytes + (range->offset - pack->ranges.items[first].offset);
+
+		if (r < 0 || !inos[i - first] || !pack_range_is_whole(range, own) ||
+		    store_append(store, TIER_MAIN, own, range->size, range->start, extents) < 0)
+			VEC_PUSH(*extents, (struct extent){0});
+	}
+}
+
+static void take_ranges(struct op *op, const struct pack *pack, uint32_t first, uint32_t end, const uint64_t *inos)
+{
+	struct cache *cache = op->cache;
+	extent_list extents = {0};
+
+	cache->incoming += BLOCK_SIZE;
+	op_go_to_share(op);
+	read_ranges(cache->store, pack, first, end, inos, &extents);
+	op_return(op);
+	cache->incoming -= BLOCK_SIZE;
+	for (uint32_t i = 0; i < extents.count; i++) {
+		struct inode *inode = inode_get(cache, inos[i]);
+
+		if (extents.items[i].size && is_usable(pack, pack->ranges.items[first + i].entry, inode) &&
+		    content_can_be_kept(cache, inode)) {
+			content_fill(cache, inode, &extents.items[i], 1);
+			cache->counters.pack_bytes += extents.items[i].size;
+		}
+	}
+	op_commit(op);
+	store_unpin(cache->store, extents.items, extents.count);
+	free(extents.items);
+}
+
+static void fetch_block(struct op *op, const struct work *work)
+{
+	struct itinerary *itinerary = work->subject;
+	const struct pack *pack = itinerary->pack;
+	struct block *block = &itinerary->blocks.items[work->a];
+	auto_free uint64_t *inos = xcalloc(block->end - block->first, sizeof(*inos));
+	uint32_t first = NONE, end = 0;
+
+	for (uint32_t i = block->first; i < block->end && !op->cache->stopping; i++) {
+		uint64_t ino = resolve(op, itinerary, pack->ranges.items[i].entry, 0);
+
+		if (is_lacking(op, pack, &pack->ranges.items[i], ino)) {
+			inos[i - block->first] = ino;
+			first = MIN(first, i);
+			end = i + 1;
+		}
+	}
+	if (end && space_has_room(op->cache, BLOCK_SIZE))
+		take_ranges(op, pack, first, end, inos + (first - block->first));
+	block->is_claimed = false;
+	block->fetched = cache_now(op->cache);
+	cache_wake(op->cache);
+	end_chore(op, itinerary);
+}
+
+static void start_chore(struct op *op, struct itinerary *itinerary, work_function *run, uint64_t number)
+{
+	itinerary->users++;
+	itinerary->tree->pending_work++;
+	work_add(op->cache, (struct work){.run = run, .cred = op->caller.cred, .subject = itinerary, .a = number});
+}
+
+void itinerary_fetch(struct op *op, struct itinerary *itinerary, struct block *block)
+{
+	if (!block->is_claimed)
+		start_chore(op, itinerary, fetch_block, block - itinerary->blocks.items);
+	block->is_claimed = true;
+}
+
+static bool is_recent(const struct op *op, int64_t stamp, int64_t interval)
+{
+	return stamp && op->start - stamp < interval;
+}
+
+bool itinerary_advance(struct op *op, struct itinerary *itinerary, uint32_t range)
+{
+	struct block *block = itinerary_block(itinerary, range),
+	             *end = itinerary->blocks.items + itinerary->blocks.count;
+	int64_t interval = MAX(op->cache->config->package_ttl / 2, VISIT_INTERVAL);
+	bool foreseen = block->is_claimed || is_recent(op, block->fetched, interval);
+	size_t at = block->first_visit, horizon = at;
+
+	while (horizon < itinerary->visits.count && itinerary->visits.items[horizon].range <= range)
+		horizon++;
+	at = foreseen ? horizon : at;
+	horizon = MIN(horizon + FOLDERS_AHEAD, itinerary->visits.count);
+	/* In the order of need, each block after the folders that its files are in. */
+	for (unsigned count = 0; block < end && block->first_visit <= horizon && count < BLOCKS_AHEAD;
+	     block++, count++) {
+		size_t last = block + 1 < end ? block[1].first_visit : itinerary->visits.count;
+
+		for (; at < MIN(last, horizon); at++) {
+			struct visit *visit = &itinerary->visits.items[at];
+
+			if (!is_recent(op, visit->scheduled, VISIT_INTERVAL)) {
+				visit->scheduled = op->start;
+				start_chore(op, itinerary, visit_folder, visit->entry);
+			}
+		}
+		if (last <= horizon && !is_recent(op, block->fetched, interval))
+			itinerary_fetch(op, itinerary, block);
+	}
+	return foreseen;
+}

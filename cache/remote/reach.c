@@ -1,0 +1,124 @@
+/* Reaches an inode on the share, and takes in what has become of it when it is not where it was. */
+#include "cache/inode/anchor.h"
+#include "cache/queue/queue.h"
+#include "cache/remote/fetch.h"
+#include "cache/remote/observe.h"
+
+void await_renames(struct op *op, uint64_t folder)
+{
+	for (bool waits = folder; waits;) {
+		struct op *other;
+
+		waits = false;
+		LIST_FOREACH (other, &op->cache->ops, link)
+			waits |= other != op && (other->renaming[0] == folder || other->renaming[1] == folder);
+		if (waits)
+			op_wait(op, FOREVER);
+	}
+}
+
+int64_t after_refusal(struct op *op, uint64_t ino, int64_t result)
+{
+	if (result != -EACCES && result != -EPERM)
+		return result;
+	for (struct inode *inode = inode_get(op->cache, ino); inode; inode = inode_get(op->cache, inode->parent))
+		if (is_folder(inode) && inode->pending)
+			return queue_settle(op, &(struct scope){.inos = {inode->ino}});
+	if (result != -EACCES || op->has_borrowed || op->base || !op->caller.cred)
+		return result;
+	op->has_borrowed = true;
+	return anchor_past_gates(op, ino) ? -ERESTART : result;
+}
+
+void doubt_folder(struct cache *cache, uint64_t ino)
+{
+	char name[NAME_MAX + 1];
+	uint64_t above;
+
+	if (home_of(cache, ino, 0, &above, name))
+		name_doubt(cache, above, name);
+}
+
+int confirm_place(const struct cred *cred, const struct inode *inode, const struct place *place, struct statx *status)
+{
+	int r = SHARE(STAT, cred, .fd = place->fd, .name = place->name, .buffer = status);
+
+	return r < 0 ? r : inode->ino == ROOT_INO || is_same_file(inode, status) ? 0 : -ESTALE;
+}
+
+/* With the lock let go: what the server has under the place's name now. */
+static int look_again(struct op *op, const struct cred *cred, struct place *place, struct statx *status)
+{
+	if (place_reopen(op, cred, place) < 0)
+		return -ENOENT;
+	return SHARE(IDENTIFY, cred, .fd = place->fd, .name = place->name, .flags = AT_STATX_FORCE_SYNC,
+	             .buffer = status);
+}
+
+/* Whether a queued name may be in a folder that the caller can search, unlike this place. */
+static bool has_queued_name(struct cache *cache, uint64_t ino, const struct place *place)
+{
+	const struct inode *inode = inode_get(cache, ino);
+
+	return inode && !is_folder(inode) && inode->pending && inode->names &&
+	       (inode->names > inode->homes || name_get(cache, place->folder, place->name).shown != ino);
+}
+
+static bool may_have_moved(struct cache *cache, uint64_t ino)
+{
+	char name[NAME_MAX + 1];
+
+	while (!queue_may_have_moved(cache, ino))
+		if (!home_of(cache, ino, 0, &ino, name))
+			return false;
+	return true;
+}
+
+int64_t on_share(struct op *op, uint64_t ino, const struct cred *cred, share_action *action, void *context)
+{
+	struct inode *inode;
+	int refusal = 0;
+
+	for (unsigned which = 0; (inode = inode_get(op->cache, ino)); which++) {
+		PLACE(place);
+		struct inode copy = *inode;
+		struct statx status;
+		int64_t when = cache_now(op->cache);
+		int64_t r = place_of(op, ino, which, &place);
+
+		if (r == -ENOENT && which + 1 < inode->homes + is_folder(inode))
+			continue;
+		if (r == -ENOENT && refusal)
+			return after_refusal(op, ino, refusal);
+		if (r == -ENOENT)
+			break;
+		if (r < 0)
+			return r;
+		op_go_to_share(op);
+		r = place_open(op, cred, &place);
+		if (r >= 0)
+			r = action(op, &copy, &place, context);
+		int found = r == -ENOENT || r == -ESTALE ? look_again(op, cred, &place, &status) : 0;
+
+		op_return(op);
+		refusal = r == -EACCES && is_folder(&copy) && place.folder ? r : 0;
+		if (refusal || (r == -EACCES && which + 1 < copy.homes))
+			continue;
+		if (r == -EACCES && place.folder && !op->is_lane && has_queued_name(op->cache, ino, &place))
+			return queue_settle(op, &(struct scope){.inos = {ino}});
+		if ((r != -ENOENT && r != -ESTALE) || !place.folder)
+			return after_refusal(op, is_folder(&copy) ? ino : place.folder, r);
+		if (!op->is_lane && may_have_moved(op->cache, ino))
+			return op_wait_killably(op, FOREVER);
+		await_renames(op, place.folder);
+		if (found >= 0 || found == -ENOENT)
+			observe_name(op->cache, place.folder, place.name, found < 0 ? NULL : &status, when);
+		inode = inode_get(op->cache, ino);
+		if (inode && (inode->homes != copy.homes || inode->changed != copy.changed))
+			return -ERESTART;
+	}
+	/* Between two steps of a batch, a file can be on the share under a hidden name alone. */
+	if (inode && inode->pending && inode->nlink && !inode->homes)
+		return queue_settle(op, &(struct scope){.inos = {ino}});
+	return -ESTALE;
+}

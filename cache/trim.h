@@ -1,7 +1,0 @@
-/* Keeps the index within its part of the cache's size, and what the kernel refers to within `memory` (promise 12). */
-#pragma once
-
-#include "cache/state.h"
-
-/* It lets the lock go. */
-int trim(struct op *op);

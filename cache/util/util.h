@@ -1,0 +1,80 @@
+/* Small helpers that every module uses: scoped resources, time, growing arrays and messages. */
+#pragma once
+
+#include <errno.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/param.h>
+#include <time.h>
+
+#define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
+#define KIB ((uint64_t)1024)
+#define MIB (1024 * KIB)
+#define GIB (1024 * MIB)
+/* Durations and times are signed nanoseconds. */
+#define MICROSECOND ((int64_t)1000)
+#define MILLISECOND (1000 * MICROSECOND)
+#define SECOND (1000 * MILLISECOND)
+
+void close_at_exit(const int *fd);
+void free_at_exit(void *pointer);
+#define auto_close __attribute__((cleanup(close_at_exit)))
+#define auto_free __attribute__((cleanup(free_at_exit)))
+
+static inline int take_fd(int *fd)
+{
+	int taken = *fd;
+
+	*fd = -1;
+	return taken;
+}
+
+/* Turns a system call's result into a negative errno. */
+static inline int64_t checked(int64_t result)
+{
+	return result < 0 ? -errno : result;
+}
+
+/* These abort when memory runs out: the journal makes that as safe as any other crash. */
+void *xcalloc(size_t count, size_t size) __attribute__((returns_nonnull));
+void *xrealloc(void *memory, size_t size) __attribute__((returns_nonnull));
+char *xstrdup(const char *text) __attribute__((returns_nonnull));
+char *xprintf(const char *format, ...) __attribute__((format(printf, 1, 2), returns_nonnull));
+
+/* Joins two paths, either of which may be empty. */
+char *path_join(const char *folder, const char *name) __attribute__((returns_nonnull));
+/* Whether `path` is `folder` or lies beneath it. Every path is beneath "". */
+bool path_is_under(const char *path, const char *folder);
+
+/* Never zero. */
+uint64_t random_id(void);
+
+int64_t monotonic_now(void);
+struct timespec wall_now(void);
+void sleep_for(int64_t duration);
+
+/* A growing array. Zero-initialise it, and free `items`. */
+#define VEC(type)                                                                                                      \
+	struct {                                                                                                       \
+		__typeof__(type) *items;                                                                               \
+		size_t count, room;                                                                                    \
+	}
+#define VEC_RESERVE(vec, more) vec_reserve(&(vec).items, &(vec).room, (vec).count + (more), sizeof(*(vec).items))
+#define VEC_PUSH(vec, ...) (VEC_RESERVE(vec, 1), (vec).items[(vec).count++] = (__VA_ARGS__))
+#define VEC_FOREACH(item, vec)                                                                                         \
+	for (__typeof__(*(vec).items) *(item) = (vec).items; (item) && (item) < (vec).items + (vec).count; (item)++)
+void vec_reserve(void *items, size_t *room, size_t wanted, size_t item_size);
+
+typedef VEC(char) byte_list;
+typedef VEC(uint64_t) number_list;
+
+/* As open_memstream(), but it cannot fail. */
+FILE *open_text(char **ret_text, size_t *ret_size) __attribute__((returns_nonnull));
+/* Escapes control characters: users choose names, and root reads them on a terminal. */
+void write_printable(FILE *out, const char *text);
+/* Writes one line to standard error, or to syslog after log_to_syslog(), which closes the standard streams. */
+void say(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void log_to_syslog(void);

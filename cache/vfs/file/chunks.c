@@ -1,0 +1,168 @@
+/* Takes the share's content into the cache: a small file whole, and a large one in chunks as it is read. */
+#include "cache/inode/content.h"
+#include "cache/inode/place.h"
+#include "cache/inode/policy.h"
+#include "cache/prefetch/ahead.h"
+#include "cache/queue/space.h"
+#include "cache/remote/observe.h"
+#include "cache/vfs/file/handle.h"
+
+bool is_being_fetched(const struct op *op, uint64_t ino, uint64_t position)
+{
+	const struct op *other;
+
+	LIST_FOREACH (other, &op->cache->ops, link)
+		if (other != op && other->fetching.ino == ino && other->fetching.start <= position &&
+		    position < other->fetching.end)
+			return true;
+	return false;
+}
+
+static void claim(struct op *op, uint64_t ino, uint64_t start, uint64_t end)
+{
+	op->fetching.ino = ino;
+	op->fetching.start = start;
+	op->fetching.end = end;
+	if (!ino)
+		cache_wake(op->cache);
+}
+
+static int64_t copy_in(struct store *store, enum tier tier, const struct cred *cred, int fd, uint64_t start,
+                       uint64_t end, extent_list *extents)
+{
+	auto_free char *buffer = xrealloc(NULL, MIN(end - start, CHUNK) + 1);
+	int r = 0;
+
+	for (; start < end && r >= 0; start += CHUNK) {
+		r = share_read(fd, cred, buffer, MIN(end - start, CHUNK), start);
+		if (r >= 0)
+			r = store_append(store, tier, buffer, MIN(end - start, CHUNK), start, extents);
+	}
+	return r == -EBADMSG ? -EAGAIN : r;
+}
+
+int fetch_content(struct op *op, uint64_t ino, const struct cred *cred, int fd, uint64_t start, uint64_t end)
+{
+	struct cache *cache = op->cache;
+	struct inode *inode = inode_get(cache, ino);
+	struct version wanted = inode->seen;
+	bool is_bulk = !is_tool_mode(verdict_of(cache, inode).mode);
+	int64_t when = cache_now(cache);
+	extent_list extents = {0};
+	struct statx status;
+
+	int64_t race = race_end(inode) - when;
+
+	/* What is read during a race could not be told from what is written after it. */
+	if (race > FINE_TICK)
+		return -EAGAIN;
+	end = MAX(MIN(end, wanted.size), start);
+	if (!space_has_room(cache, end - start)) {
+		pthread_cond_signal(&cache->upkeep_due);
+		return -ENOSPC;
+	}
+	claim(op, ino, start, MAX(end, 1));
+	cache->incoming += end - start;
+	op_go_to_share(op);
+	if (race > 0)
+		sleep_for(race);
+	int r = copy_in(cache->store, is_bulk ? TIER_BULK : TIER_MAIN, cred, fd, start, end, &extents);
+
+	if (r >= 0)
+		r = SHARE(STAT, cred, .fd = fd, .buffer = &status);
+	op_return(op);
+	cache->incoming -= end - start;
+	claim(op, 0, 0, 0);
+	inode = inode_get(cache, ino);
+	const struct live *live = live_find(cache, ino);
+	struct version found = r < 0 ? wanted : version_of(&status);
+
+	if (r >= 0 && inode)
+		observe_inode(cache, inode, &status, when);
+	if (r >= 0 && (!inode || !version_matches(&wanted, &found) || !version_matches(&inode->seen, &found) ||
+	               inode->size != found.size || (live && (live->written >= when || live->backing))))
+		r = -EAGAIN;
+	if (r >= 0 && !has_content(inode)) {
+		content_fill(cache, inode, extents.items, extents.count);
+		inode->flags = (inode->flags & ~INODE_BULK) | (is_bulk ? INODE_BULK : 0);
+		cache->counters.fetched_bytes += end - start;
+	} else {
+		cache->garbage += end - start;
+	}
+	store_unpin(cache->store, extents.items, extents.count);
+	free(extents.items);
+	return r;
+}
+
+int fetch_file(struct op *op, uint64_t ino, const struct cred *cred)
+{
+	struct share_open request = {.cred = cred, .flags = O_RDONLY, .again = is_open(op->cache, ino)};
+	int64_t when = cache_now(op->cache);
+
+	claim(op, ino, 0, UINT64_MAX);
+	int fd = open_on_share(op, ino, &request);
+	struct inode *inode = inode_get(op->cache, ino);
+	int r = fd < 0 ? fd : -EFBIG;
+
+	if (fd >= 0 && inode)
+		observe_inode(op->cache, inode, &request.status, when);
+	if (fd >= 0 && inode && inode->size <= op->cache->config->large_file) {
+		place_keep(op, ino);
+		r = fetch_content(op, ino, cred, fd, 0, UINT64_MAX);
+	}
+	claim(op, 0, 0, 0);
+	if (fd >= 0)
+		close_on_share(op, ino, cred, fd, 0);
+	return r;
+}
+
+/* Fetches the first part of a range that is neither here nor on its way. The handle must have a descriptor. */
+static int fetch_gap(struct op *op, struct handle *handle, const struct inode *inode, uint64_t start, uint64_t end)
+{
+	const struct op *other;
+
+	end = MIN(end, content_seek(op->cache, inode, start, false));
+	LIST_FOREACH (other, &op->cache->ops, link)
+		if (other != op && other->fetching.ino == inode->ino && other->fetching.start > start)
+			end = MIN(end, other->fetching.start);
+	handle->calls++;
+	int r = fetch_content(op, inode->ino, handle->cred, handle->fd, start, end);
+
+	if (!--handle->calls)
+		cache_wake(op->cache);
+	return r;
+}
+
+void fetch_chunk(struct op *op, const struct work *work)
+{
+	struct handle *handle = (struct handle *)map_get(&op->cache->handles, work->a);
+	const struct inode *inode = handle && handle->fd >= 0 ? inode_get(op->cache, handle->ino) : NULL;
+	uint64_t end = inode ? MIN(work->b + CHUNK, inode->size) : 0;
+	uint64_t start = work->b < end ? content_first_gap(op->cache, inode, work->b, end) : end;
+
+	if (start < end && !op->cache->stopping && !is_being_fetched(op, inode->ino, start))
+		fetch_gap(op, handle, inode, start, end);
+}
+
+int fetch_range(struct op *op, struct handle *handle, const struct inode *inode, uint64_t start, uint64_t end)
+{
+	if (op->cannot_copy || start >= inode->size || !content_can_be_kept(op->cache, inode) ||
+	    has_writers(op->cache, inode->ino))
+		return 0;
+	end = MIN(end, inode->size);
+	lead_reader(op, handle, inode, start, end, true);
+	uint64_t gap = content_first_gap(op->cache, inode, start, end);
+
+	if (gap == end)
+		return 1;
+	if (is_being_fetched(op, inode->ino, gap))
+		return op_wait(op, FOREVER);
+	int r = ahead_supply(op, inode, gap);
+
+	if (r >= 0)
+		r = handle_connect(op, handle);
+	if (r < 0)
+		return r;
+	op->cannot_copy = fetch_gap(op, handle, inode, gap, end) < 0 || ++op->fetches > CHUNK / 4096;
+	return -ERESTART;
+}

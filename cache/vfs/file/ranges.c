@@ -1,0 +1,66 @@
+#include "cache/vfs/file/ranges.h"
+
+static bool overlaps(const struct lock *a, const struct lock *b)
+{
+	return a->is_flock == b->is_flock && a->start <= b->last && b->start <= a->last;
+}
+
+void locks_copy(const lock_table *table, lock_table *ret_copy)
+{
+	*ret_copy = (lock_table){0};
+	VEC_FOREACH (held, *table)
+		VEC_PUSH(*ret_copy, *held);
+}
+
+const struct held_lock *locks_conflict(const lock_table *table, const struct lock *lock)
+{
+	VEC_FOREACH (held, *table)
+		if (held->handle && held->lock.owner != lock->owner && overlaps(&held->lock, lock) &&
+		    (held->lock.type == F_WRLCK || lock->type == F_WRLCK))
+			return held;
+	return NULL;
+}
+
+static struct held_lock part(struct held_lock held, uint64_t start, uint64_t last)
+{
+	held.lock.start = MAX(held.lock.start, start);
+	held.lock.last = MIN(held.lock.last, last);
+	return held;
+}
+
+void locks_cut(lock_table *table, const struct lock *lock, lock_table *taken)
+{
+	lock_table left = {0};
+
+	VEC_FOREACH (held, *table) {
+		if (!held->handle || held->lock.owner != lock->owner || !overlaps(&held->lock, lock)) {
+			VEC_PUSH(left, *held);
+			continue;
+		}
+		if (held->lock.start < lock->start)
+			VEC_PUSH(left, part(*held, 0, lock->start - 1));
+		if (held->lock.last > lock->last)
+			VEC_PUSH(left, part(*held, lock->last + 1, UINT64_MAX));
+		VEC_PUSH(*taken, part(*held, lock->start, lock->last));
+	}
+	free(table->items);
+	*table = left;
+}
+
+short locks_type_at(const lock_table *table, bool is_flock, uint64_t start, uint64_t *last)
+{
+	short type = F_UNLCK;
+
+	VEC_FOREACH (held, *table) {
+		if (held->lock.is_flock != is_flock || held->lock.last < start)
+			continue;
+		if (held->lock.start > start) {
+			*last = MIN(*last, held->lock.start - 1);
+			continue;
+		}
+		*last = MIN(*last, held->lock.last);
+		if (type != F_WRLCK)
+			type = held->lock.type;
+	}
+	return type;
+}

@@ -1,0 +1,22 @@
+/* A table of the locks on one file. It knows nothing of the share. */
+#pragma once
+
+#include "cache/vfs/file/file.h"
+
+/* This is stored, for the next daemon of the same mount. */
+struct held_lock {
+	struct lock lock;
+	uint64_t handle; /* it was taken through this one; 0 if it has been released here but not yet on the share */
+	uint32_t uid, cred;
+	uint64_t seq; /* the end of the user's queue when it was taken, or when it was released */
+};
+
+typedef VEC(struct held_lock) lock_table;
+
+void locks_copy(const lock_table *table, lock_table *ret_copy);
+/* Another owner's lock that is in the way, or NULL. */
+const struct held_lock *locks_conflict(const lock_table *table, const struct lock *lock);
+/* Takes the range of `lock` out of its owner's locks, and adds the pieces to `taken`. */
+void locks_cut(lock_table *table, const struct lock *lock, lock_table *taken);
+/* The strongest type at `start`, which holds up to `*last`; that is lowered if need be. */
+short locks_type_at(const lock_table *table, bool is_flock, uint64_t start, uint64_t *last);

@@ -1,0 +1,65 @@
+/* Follows a reader that goes straight on: fetches ahead of it, and frees memory behind it. */
+#include "cache/prefetch/ahead.h"
+#include "cache/vfs/file/handle.h"
+
+/* A reader that has gone straight on for a while is followed by fetches of half as much again, up to this. */
+#define LONGEST_LEAD (16 * MIB)
+/* The kernel's own reads ahead may arrive out of order, by this many. */
+#define REORDERED 4
+/* Reads this far behind a reader may still be in progress. */
+#define TRAIL (8 * MIB)
+
+static void advise(struct op *op, uint64_t id, int advice, uint64_t start)
+{
+	struct handle *handle = (struct handle *)map_get(&op->cache->handles, id);
+
+	if (handle && handle->fd >= 0 && !op->cache->stopping)
+		handle_call(op, handle,
+		            &(struct share_call){.op = SHARE_ADVISE, .flags = advice, .offset = start, .size = CHUNK});
+}
+
+static void advise_chunk(struct op *op, const struct work *work)
+{
+	advise(op, work->a, POSIX_FADV_WILLNEED, work->b);
+}
+
+static void forget_chunk(struct op *op, const struct work *work)
+{
+	advise(op, work->a, POSIX_FADV_DONTNEED, work->b);
+}
+
+/* The mount's own pages now hold what lies behind the reader, so the share's client need not. */
+static void trail_reader(struct op *op, struct handle *handle)
+{
+	if (handle->fd < 0 || has_writers(op->cache, handle->ino))
+		return;
+	for (; handle->forgotten + CHUNK + TRAIL <= handle->streak_end; handle->forgotten += CHUNK)
+		work_add(op->cache,
+		         (struct work){
+		                 .run = forget_chunk, .cred = handle->cred, .a = handle->id, .b = handle->forgotten});
+}
+
+void lead_reader(struct op *op, struct handle *handle, const struct inode *inode, uint64_t start, uint64_t end,
+                 bool keeps)
+{
+	uint64_t slack = MAX(CHUNK, REORDERED * (end - start));
+
+	if (start + slack < handle->streak_end || start > handle->streak_end + slack) {
+		handle->streak = handle->streak_end = handle->read_ahead = 0;
+		handle->forgotten = roundup(start, CHUNK);
+	}
+	if (end > handle->streak_end) {
+		handle->streak += end - MAX(start, handle->streak_end);
+		handle->streak_end = end;
+	}
+	if (!keeps)
+		trail_reader(op, handle);
+	uint64_t lead = handle->streak < 2 * CHUNK ? 0 : MIN(handle->streak / 2, LONGEST_LEAD);
+
+	for (handle->read_ahead = MAX(handle->read_ahead, keeps ? end : roundup(end, CHUNK));
+	     handle->fd >= 0 && handle->read_ahead < MIN(end + lead, inode->size); handle->read_ahead += CHUNK)
+		work_add(op->cache, (struct work){.run = keeps ? fetch_chunk : advise_chunk,
+		                                  .cred = handle->cred,
+		                                  .a = handle->id,
+		                                  .b = handle->read_ahead});
+}
