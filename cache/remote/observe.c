@@ -184,6 +184,11 @@ bool is_overtaken(const struct inode *inode, const struct statx *status, int64_t
 	       inode->changed >= when && (!version_matches(&inode->seen, &found) || !has_rights_of(inode, status));
 }
 
+void follow_share_ctime(struct inode *inode)
+{
+	inode->flags = (inode->flags & ~INODE_OWN_TIMES) | (inode->pending || inode->busy ? INODE_OWN_TIMES : 0);
+}
+
 void note_touched(struct cache *cache, struct inode *inode)
 {
 	inode->seen.ctime = (struct timespec){0};

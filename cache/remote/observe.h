@@ -18,6 +18,8 @@ bool is_overtaken(const struct inode *inode, const struct statx *status, int64_t
 int64_t race_end(const struct inode *inode);
 /* `status` NULL: there is no such name. */
 void observe_name(struct cache *cache, uint64_t folder, const char *name, const struct statx *status, int64_t when);
+/* After a change that went through: the share's ctime is shown, unless publishing is still to move it. */
+void follow_share_ctime(struct inode *inode);
 /* This node has just changed the inode on the share, in a way that leaves its content alone. */
 void note_touched(struct cache *cache, struct inode *inode);
 /* This node is changing the file's content on the share, or has just done so. */

@@ -173,7 +173,7 @@ static int set_through(struct op *op, uint64_t ino, const struct setting *settin
 	take_rights(inode, &s.status);
 	observe_inode(op->cache, inode, &s.status, cache_now(op->cache) + 1);
 	inode->ctime = version_of(&s.status).ctime;
-	inode->flags &= ~INODE_OWN_TIMES;
+	follow_share_ctime(inode);
 	inode->atime = (struct timespec){s.status.stx_atime.tv_sec, s.status.stx_atime.tv_nsec};
 	if (setting->set & SET_MTIME)
 		inode->mtime = version_of(&s.status).mtime;

@@ -22,7 +22,7 @@ static void note_ctime(struct op *op, const struct change *change, struct inode 
 	if (change->route != ROUTE_THROUGH)
 		return;
 	note_touched(op->cache, inode);
-	inode->flags &= ~INODE_OWN_TIMES;
+	follow_share_ctime(inode);
 	inode->checked = 0;
 }
 

@@ -160,7 +160,8 @@ static int set_through(struct op *op, uint64_t ino, struct share_call *call)
 		/* An ACL changes the mode. */
 		note_touched(op->cache, inode);
 		inode->checked = inode->acls_checked = 0;
-		inode->flags &= ~INODE_OWN_TIMES;
+		inode->ctime = wall_now();
+		follow_share_ctime(inode);
 		rights_void(op->cache, ino);
 		cache_invalidate(op->cache, ino);
 		watch_after_edit(op, ino, call->cred);

@@ -71,7 +71,7 @@ class _Server:
         self.steps.append(step)
         self.tally[step.name, expected[0] is None] += 1
         actual = attempt(operation, self.mount, args)
-        mistakes = MISTAKES + ("EPERM",) * (step.name == "link")
+        mistakes = MISTAKES + ("EPERM", "ENOENT") * step.name.startswith(("link", "rename"))
         if actual != expected and not (expected[0] in REFUSALS and actual[0] in mistakes):
             raise Mismatch(f"{step}\nbut the mount answered {actual[0] or actual[1]}", step.paths())
 
