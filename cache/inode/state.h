@@ -22,24 +22,27 @@
 struct op {
 	struct cache *cache;
 	struct caller caller;
-	int64_t start; /* answers that the share has given since are fresh */
-	int64_t asked; /* it must see what other nodes had done in a tree by then */
-	int error;     /* of a commit */
-	bool blocked;
-	struct process process; /* see process_describe() */
+	int64_t start;          /* answers that the share has given since are fresh */
+	int64_t asked;          /* it must see what other nodes had done in a tree by then */
 	uint64_t unchecked;     /* a tree that the caller may not look at */
+	uint64_t base;          /* it is to use no anchor beneath this folder, as the publisher would not; or 0 */
+	uint64_t guarded;       /* a folder whose gate it keeps closed */
+	struct process process; /* see process_describe() */
+	struct intent intent;   /* see intent_find() */
+	int error;              /* of a commit */
+	bool blocked;
+	bool is_lane;     /* so it must not wait for the queue */
+	bool takes_stale; /* the share hangs */
+	bool asks_server; /* about the name that it looks up, past every cache */
+
+	/* What it has found out or tried already, and must not do again when it starts over. */
 	bool cannot_lease;
-	bool cannot_queue; /* the publisher could not do as the caller may */
-	uint64_t base;     /* it is to use no anchor beneath this folder, as the publisher would not; or 0 */
-	bool has_anchored, has_borrowed, has_probed, has_published;
-	uint64_t guarded;                 /* a folder whose gate it keeps closed */
-	bool asks_server;                 /* about the name that it looks up, past every cache */
-	struct intent intent;             /* see intent_find() */
+	bool cannot_queue;                /* the publisher could not do as the caller may */
 	bool cannot_copy, cannot_connect; /* the open file that it is removing */
 	bool cannot_list;                 /* the folder that it is removing */
-	bool is_lane;                     /* so it must not wait for the queue */
-	bool takes_stale;                 /* the share hangs */
-	unsigned errands;                 /* that it has sent */
+	bool has_anchored, has_borrowed, has_probed, has_published, has_listed, has_hinted;
+	bool has_drained; /* the queue of the owner of a folder that it is shutting */
+	unsigned errands; /* that it has sent */
 	unsigned fetches;
 	uint64_t asked_pack; /* one more than the position that it last asked a pack for */
 	uint64_t made_room;  /* one more than the cache's `lanes_ended` when it last tried */
@@ -51,11 +54,9 @@ struct op {
 	uint64_t keeping;     /* an open file that it is taking off the share */
 	uint64_t listing;     /* a folder whose names it is reading from the share */
 	bool is_listing;      /* at this moment */
-	bool has_listed, has_hinted;
-	bool has_drained;  /* the queue of the owner of a folder that it is shutting */
-	uint64_t awaited;  /* a tree for whose lease on another node it is waiting */
-	bool wants_lease;  /* of that tree, or wants nobody to have it */
-	uint64_t changing; /* a tree whose lease it counts on */
+	bool wants_lease;     /* of `awaited`, or wants nobody to have it */
+	uint64_t awaited;     /* a tree for whose lease on another node it is waiting */
+	uint64_t changing;    /* a tree whose lease it counts on */
 	struct {
 		uint64_t ino, start, end;
 	} fetching;
@@ -131,19 +132,18 @@ struct cache {
 	const struct config *config;
 	char *path;
 	int share, folder, batch_folder;
-	struct cache_hooks hooks;
 	enum engine_kind engine;
-
+	struct cache_hooks hooks;
 	int64_t born, clock_offset;
 	struct store *store;
 
 	uint64_t id;        /* tells this cache's batches from other nodes' */
 	uint64_t inherited; /* the kernel may know inodes up to this one from an earlier daemon */
-	bool has_rebooted;
 	struct roster *roster;
-	_Atomic int64_t next_paced_call;
+	bool has_rebooted;
 
 	atomic_bool stopping;
+	_Atomic int64_t next_paced_call;
 
 	pthread_mutex_t lock;   /* guards the rest; taken before the store's */
 	pthread_cond_t changed; /* something that a call may wait for has happened */
@@ -184,13 +184,13 @@ struct cache {
 	const struct op *dozing; /* the upkeep thread's, while any other call is to wake it */
 	pthread_t upkeep_thread, cut_thread;
 	bool has_upkeep_thread, has_cut_thread;
+	bool reclaiming;
+	int failover_batches; /* a folder, or -1 */
 	uint64_t size, segment_size;
 	uint64_t index_bytes;    /* its part of `size`, as of the last upkeep */
-	int failover_batches;    /* a folder, or -1 */
 	int64_t next_disk_trial; /* 0 unless a failover has been noted */
-	bool reclaiming;
-	uint64_t irreducible; /* the use of the store at which reclaiming last found nothing to free */
-	uint64_t incoming;    /* bytes that are being fetched */
+	uint64_t irreducible;    /* the use of the store at which reclaiming last found nothing to free */
+	uint64_t incoming;       /* bytes that are being fetched */
 	int64_t next_trim, next_room;
 	uint64_t garbage; /* bytes of the store that rows have let go of since space was last reclaimed */
 };

@@ -179,8 +179,9 @@ static int ship(struct publisher *p, void *argument)
 {
 	struct shipping *s = p->shipping = argument;
 	struct batch shipped = *p->batch;
-	auto_free struct node *nodes = shipped.nodes.items = nodes_without_spares(p->batch, &shipped.extents.count);
+	auto_free struct node *nodes = nodes_without_spares(p->batch, &shipped.extents.count);
 
+	shipped.nodes.items = nodes;
 	spots_reset(p);
 	VEC_FOREACH (extent, shipped.extents)
 		VEC_PUSH(s->extents, (struct extent){.start = extent->start, .size = extent->size});

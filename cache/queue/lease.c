@@ -376,7 +376,7 @@ int lease_acquire(struct op *op, struct verdict tree, bool wants, struct queue *
 	*ret_queue = NULL;
 	if (r < 0 || (own && own->lease.failed_writer && own->lease.failed_writer == op->process.pid))
 		return r < 0 ? r : -EIO;
-	if (lease_queue(cache, tree.tree, uid)) {
+	if (own && own == lease_queue(cache, tree.tree, uid)) {
 		own->lease.used = cache_now(cache);
 		own->lease.writer = op->process;
 		own->lease.is_done = false;

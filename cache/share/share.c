@@ -159,7 +159,7 @@ static int64_t system_call(const struct share_call *c)
 	case SHARE_SYMLINK:
 		return symlinkat(c->name2, c->fd, name);
 	case SHARE_LINK:
-		return linkat(c->fd, c->name, c->fd2, c->name2, 0);
+		return linkat(c->fd, entry ? entry : ".", c->fd2, c->name2, 0);
 	case SHARE_RENAME:
 		return renameat2(c->fd, name, c->fd2, c->name2, c->flags);
 	case SHARE_UNLINK:
