@@ -59,10 +59,9 @@ bool process_is_dying(pid_t thread)
 {
 	char text[PROCESS_TEXT_ROOM];
 
-	if (thread <= 0)
-		return false;
-	if (status_field(thread, "SigPnd:", 16) & 1 << (SIGKILL - 1) || !process_read(thread, "stat", text))
+	if (status_field(thread, "SigPnd:", 16) & 1 << (SIGKILL - 1))
 		return true;
+	process_read(thread, "stat", text);
 	const char *exit_code = strrchr(text, ' ');
 
 	return exit_code && WIFSIGNALED((int)strtol(exit_code, NULL, 10)) && !status_field(thread, "VmSize:", 10);

@@ -27,7 +27,7 @@ int process_describe(struct op *op);
 pid_t process_of(pid_t thread);
 pid_t process_parent(pid_t thread);
 bool process_has_ended(pid_t pid);
-/* Whether a fatal signal has come for it, or has ended it. */
+/* Whether a fatal signal has come for it. */
 bool process_is_dying(pid_t thread);
 /* Reads a file of the thread's in /proc. Returns the size of the text, which is followed by two NULs. */
 size_t process_read(pid_t thread, const char *entry, char text[static PROCESS_TEXT_ROOM]);

@@ -190,8 +190,9 @@ int op_wait_killably(struct op *op, int64_t longest)
 	op_stand_back(op);
 	op_wait(op, longest == FOREVER ? SIGNAL_POLL : MIN(longest, SIGNAL_POLL));
 	/* The kernel tells of any signal, but a program that handles one does not expect `stat` to fail. */
-	return caller->interrupted && caller->interrupted(caller->request) && process_is_dying(caller->pid) ? -EINTR
-	                                                                                                    : -ERESTART;
+	if (!caller->interrupted || !caller->interrupted(caller->request))
+		return -ERESTART;
+	return process_is_dying(caller->pid) || process_has_ended(caller->pid) ? -EINTR : -ERESTART;
 }
 
 int op_sync(struct op *op)

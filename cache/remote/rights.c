@@ -124,7 +124,8 @@ static int ask(struct op *op, uint64_t ino, int wanted)
 	op->base = 0;
 	inode = inode_get(cache, ino);
 	/* If another node has removed a folder that holds queued work, publishing deals with that. */
-	if (r == -ESTALE && inode && (inode->busy || inode->kept || (!inode->names && !(wanted & BY_PATH))))
+	if (r == -ESTALE && inode &&
+	    (inode->busy || inode->kept || (is_folder(inode) && !inode->names && !(wanted & BY_PATH))))
 		r = judge_here(op, inode, wanted);
 	if (r < 0)
 		return r;
