@@ -229,6 +229,11 @@ bool index_next(struct index *index, struct scan *scan)
 	if (!get(index, scan->key.table, scan->started ? SEEK_AFTER : SEEK_FROM, &key, &value) || key.size < prefix ||
 	    key.size > prefix + NAME_MAX)
 		return false;
+	/* The scan would find such a name again and again. */
+	if (memchr((const char *)key.data + prefix, '\0', key.size - prefix)) {
+		index_is_damaged(index);
+		return false;
+	}
 	copy_value(numbers, sizeof(numbers), key.data, prefix);
 	if (!scan->whole_table && be64toh(numbers[0]) != scan->key.a)
 		return false;

@@ -1,6 +1,7 @@
 #include "cache/db/index_files.h"
 
 #include <fcntl.h>
+#include <libgen.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -21,9 +22,9 @@ static int open_folder(const char *path)
 
 static int make_folder(const char *path)
 {
-	auto_free char *above = xprintf("%.*s", (int)(strrchr(path, '/') - path), path);
+	auto_free char *copy = xstrdup(path);
 
-	mkdir(above, 0755);
+	mkdir(dirname(copy), 0755);
 	mkdir(path, 0700);
 	return open_folder(path);
 }

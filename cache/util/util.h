@@ -11,6 +11,19 @@
 #include <time.h>
 
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
+
+/* Unlike those of <sys/param.h>, these evaluate each argument once. */
+#undef MIN
+#undef MAX
+#define MIN(a, b) PICK(a, <, b, __COUNTER__)
+#define MAX(a, b) PICK(a, >, b, __COUNTER__)
+#define PICK(a, order, b, number) PICK_NUMBERED(a, order, b, number)
+#define PICK_NUMBERED(a, order, b, number)                                                                             \
+	({                                                                                                             \
+		__typeof__(1 ? (a) : (b)) a_##number = (a), b_##number = (b);                                          \
+		a_##number order b_##number ? a_##number : b_##number;                                                 \
+	})
+
 #define KIB ((uint64_t)1024)
 #define MIB (1024 * KIB)
 #define GIB (1024 * MIB)

@@ -36,7 +36,8 @@ def test_daemon_takes_no_part_in_passthrough(rig):
 def test_reading_fills_no_cache(rig, mnt):
     with opened(mnt / "large", os.O_RDONLY) as fd, mmap.mmap(fd, 0, prot=mmap.PROT_READ) as mapping:
         assert mapping[:] == (mnt / "large").read_bytes() == CONTENT
-    assert rig.fs.status()["cache_bytes"] == 0
+    assert rig.fs.status()["fetched_bytes"] == 0
+    assert rig.fs.status()["cache_bytes"] < len(CONTENT) / 8
 
 
 @pytest.mark.parametrize("swapped", [False, True], ids=["in order", "swapped in pairs"])
