@@ -2,7 +2,7 @@ project('soakfs', 'c',
   version : '0.1.0',
   license : 'MIT',
   meson_version : '>= 0.61',
-  default_options : ['c_std=gnu11', 'warning_level=2', 'buildtype=debugoptimized'])
+  default_options : ['c_std=gnu11', 'warning_level=2', 'buildtype=debugoptimized', 'b_ndebug=true'])
 
 cc = meson.get_compiler('c')
 add_project_arguments(

@@ -227,11 +227,7 @@ static bool is_aborted(const struct daemon *daemon)
 /* The kernel knows inodes by the damaged index's numbers, so a new cache needs a new mount. Returns the exit code. */
 static int give_up_cache(const struct config *config)
 {
-	int r = health_set_aside(config);
-
-	if (r < 0)
-		say("cannot set the damaged cache %s aside: %s", config->cache_dir, strerror(-r));
-	return r < 0 ? EXIT_FAILURE : EXIT_REMOUNT;
+	return health_set_aside(config) < 0 ? EXIT_FAILURE : EXIT_REMOUNT;
 }
 
 /* Nobody is served while a daemon hands on, so it first lets slow calls end. */

@@ -12,7 +12,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "cache/admin/health.h"
 #include "cache/share/engine.h"
+#include "cache/util/child.h"
 #include "cache/util/mounts.h"
 #include "fs/cover.h"
 #include "fs/daemon.h"
@@ -318,6 +320,9 @@ static int run(struct supervisor *s)
 			continue;
 		}
 		failures = s->is_serving ? 0 : failures + 1;
+		if (has_crashed(status) && !s->handover->is_ending && health_is_damaged(s->plan.config, s->plan.path) &&
+		    health_set_aside(s->plan.config) >= 0)
+			status = W_EXITCODE(EXIT_REMOUNT, 0);
 		if (status == W_EXITCODE(EXIT_REMOUNT, 0) && replace_mount(s) >= 0)
 			continue;
 		say_death(s, status);

@@ -3,8 +3,11 @@
 #include "cache/db/index_files.h"
 #include "cache/inode/anchor.h"
 #include "cache/inode/failover.h"
+#include "cache/inode/roster.h"
 #include "cache/inode/status.h"
 #include "cache/prefetch/ahead.h"
+#include "cache/queue/lease.h"
+#include "cache/queue/lockset.h"
 #include "cache/queue/space.h"
 #include "cache/remote/fetch.h"
 #include "cache/remote/observe.h"
@@ -12,9 +15,7 @@
 #include "cache/remote/watch.h"
 #include "cache/share/engine.h"
 #include "cache/util/mounts.h"
-#include "cache/vfs/file/lock.h"
-#include "cache/vfs/file/roster.h"
-#include "cache/vfs/tree/internal.h"
+#include "cache/vfs/tree/list.h"
 
 #include <string.h>
 #include <sys/statfs.h>
@@ -210,6 +211,7 @@ static int attach_again(struct cache *cache)
 
 static int load(struct cache *cache, int roster, char **ret_message)
 {
+	ALLOW_BLOCKING;
 	struct op op;
 	int r = engine_choose(cache->config->engine, cache->path, &cache->engine);
 
@@ -240,6 +242,23 @@ static int load(struct cache *cache, int roster, char **ret_message)
 	return r < 0 && index_broken(cache->index) && !*ret_message ? -EBADMSG : r;
 }
 
+static const struct upcalls upcalls = {
+        .queues_write_back = queues_write_back,
+        .queues_recount = queues_recount,
+        .queue_in_flight = queue_in_flight,
+        .queue_may_have_moved = queue_may_have_moved,
+        .queue_is_disposable = queue_is_disposable,
+        .queue_id_is_of = queue_id_is_of,
+        .queue_settle_inode = queue_settle_inode,
+        .queue_publish_inode = queue_publish_inode,
+        .lease_is_here = lease_is_here,
+        .lease_is_in_use = lease_is_in_use,
+        .lease_is_held_by = lease_is_held_by,
+        .ahead_confirmed = ahead_confirmed,
+        .ahead_watch = ahead_watch,
+        .ahead_make_room = ahead_make_room,
+};
+
 static struct cache *cache_new(const struct config *config, const char *path, int share)
 {
 	struct cache *cache = xcalloc(1, sizeof(*cache));
@@ -247,6 +266,7 @@ static struct cache *cache_new(const struct config *config, const char *path, in
 	pthread_condattr_t monotonic;
 
 	cache->config = config;
+	cache->up = &upcalls;
 	cache->path = xstrdup(path);
 	cache->share = share;
 	TAILQ_INIT(&cache->anchors.by_use);
@@ -366,13 +386,13 @@ int cache_start(struct cache *cache, const struct cache_hooks *hooks)
 
 static void stop(struct cache *cache)
 {
-	pthread_mutex_lock(&cache->lock);
+	cache_lock(cache);
 	cache->stopping = true;
 	pthread_cond_signal(&cache->cut_due);
 	pthread_cond_signal(&cache->upkeep_due);
 	while (cache->running_threads)
 		pthread_cond_wait(&cache->changed, &cache->lock);
-	pthread_mutex_unlock(&cache->lock);
+	cache_unlock(cache);
 	upkeep_stop(cache);
 	queue_stop(cache);
 	work_queue_free(cache);

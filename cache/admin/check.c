@@ -2,7 +2,8 @@
 #include <inttypes.h>
 
 #include "cache/inode/content.h"
-#include "cache/queue/internal.h"
+#include "cache/inode/status.h"
+#include "cache/queue/queue.h"
 
 static bool check_table(struct op *op, enum table table, FILE *report)
 {
@@ -57,30 +58,8 @@ static bool check_files(struct op *op, FILE *report)
 	return good;
 }
 
-static bool check_queue(struct op *op, const struct queue *queue, FILE *report)
-{
-	struct entry_text text;
-	struct entry entry;
-	struct scan scan;
-	uint64_t count = 0;
-
-	SCAN_FOREACH (scan, op->cache->index, KEY(QUEUE, .a = queue->id), false) {
-		entry_decode(&scan, &entry, &text);
-		count += inode_get(op->cache, entry.ino) && cred_by_id(op->cache, entry.cred);
-		op_commit(op);
-	}
-	if (count != queue->entries)
-		fprintf(report,
-		        "the queue of uid %" PRIu32 " is damaged: %" PRIu64 " of %" PRIu64 " changes can be read\n",
-		        queue->uid, count, queue->entries);
-	else if (count)
-		fprintf(report, "uid %" PRIu32 " has %" PRIu64 " files queued\n", queue->uid, queue->files);
-	return count == queue->entries;
-}
-
 int cache_check(struct cache *cache, FILE *report)
 {
-	const struct queue *queue;
 	bool good = true;
 	struct op op;
 
@@ -88,7 +67,6 @@ int cache_check(struct cache *cache, FILE *report)
 	for (enum table table = 0; table < TABLE_COUNT; table++)
 		good &= check_table(&op, table, report);
 	good &= check_files(&op, report);
-	LIST_FOREACH (queue, &cache->queues, link)
-		good &= check_queue(&op, queue, report);
+	good &= queues_check(&op, report);
 	return op_end(&op, good ? 0 : -EBADMSG);
 }

@@ -5,11 +5,13 @@
 #include <sys/statfs.h>
 #include <unistd.h>
 
+#include "cache/db/folder.h"
 #include "cache/db/index_files.h"
 #include "cache/inode/failover.h"
 #include "cache/inode/status.h"
 #include "cache/queue/queue.h"
 #include "cache/queue/space.h"
+#include "cache/util/child.h"
 
 #define RETRY_INTERVAL (5 * SECOND)
 #define LARGEST_HEADROOM (256 * MIB)
@@ -91,7 +93,42 @@ void health_tick(struct op *op)
 	}
 }
 
-int health_set_aside(const struct config *config)
+struct cache_name {
+	const struct config *config;
+	const char *path;
+};
+
+static int verify_index(const void *context)
+{
+	const struct cache_name *name = context;
+	auto_free char *failover = failover_path(name->config);
+	auto_free char *message = NULL;
+	auto_close int folder = cache_folder_claim(name->config->cache_dir, name->path, &message);
+	struct store *store = NULL;
+	struct index *index = NULL;
+	struct scan scan;
+	int r = folder < 0 ? folder : store_open(folder, &store);
+
+	if (r >= 0)
+		r = index_open(name->config->cache_dir, failover, store, &index);
+	for (enum table table = 0; table < TABLE_COUNT && r >= 0; table++)
+		SCAN_FOREACH (scan, index, &(struct key){.table = table}, true)
+			continue;
+	bool is_damaged = r < 0 ? r == -EBADMSG || r == -EUCLEAN : index_commit(index) < 0;
+
+	index_close(index);
+	store_close(store);
+	return is_damaged;
+}
+
+bool health_is_damaged(const struct config *config, const char *path)
+{
+	int r = run_in_child(verify_index, &(struct cache_name){config, path});
+
+	return r > 0 || r == -EFAULT;
+}
+
+static int set_aside(const struct config *config)
 {
 	static const char *const parts[] = {INDEX_NAME, "journal", "store", "batches"};
 	auto_free char *aside = xprintf("%s/" DAMAGED_PREFIX "XXXXXX", config->cache_dir);
@@ -111,6 +148,15 @@ int health_set_aside(const struct config *config)
 	say("the cache %s is damaged, so it was set aside as %s, and a new one takes its place", config->cache_dir,
 	    aside);
 	return 0;
+}
+
+int health_set_aside(const struct config *config)
+{
+	int r = set_aside(config);
+
+	if (r < 0)
+		say("cannot set the damaged cache %s aside: %s", config->cache_dir, strerror(-r));
+	return r;
 }
 
 void health_describe(struct cache *cache, struct status *status)

@@ -3,7 +3,7 @@
 #include "cache/inode/failover.h"
 #include "cache/queue/queue.h"
 #include "cache/queue/space.h"
-#include "cache/vfs/tree/internal.h"
+#include "cache/vfs/tree/list.h"
 
 #define ROWS_AT_ONCE 1024
 /* With its slot in the map, and the allocator's overhead. */

@@ -4,10 +4,10 @@
 #include "cache/admin/trim.h"
 #include "cache/inode/failover.h"
 #include "cache/prefetch/ahead.h"
+#include "cache/queue/lockset.h"
 #include "cache/queue/queue.h"
 #include "cache/queue/space.h"
 #include "cache/remote/watch.h"
-#include "cache/vfs/file/lock.h"
 
 #include <string.h>
 
@@ -39,7 +39,7 @@ static int keep_up(struct op *op, struct upkeep *upkeep)
 		upkeep->synced = commits;
 	if (r >= 0 && (upkeep->idle == IDLE_BEFORE_CHECKPOINT ||
 	               index_wants_checkpoint(cache->index, cache->config->memory, cache->size)))
-		r = index_checkpoint(cache->index);
+		r = op_checkpoint(op);
 	if (r >= 0 && !has_failed_over(cache) && space_is_worth_reclaiming(cache))
 		r = space_reclaim(op);
 	return r < 0 && !has_failed_over(cache) && failover_begin(op, r) == -ERESTART ? 0 : r;

@@ -1,4 +1,5 @@
 #include "cache/db/disk.h"
+#include "cache/util/lock.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -129,19 +130,34 @@ int disk_write(int fd, const void *buffer, size_t size, uint64_t offset)
 
 int disk_sync(int fd)
 {
+	assert_may_block();
 	int r = disk_gate();
 
 	return r < 0 ? r : checked(fdatasync(fd));
 }
 
+static int copy_range(int from, int to, off_t start, off_t end)
+{
+	int64_t r = checked(lseek(to, start, SEEK_SET));
+
+	while (r >= 0 && start < end)
+		if (!(r = checked(sendfile(to, from, &start, end - start))))
+			r = -EBADMSG;
+	return MIN(r, 0);
+}
+
 int disk_copy(int from, uint64_t size, int folder, const char *name)
 {
 	auto_close int fd = open_in(folder, name, O_WRONLY | O_CREAT | O_TRUNC);
-	int64_t r = fd;
+	int r = fd < 0 ? fd : checked(ftruncate(fd, size));
 
-	for (off_t offset = 0; r >= 0 && (uint64_t)offset < size;)
-		if (!(r = checked(sendfile(fd, from, &offset, size - offset))))
-			r = -EBADMSG;
+	for (int64_t start, end = 0; r >= 0 && (uint64_t)end < size;) {
+		start = checked(lseek(from, end, SEEK_DATA));
+		end = start < 0 ? start : checked(lseek(from, start, SEEK_HOLE));
+		if (start == -ENXIO)
+			break;
+		r = end < 0 ? end : copy_range(from, fd, start, MIN(end, (int64_t)size));
+	}
 	r = r < 0 ? r : disk_sync(fd);
 	if (r < 0)
 		unlinkat(folder, name, 0);

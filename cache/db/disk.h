@@ -26,7 +26,7 @@ int disk_read(int fd, void *buffer, size_t size, uint64_t offset);
 int disk_write(int fd, const void *buffer, size_t size, uint64_t offset);
 int disk_sync(int fd);
 
-/* These copy the start of a file into a new one, durably. */
+/* These copy the start of a file into a new one, durably and with its holes. */
 int disk_copy(int from, uint64_t size, int folder, const char *name);
 int disk_copy_numbered(int from, uint64_t size, int folder, uint64_t number);
 bool disk_is_unlinked(int fd);

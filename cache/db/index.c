@@ -1,7 +1,8 @@
 #include "cache/db/index.h"
 
 #include "cache/db/index_files.h"
-#include "cache/db/tables.h"
+#include "cache/db/levels.h"
+#include "cache/util/lock.h"
 
 #include <endian.h>
 #include <fcntl.h>
@@ -12,6 +13,8 @@
 #define KEY_MAX (16 + NAME_MAX)
 /* Bounds the time that a replay takes. */
 #define JOURNAL_LIMIT (64 * MIB)
+/* A scan has to step over each. */
+#define DELETED_LIMIT 16384
 
 static const char *const table_names[TABLE_COUNT] = {"meta",   "inode",  "name",   "home",    "known",
                                                      "extent", "xattr",  "orphan", "queue",   "batch",
@@ -30,8 +33,18 @@ struct item {
 	uint32_t value_size;
 };
 
+/* Where the journal goes on from the tables. In format 1 it is the number alone. */
+struct journal_position {
+	uint64_t number, start;
+};
+
 struct index {
-	struct tables *tables;
+	struct levels levels;
+	/* With the caller's lock, it guards the choice of files and the frozen level. Either is enough to read those.
+	 */
+	pthread_mutex_t checkpoint_lock;
+	uint64_t active_start; /* in the journal */
+	uint64_t frozen_end;
 	struct store *store;
 	char *path, *failover;
 	int failure;
@@ -39,7 +52,7 @@ struct index {
 	struct journal journal;
 	VEC(char) record;
 	int error, broken;
-	uint64_t commit_count, changes; /* changes: since the last checkpoint */
+	uint64_t commit_count;
 	bool is_recovering, check_pieces, is_read_only;
 };
 
@@ -66,10 +79,9 @@ static int apply_item(struct index *index, const struct item *item, const char *
 {
 	struct bytes key = {bytes, item->key_size}, value = {bytes + item->key_size, item->value_size};
 
-	index->changes++;
 	return item->kind == ITEM_REQUIRE
 	               ? 0
-	               : tables_set(index->tables, item->table, key, item->kind == ITEM_PUT ? &value : NULL);
+	               : levels_set(&index->levels, item->table, key, item->kind == ITEM_PUT ? &value : NULL);
 }
 
 static int check_item(struct index *index, const struct item *item, const char *bytes)
@@ -119,12 +131,6 @@ static int replay_record(void *context, const void *record, size_t size, bool sy
 	return r;
 }
 
-static int begin(struct index *index)
-{
-	index->changes = 0;
-	return tables_begin(index->tables);
-}
-
 static void break_down(struct index *index, int error)
 {
 	if (error == -EBADMSG || error == -EUCLEAN)
@@ -134,21 +140,47 @@ static void break_down(struct index *index, int error)
 	index->broken = -EIO;
 }
 
-/* Goes back to the last checkpoint and forward through the journal. */
+static void clear_active(struct index *index, uint64_t start)
+{
+	level_free(index->levels.active);
+	index->levels.active = level_new(TABLE_COUNT);
+	index->active_start = start;
+}
+
+/* Makes the active level anew from the journal. */
 static void roll_back(struct index *index)
 {
 	uint64_t end = index->journal.end;
-	int r = begin(index);
 
-	if (r >= 0)
-		r = journal_replay(&index->journal, replay_record, index);
+	clear_active(index, index->active_start);
+	int r = journal_replay(&index->journal, index->active_start, replay_record, index);
+
 	if (r < 0 || index->journal.end != end)
 		break_down(index, r < 0 ? r : -EBADMSG);
 }
 
-static bool get(struct index *index, enum table table, enum seek seek, struct bytes *key, struct bytes *ret_value)
+/* The same for all that the tables lack. It needs both locks. */
+static void roll_back_to_tables(struct index *index)
 {
-	int r = index->broken || index->error ? -ENOENT : tables_get(index->tables, table, seek, key, ret_value);
+	struct journal_position position;
+
+	level_free(index->levels.frozen);
+	index->levels.frozen = NULL;
+	clear_active(index, 0);
+	index->error = 0;
+	index_get(index, KEY(META, .name = "journal"), &position, sizeof(position));
+	index->journal.start = index->active_start = position.start;
+	if (index->error)
+		break_down(index, index->error);
+	else
+		roll_back(index);
+}
+
+static bool get(struct index *index, enum table table, enum seek seek, size_t prefix, struct bytes *key,
+                struct bytes *ret_value)
+{
+	int r = index->broken || index->error ? -ENOENT
+	                                      : levels_get(&index->levels, table, seek, prefix, key, ret_value);
 
 	if (r < 0 && r != -ENOENT)
 		index->error = r;
@@ -160,7 +192,7 @@ const void *index_find(struct index *index, const struct key *key, size_t *ret_s
 	char buffer[KEY_MAX];
 	struct bytes encoded = encode(key, buffer), value;
 
-	if (!get(index, key->table, SEEK_EXACT, &encoded, &value))
+	if (!get(index, key->table, SEEK_EXACT, 0, &encoded, &value))
 		return NULL;
 	*ret_size = value.size;
 	return value.data;
@@ -224,10 +256,10 @@ bool index_next(struct index *index, struct scan *scan)
 	char buffer[KEY_MAX];
 	uint64_t numbers[2];
 	struct bytes key = encode(&scan->key, buffer), value;
-	size_t prefix = prefix_of(scan->key.table);
+	size_t prefix = prefix_of(scan->key.table), shared = scan->whole_table ? 0 : sizeof(scan->key.a);
 
-	if (!get(index, scan->key.table, scan->started ? SEEK_AFTER : SEEK_FROM, &key, &value) || key.size < prefix ||
-	    key.size > prefix + NAME_MAX)
+	if (!get(index, scan->key.table, scan->started ? SEEK_AFTER : SEEK_FROM, shared, &key, &value) ||
+	    key.size < prefix || key.size > prefix + NAME_MAX)
 		return false;
 	/* The scan would find such a name again and again. */
 	if (memchr((const char *)key.data + prefix, '\0', key.size - prefix)) {
@@ -235,8 +267,7 @@ bool index_next(struct index *index, struct scan *scan)
 		return false;
 	}
 	copy_value(numbers, sizeof(numbers), key.data, prefix);
-	if (!scan->whole_table && be64toh(numbers[0]) != scan->key.a)
-		return false;
+
 	*(char *)mempcpy(scan->name, (const char *)key.data + prefix, key.size - prefix) = '\0';
 	scan->key = (struct key){scan->key.table, be64toh(numbers[0]), be64toh(numbers[1]), scan->name};
 	scan->value = value.data;
@@ -259,18 +290,18 @@ static int open_files(struct index *index, const char *folder)
 
 	if (r < 0)
 		return r;
-	tables_close(index->tables);
+	tables_close(index->levels.tables);
 	close_at_exit(&index->journal_folder);
-	index->tables = tables;
+	index->levels.tables = tables;
 	index->journal_folder = take_fd(&journals);
 	return 0;
 }
 
 /* Goes on from a copy of the files in another folder. Changes that are not committed are undone. */
-static int move_to(struct index *index, const char *folder)
+static int move_files(struct index *index, const char *folder)
 {
 	struct journal journal = {.fd = -1};
-	int r = index_files_copy(tables_file(index->tables), &index->journal, folder);
+	int r = index_files_copy(tables_file(index->levels.tables), &index->journal, folder);
 	auto_close int journals = r < 0 ? r : index_files_journals(folder);
 
 	r = journals < 0 ? journals : journal_open(journals, index->journal.number, &journal);
@@ -282,8 +313,19 @@ static int move_to(struct index *index, const char *folder)
 	if (r < 0)
 		return r;
 	index->journal = journal;
-	roll_back(index);
+	roll_back_to_tables(index);
 	return index->broken;
+}
+
+static int move_to(struct index *index, const char *folder)
+{
+	ALLOW_BLOCKING;
+
+	lock_take(&index->checkpoint_lock, LOCK_CHECKPOINT);
+	int r = move_files(index, folder);
+
+	lock_release(&index->checkpoint_lock, LOCK_CHECKPOINT);
+	return r;
 }
 
 static bool can_fail_over(const struct index *index, int error)
@@ -322,6 +364,7 @@ int index_fail_over(struct index *index, int error)
 
 int index_fail_back(struct index *index)
 {
+	ALLOW_BLOCKING;
 	int r = store_sync(index->store);
 
 	if (r >= 0)
@@ -397,12 +440,12 @@ int index_journal(struct index *index, struct journal *ret_journal)
 
 uint64_t index_row_count(struct index *index, enum table table)
 {
-	return tables_row_count(index->tables, table);
+	return levels_row_count(&index->levels, table);
 }
 
 uint64_t index_size(struct index *index)
 {
-	return tables_size(index->tables);
+	return levels_size(&index->levels);
 }
 
 uint64_t index_commit_count(const struct index *index)
@@ -412,20 +455,23 @@ uint64_t index_commit_count(const struct index *index)
 
 uint64_t index_disk_size(struct index *index)
 {
-	return MAX(disk_size(tables_file(index->tables)), (int64_t)index_size(index)) + index->journal.end;
+	return MAX(disk_size(tables_file(index->levels.tables)), (int64_t)index_size(index)) +
+	       journal_size(&index->journal);
 }
 
 bool index_is_unlinked(struct index *index)
 {
-	return disk_is_unlinked(index->journal.fd) || disk_is_unlinked(tables_file(index->tables));
+	return disk_is_unlinked(index->journal.fd) || disk_is_unlinked(tables_file(index->levels.tables));
 }
 
 bool index_wants_checkpoint(struct index *index, uint64_t memory, uint64_t disk)
 {
-	/* The transaction holds at most one new page for each change. */
-	uint64_t copies = MIN(index->changes * getpagesize(), index_size(index));
+	struct level_use use = level_use(index->levels.active);
+	/* The transaction holds at most one new page for each row. */
+	uint64_t pages = MIN(use.rows * getpagesize(), index_size(index));
 
-	return index->journal.end > MIN(JOURNAL_LIMIT, disk / 16) || copies + index->journal.end > memory / 4;
+	return journal_size(&index->journal) > MIN(JOURNAL_LIMIT, disk / 16) || use.deleted > DELETED_LIMIT ||
+	       pages + 2 * use.bytes > memory / 4;
 }
 
 static void remove_other_journals(struct index *index)
@@ -439,34 +485,100 @@ static void remove_other_journals(struct index *index)
 	free(numbers.items);
 }
 
+/* Commits the frozen level, and `active` unless it is NULL. It needs the checkpoint's lock. */
+static int write_levels(struct index *index, const struct level *active, struct journal_position position)
+{
+	struct tables *tables = index->levels.tables;
+	char buffer[KEY_MAX];
+
+	assert_may_block();
+	int r = tables_begin(tables);
+
+	if (r >= 0)
+		r = level_write(index->levels.frozen, tables);
+	if (r >= 0)
+		r = level_write(active, tables);
+	if (r >= 0)
+		r = tables_set(tables, TABLE_META, encode(KEY(META, .name = "journal"), buffer),
+		               &(struct bytes){&position, sizeof(position)});
+	return tables_end(tables, r < 0 ? r : disk_gate());
+}
+
+/* After that. It needs both locks, and gives the frozen level to the caller to free. */
+static struct level *follow_tables(struct index *index, uint64_t start)
+{
+	struct level *frozen = index->levels.frozen;
+	int r = tables_snapshot(index->levels.tables);
+
+	if (r < 0)
+		break_down(index, r);
+	index->levels.frozen = NULL;
+	index->journal.start = start;
+	return frozen;
+}
+
 int index_checkpoint(struct index *index)
 {
+	ALLOW_BLOCKING;
 	struct journal next;
 	int r = index->broken || index->failure ? index->broken : store_sync(index->store);
 
 	if (r >= 0)
-		r = journal_create(index->journal_folder, index->journal.number + 1, &next);
+		r = index->error ? index->error
+		                 : journal_create(index->journal_folder, index->journal.number + 1, &next);
 	if (r < 0)
 		return r;
-	index_put(index, KEY(META, .name = "journal"), &next.number, sizeof(next.number));
-	index->record.count = JOURNAL_HEADER_SIZE;
-	r = index->error ? index->error : disk_gate();
-	index->error = 0;
-	if (r >= 0)
-		r = tables_commit(index->tables);
-	if (r < 0) {
-		close(next.fd);
-		if (!index->is_read_only)
-			roll_back(index);
-		return r;
+	lock_take(&index->checkpoint_lock, LOCK_CHECKPOINT);
+	r = write_levels(index, index->levels.active, (struct journal_position){next.number, 0});
+	close_at_exit(r < 0 ? &next.fd : &index->journal.fd);
+	if (r >= 0) {
+		index->journal = next;
+		level_free(follow_tables(index, 0));
+		clear_active(index, 0);
+		remove_other_journals(index);
 	}
-	close_at_exit(&index->journal.fd);
-	index->journal = next;
-	remove_other_journals(index);
-	r = begin(index);
-	if (r < 0)
-		break_down(index, r);
+	lock_release(&index->checkpoint_lock, LOCK_CHECKPOINT);
+	index->record.count = JOURNAL_HEADER_SIZE;
+	return r < 0 ? r : index->broken;
+}
+
+void index_freeze(struct index *index)
+{
+	struct level *active = level_new(TABLE_COUNT);
+
+	lock_take(&index->checkpoint_lock, LOCK_CHECKPOINT);
+	index->levels.frozen = index->levels.active;
+	index->levels.active = active;
+	index->frozen_end = index->active_start = index->journal.end;
+	lock_release(&index->checkpoint_lock, LOCK_CHECKPOINT);
+}
+
+int index_write_frozen(struct index *index, bool syncs_store)
+{
+	int r = syncs_store ? store_sync(index->store) : 0;
+
+	lock_take(&index->checkpoint_lock, LOCK_CHECKPOINT);
+	if (r >= 0 && index->levels.frozen)
+		r = write_levels(index, NULL, (struct journal_position){index->journal.number, index->frozen_end});
+	if (r >= 0 && index->levels.frozen)
+		journal_discard(&index->journal, index->frozen_end);
+	lock_release(&index->checkpoint_lock, LOCK_CHECKPOINT);
 	return r;
+}
+
+struct level *index_thaw(struct index *index, int result)
+{
+	struct level *written = NULL;
+
+	lock_take(&index->checkpoint_lock, LOCK_CHECKPOINT);
+	if (index->levels.frozen && result == -EBADMSG)
+		break_down(index, result);
+	else if (index->levels.frozen && result < 0)
+		roll_back_to_tables(index);
+	else if (index->levels.frozen)
+		written = follow_tables(index, index->frozen_end);
+	lock_release(&index->checkpoint_lock, LOCK_CHECKPOINT);
+	return written;
 }
 
 /* Whether a cache with no tables has lost them, rather than never had any. */
@@ -490,20 +602,22 @@ static bool has_records(struct index *index)
 static int recover(struct index *index)
 {
 	uint32_t format = FORMAT_VERSION;
-	uint64_t number;
+	struct journal_position position;
 
-	if (!index_get(index, KEY(META, .name = "journal"), &number, sizeof(number))) {
+	if (!index_get(index, KEY(META, .name = "journal"), &position, sizeof(position))) {
 		index_put(index, KEY(META, .name = "format"), &format, sizeof(format));
 		return has_records(index) ? -EBADMSG : index->error;
 	}
 	index_get(index, KEY(META, .name = "format"), &format, sizeof(format));
 	if (format > FORMAT_VERSION || index->error)
 		return index->error ? index->error : -EPROTONOSUPPORT;
-	int r = journal_open(index->journal_folder, number, &index->journal);
+	int r = journal_open(index->journal_folder, position.number, &index->journal);
+
+	index->journal.start = index->active_start = position.start;
 
 	index->is_recovering = true;
 	if (r >= 0)
-		r = journal_replay(&index->journal, replay_record, index);
+		r = journal_replay(&index->journal, position.start, replay_record, index);
 	index->is_recovering = false;
 	return r == -ENOENT || r == -EUCLEAN ? -EBADMSG : r;
 }
@@ -526,6 +640,8 @@ int index_open_to_read(const char *path, const char *failover, struct store *sto
 	struct index *index = xcalloc(1, sizeof(*index));
 
 	index->store = store;
+	index->levels.active = level_new(TABLE_COUNT);
+	pthread_mutex_init(&index->checkpoint_lock, NULL);
 	index->path = xstrdup(path);
 	index->failover = failover ? xstrdup(failover) : NULL;
 	index->journal.fd = index->journal_folder = -1;
@@ -534,8 +650,6 @@ int index_open_to_read(const char *path, const char *failover, struct store *sto
 	index->record.count = JOURNAL_HEADER_SIZE;
 	int r = find_files(index), failure;
 
-	if (r >= 0)
-		r = begin(index);
 	if (r < 0) {
 		index_close(index);
 		return r;
@@ -580,7 +694,9 @@ void index_close(struct index *index)
 {
 	if (!index)
 		return;
-	tables_close(index->tables);
+	level_free(index->levels.active);
+	level_free(index->levels.frozen);
+	tables_close(index->levels.tables);
 	close_at_exit(&index->journal.fd);
 	close_at_exit(&index->journal_folder);
 	free(index->record.items);

@@ -1,11 +1,11 @@
 /*
- * Tables of rows. One long LMDB write transaction is the current state. A change shows at
- * once, index_commit() makes those since the last commit survive a crash together, and a checkpoint moves them
- * from the journal into LMDB's file. The caller's lock guards every call.
+ * Tables of rows. A change shows at once, index_commit() makes those since the last commit survive a crash together,
+ * and a checkpoint moves them from the journal into LMDB's file. The caller's lock guards every call.
  */
 #pragma once
 
 #include "cache/db/journal.h"
+#include "cache/db/levels.h"
 #include "cache/db/store.h"
 
 #include <limits.h>
@@ -94,8 +94,15 @@ uint64_t index_size(struct index *index);
 uint64_t index_commit_count(const struct index *index);
 /* Whether the journal, or the memory that the transaction may hold, has grown too large. */
 bool index_wants_checkpoint(struct index *index, uint64_t memory, uint64_t disk);
-/* There must be no uncommitted change. */
+/* A checkpoint that keeps the caller's lock, and starts a new journal. There must be no uncommitted change. */
 int index_checkpoint(struct index *index);
+/*
+ * The steps of one that lets calls go on; one at a time. The second is made without the caller's lock, and the others
+ * with no uncommitted change. The third takes its result, and returns rows for level_free().
+ */
+void index_freeze(struct index *index);
+int index_write_frozen(struct index *index, bool syncs_store);
+struct level *index_thaw(struct index *index, int result);
 
 /* The bytes that its files take. */
 uint64_t index_disk_size(struct index *index);

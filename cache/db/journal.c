@@ -1,5 +1,6 @@
 #include "cache/db/journal.h"
 
+#include <fcntl.h>
 #include <string.h>
 #include <xxhash.h>
 
@@ -17,6 +18,9 @@ struct mark {
 	uint64_t checksum, synced;
 };
 
+/* Appends wait while a hole is punched, so each is small. */
+#define DISCARDED_AT_ONCE MIB
+#define BLOCK_SIZE (4 * KIB)
 #define FIRST_RECORD (sizeof(label) + sizeof(struct mark))
 
 /* The seed ties a record to its place, so that stale blocks of an older journal cannot pass for records. */
@@ -71,6 +75,18 @@ bool journal_is_empty(const struct journal *journal)
 	return journal->end <= FIRST_RECORD;
 }
 
+uint64_t journal_size(const struct journal *journal)
+{
+	return journal->end - MIN(journal->start, journal->end);
+}
+
+void journal_discard(const struct journal *journal, uint64_t end)
+{
+	for (uint64_t at = MAX(journal->start / BLOCK_SIZE, 1) * BLOCK_SIZE; at < end; at += DISCARDED_AT_ONCE)
+		fallocate(journal->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, at,
+		          MIN(end - at, DISCARDED_AT_ONCE));
+}
+
 int journal_append(struct journal *journal, void *record, size_t size)
 {
 	struct header *header = record;
@@ -100,12 +116,12 @@ static int64_t read_record(const struct journal *journal, uint64_t offset, char 
 	return checksum_of(journal, offset, *buffer, header.size) == header.checksum ? (int64_t)header.size : -EBADMSG;
 }
 
-int journal_replay(struct journal *journal, int (*apply)(void *context, const void *record, size_t size, bool synced),
-                   void *context)
+int journal_replay(struct journal *journal, uint64_t start,
+                   int (*apply)(void *context, const void *record, size_t size, bool synced), void *context)
 {
 	auto_free char *record = NULL;
 
-	for (uint64_t offset = FIRST_RECORD; offset < journal->end;) {
+	for (uint64_t offset = MAX(start, FIRST_RECORD); offset < journal->end;) {
 		int64_t size = read_record(journal, offset, &record);
 		int64_t r = size < 0 ? size
 		                     : apply(context, record + JOURNAL_HEADER_SIZE, size - JOURNAL_HEADER_SIZE,

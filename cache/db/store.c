@@ -1,5 +1,6 @@
 #include "cache/db/store.h"
 
+#include "cache/util/lock.h"
 #include "cache/util/map.h"
 
 #include <fcntl.h>
@@ -86,11 +87,11 @@ static int use(struct store *store, struct segment *segment)
 
 static void end_use(struct store *store, struct segment *segment, bool needs_sync)
 {
-	pthread_mutex_lock(&store->lock);
+	lock_take(&store->lock, LOCK_STORE);
 	segment->unsynced |= needs_sync;
 	if (!--segment->users && !segment->unsynced && store->open_count > OPEN_LIMIT)
 		close_segment(store, segment);
-	pthread_mutex_unlock(&store->lock);
+	lock_release(&store->lock, LOCK_STORE);
 }
 
 static int load(struct store *store, uint32_t number)
@@ -152,17 +153,17 @@ void store_close(struct store *store)
 
 void store_set_segment_size(struct store *store, uint64_t size)
 {
-	pthread_mutex_lock(&store->lock);
+	lock_take(&store->lock, LOCK_STORE);
 	store->segment_size = size;
-	pthread_mutex_unlock(&store->lock);
+	lock_release(&store->lock, LOCK_STORE);
 }
 
 uint64_t store_used(struct store *store)
 {
-	pthread_mutex_lock(&store->lock);
+	lock_take(&store->lock, LOCK_STORE);
 	uint64_t used = store->used;
 
-	pthread_mutex_unlock(&store->lock);
+	lock_release(&store->lock, LOCK_STORE);
 	return used;
 }
 
@@ -195,12 +196,12 @@ int store_append(struct store *store, enum tier tier, const void *data, size_t s
 	struct segment *segment = NULL;
 	uint64_t offset = 0;
 
-	pthread_mutex_lock(&store->lock);
+	lock_take(&store->lock, LOCK_STORE);
 	int fd = reserve(store, tier, size, &segment, &offset);
 
 	if (segment)
 		segment->pins += howmany(size, PIECE_MAX);
-	pthread_mutex_unlock(&store->lock);
+	lock_release(&store->lock, LOCK_STORE);
 	if (!segment)
 		return fd;
 	int r = disk_write(fd, data, size, offset);
@@ -230,11 +231,11 @@ int store_read(struct store *store, const struct extent *extent, void *buffer)
 
 	if (piece->size > PIECE_MAX || (uint64_t)extent->skip + extent->size > piece->size)
 		return -EBADMSG;
-	pthread_mutex_lock(&store->lock);
+	lock_take(&store->lock, LOCK_STORE);
 	struct segment *segment = find(store, piece->segment);
 	int fd = segment ? use(store, segment) : -EBADMSG;
 
-	pthread_mutex_unlock(&store->lock);
+	lock_release(&store->lock, LOCK_STORE);
 	if (fd < 0)
 		return fd == -ENOENT ? -EBADMSG : fd;
 	auto_free char *spare = extent->size == piece->size ? NULL : xrealloc(NULL, piece->size);
@@ -253,14 +254,14 @@ int store_read(struct store *store, const struct extent *extent, void *buffer)
 
 static void change_pins(struct store *store, const struct extent *extents, size_t count, int change)
 {
-	pthread_mutex_lock(&store->lock);
+	lock_take(&store->lock, LOCK_STORE);
 	for (size_t i = 0; i < count; i++) {
 		struct segment *segment = find(store, extents[i].piece.segment);
 
 		if (segment)
 			segment->pins += change;
 	}
-	pthread_mutex_unlock(&store->lock);
+	lock_release(&store->lock, LOCK_STORE);
 }
 
 void store_pin(struct store *store, const struct extent *extents, size_t count)
@@ -277,8 +278,8 @@ int store_sync(struct store *store)
 {
 	VEC(struct segment *) unsynced = {0};
 
-	pthread_mutex_lock(&store->sync_lock);
-	pthread_mutex_lock(&store->lock);
+	lock_take(&store->sync_lock, LOCK_STORE_SYNC);
+	lock_take(&store->lock, LOCK_STORE);
 	bool folder_too = store->folder_unsynced;
 
 	store->folder_unsynced = false;
@@ -291,7 +292,7 @@ int store_sync(struct store *store)
 			VEC_PUSH(unsynced, segment);
 		}
 	}
-	pthread_mutex_unlock(&store->lock);
+	lock_release(&store->lock, LOCK_STORE);
 	int r = folder_too ? disk_sync(store->folder) : 0;
 
 	VEC_FOREACH (segment, unsynced) {
@@ -299,10 +300,10 @@ int store_sync(struct store *store)
 			r = disk_sync((*segment)->fd);
 		end_use(store, *segment, r < 0);
 	}
-	pthread_mutex_lock(&store->lock);
+	lock_take(&store->lock, LOCK_STORE);
 	store->folder_unsynced |= r < 0;
-	pthread_mutex_unlock(&store->lock);
-	pthread_mutex_unlock(&store->sync_lock);
+	lock_release(&store->lock, LOCK_STORE);
+	lock_release(&store->sync_lock, LOCK_STORE_SYNC);
 	free(unsynced.items);
 	return r;
 }
@@ -325,7 +326,7 @@ static int by_number(const void *a, const void *b)
 
 void store_list(struct store *store, bool seal, segment_list *ret_segments)
 {
-	pthread_mutex_lock(&store->lock);
+	lock_take(&store->lock, LOCK_STORE);
 	struct segment *spared = seal ? NULL : store->filling[TIER_MAIN][0];
 
 	/* The others may never be needed again, and must not keep their space for good. */
@@ -337,14 +338,14 @@ void store_list(struct store *store, bool seal, segment_list *ret_segments)
 		if (!segment->pins && segment != spared)
 			VEC_PUSH(*ret_segments, (struct segment_use){segment->number, segment->size});
 	}
-	pthread_mutex_unlock(&store->lock);
+	lock_release(&store->lock, LOCK_STORE);
 	if (ret_segments->count)
 		qsort(ret_segments->items, ret_segments->count, sizeof(*ret_segments->items), by_number);
 }
 
 void store_remove(struct store *store, uint32_t number)
 {
-	pthread_mutex_lock(&store->lock);
+	lock_take(&store->lock, LOCK_STORE);
 	struct segment *segment = find(store, number);
 	bool idle = segment && !segment->pins && !segment->users;
 
@@ -354,7 +355,7 @@ void store_remove(struct store *store, uint32_t number)
 		close_segment(store, segment);
 		free(segment);
 	}
-	pthread_mutex_unlock(&store->lock);
+	lock_release(&store->lock, LOCK_STORE);
 	if (idle)
 		disk_remove(store->folder, number);
 }

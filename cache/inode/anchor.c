@@ -7,7 +7,6 @@
 #include "cache/inode/place.h"
 #include "cache/inode/policy.h"
 #include "cache/inode/work.h"
-#include "cache/remote/gate.h"
 
 #define ANCHOR_LIMIT 2048
 /* Of the daemon's descriptors, anchors take one in so many at most. */
@@ -76,7 +75,7 @@ struct inode *anchor_find(struct cache *cache, const struct statx *status)
 	return anchor && anchor->id == status->stx_ino ? inode_get(cache, ino) : NULL;
 }
 
-static bool can_be_anchored(struct cache *cache, const struct inode *folder)
+bool anchor_is_possible(struct cache *cache, const struct inode *folder)
 {
 	return folder && is_folder(folder) && folder->ino != ROOT_INO && folder->homes && folder->seen.id &&
 	       !anchor_of(cache, folder->ino);
@@ -84,7 +83,7 @@ static bool can_be_anchored(struct cache *cache, const struct inode *folder)
 
 bool anchor_is_due(struct cache *cache, const struct inode *folder)
 {
-	if (!can_be_anchored(cache, folder))
+	if (!anchor_is_possible(cache, folder))
 		return false;
 	return !is_tool_mode(verdict_in(cache, folder->parent).mode);
 }
@@ -107,7 +106,7 @@ static void trim(struct op *op)
 	}
 }
 
-static int take(struct op *op, uint64_t ino, const struct cred *cred)
+int anchor_take(struct op *op, uint64_t ino, const struct cred *cred)
 {
 	struct anchors *anchors = &op->cache->anchors;
 	struct statx status = {0};
@@ -117,7 +116,7 @@ static int take(struct op *op, uint64_t ino, const struct cred *cred)
 
 	if (anchors->by_ino.count >= limit() && !anchors->is_trimming)
 		trim(op);
-	if (anchors->by_ino.count >= 2 * limit() || !can_be_anchored(op->cache, inode_get(op->cache, ino)))
+	if (anchors->by_ino.count >= 2 * limit() || !anchor_is_possible(op->cache, inode_get(op->cache, ino)))
 		return 0;
 	while ((r = place_of(op, ino, 0, &place)) == -ERESTART && !op->error)
 		continue;
@@ -132,7 +131,7 @@ static int take(struct op *op, uint64_t ino, const struct cred *cred)
 	op_return(op);
 	const struct inode *folder = inode_get(op->cache, ino);
 
-	if (r < 0 || !can_be_anchored(op->cache, folder) || folder->seen.id != status.stx_ino)
+	if (r < 0 || !anchor_is_possible(op->cache, folder) || folder->seen.id != status.stx_ino)
 		return MIN(r, 0);
 	struct anchor *anchor = xcalloc(1, sizeof(*anchor));
 
@@ -150,7 +149,7 @@ static int take(struct op *op, uint64_t ino, const struct cred *cred)
 
 void anchor_now(struct op *op, uint64_t ino)
 {
-	take(op, ino, op->caller.cred);
+	anchor_take(op, ino, op->caller.cred);
 }
 
 static void anchor_work(struct op *op, const struct work *work)
@@ -161,30 +160,12 @@ static void anchor_work(struct op *op, const struct work *work)
 
 void anchor_soon(struct op *op, const struct inode *folder)
 {
-	struct live *live = can_be_anchored(op->cache, folder) ? live_find(op->cache, folder->ino) : NULL;
+	struct live *live = anchor_is_possible(op->cache, folder) ? live_find(op->cache, folder->ino) : NULL;
 
 	if (!live || (live->anchor_asked && op->start - live->anchor_asked < SECOND))
 		return;
 	live->anchor_asked = op->start;
 	work_add(op->cache, (struct work){.run = anchor_work, .cred = op->caller.cred, .a = folder->ino});
-}
-
-bool anchor_past_gates(struct op *op, uint64_t ino)
-{
-	char name[NAME_MAX + 1];
-	uint64_t above;
-
-	if (!can_be_anchored(op->cache, inode_get(op->cache, ino)) || !home_of(op->cache, ino, 0, &above, name))
-		return false;
-	bool added = anchor_past_gates(op, above);
-	int r = take(op, ino, op->caller.cred);
-	const struct inode *gate = inode_get(op->cache, above);
-
-	if (r != -EACCES || !gate || gate_is_open(op, gate))
-		return added || r > 0;
-	auto_free struct cred *owner = cred_new(gate->uid, gate->gid, NULL, 0);
-
-	return take(op, ino, owner) > 0 || added;
 }
 
 void anchor_beneath(struct op *op, uint64_t ino)

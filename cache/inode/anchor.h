@@ -27,11 +27,9 @@ bool anchor_is_due(struct cache *cache, const struct inode *folder);
 void anchor_soon(struct op *op, const struct inode *folder);
 /* The same on this thread. It lets the lock go. */
 void anchor_now(struct op *op, uint64_t ino);
-/*
- * The share has refused a path to a folder that the caller holds. Anchors that folder and those above, stepping through
- * closed ones as their owners. Returns whether that has added any. It lets the lock go.
- */
-bool anchor_past_gates(struct op *op, uint64_t ino);
+/* The same as `cred`. Returns whether it has got one, or the share's error. */
+int anchor_take(struct op *op, uint64_t ino, const struct cred *cred);
+bool anchor_is_possible(struct cache *cache, const struct inode *folder);
 
 /* Before a folder is closed even to its owner: anchors those beneath it that are in use. It lets the lock go. */
 void anchor_beneath(struct op *op, uint64_t ino);

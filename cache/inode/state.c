@@ -2,14 +2,24 @@
 
 #include "cache/inode/anchor.h"
 #include "cache/inode/failover.h"
-#include "cache/prefetch/ahead.h"
-#include "cache/queue/queue.h"
-
-#include <sched.h>
 
 /* How far ahead of the clock its stored limit is kept. */
 #define CLOCK_MARGIN (3600 * SECOND)
+#define OTHERS_TURN (100 * MICROSECOND)
 #define SIGNAL_POLL (100 * MILLISECOND)
+
+void cache_lock(struct cache *cache)
+{
+	cache->contenders++;
+	lock_take(&cache->lock, LOCK_CACHE);
+	cache->contenders--;
+	cache->turns++;
+}
+
+void cache_unlock(struct cache *cache)
+{
+	lock_release(&cache->lock, LOCK_CACHE);
+}
 
 uint64_t cache_next_number(struct cache *cache)
 {
@@ -68,7 +78,7 @@ void op_begin(struct op *op, struct cache *cache, const struct caller *caller)
 {
 	*op = (struct op){.cache = cache, .caller = caller ? *caller : (struct caller){0}, .start = cache_now(cache)};
 	op->asked = op->start;
-	pthread_mutex_lock(&cache->lock);
+	cache_lock(cache);
 	LIST_INSERT_HEAD(&cache->ops, op, link);
 	op->error = index_broken(cache->index);
 	if (op->start + CLOCK_MARGIN / 2 > cache->clock_limit) {
@@ -86,13 +96,13 @@ int op_commit(struct op *op)
 		pthread_cond_signal(&cache->upkeep_due);
 	}
 	rows_write_back(cache);
-	queues_write_back(cache);
+	cache->up->queues_write_back(cache);
 	int r = index_commit(cache->index);
 
 	if (r < 0) {
 		op->error = op->error ? op->error : r;
 		cache->verdict_epoch++;
-		queues_recount(cache);
+		cache->up->queues_recount(cache);
 	}
 	return op->error;
 }
@@ -105,7 +115,7 @@ int64_t op_end(struct op *op, int64_t result)
 	if ((result == -EDQUOT || result == -ENOSPC) && op->blocked && op->caller.cred &&
 	    op->start > cache->next_room) {
 		cache->next_room = op->start + 10 * SECOND;
-		ahead_make_room(op, op->caller.cred);
+		op->cache->up->ahead_make_room(op, op->caller.cred);
 	}
 	op_commit(op);
 	if (op->blocked && op->caller.last_seen)
@@ -114,7 +124,7 @@ int64_t op_end(struct op *op, int64_t result)
 		live_find(cache, op->guarded)->is_guarded = false;
 	LIST_REMOVE(op, link);
 	op_stand_back(op);
-	pthread_mutex_unlock(&cache->lock);
+	cache_unlock(cache);
 	free(op->trail.items);
 	return op->error && result >= 0 ? op->error : result;
 }
@@ -129,7 +139,7 @@ static void will_block(struct op *op)
 void op_step_out(struct op *op)
 {
 	op_commit(op);
-	pthread_mutex_unlock(&op->cache->lock);
+	cache_unlock(op->cache);
 }
 
 void op_go_to_share(struct op *op)
@@ -140,16 +150,25 @@ void op_go_to_share(struct op *op)
 
 void op_return(struct op *op)
 {
-	pthread_mutex_lock(&op->cache->lock);
+	cache_lock(op->cache);
 	if (op->trail.count)
 		cache_wake(op->cache);
 	op->trail.count = 0;
 }
 
+/* The mutex is not fair: a thread that takes it again at once would get there before one that has to be woken. */
 int op_yield(struct op *op)
 {
+	struct cache *cache = op->cache;
+	unsigned turns = cache->turns;
+
 	op_step_out(op);
-	sched_yield();
+	will_block(op);
+	if (cache->contenders) {
+		do
+			sleep_for(OTHERS_TURN);
+		while (cache->contenders && cache->turns == turns);
+	}
 	op_return(op);
 	return op->error;
 }
@@ -211,6 +230,32 @@ int op_sync(struct op *op)
 		r = journal_sync(&journal);
 	op_return(op);
 	return r < 0 && failover_begin(op, r) == -ERESTART ? 0 : r;
+}
+
+int op_checkpoint(struct op *op)
+{
+	struct cache *cache = op->cache;
+
+	while (cache->is_checkpointing)
+		op_wait(op, FOREVER);
+	if (op_commit(op) < 0)
+		return op->error;
+	bool syncs_store = !has_failed_over(cache);
+
+	cache->is_checkpointing = true;
+	index_freeze(cache->index);
+	op_go_to_share(op);
+	int r = index_write_frozen(cache->index, syncs_store);
+
+	op_return(op);
+	struct level *written = index_thaw(cache->index, r);
+
+	cache->is_checkpointing = false;
+	cache_wake(cache);
+	op_step_out(op);
+	level_free(written);
+	op_return(op);
+	return r;
 }
 
 struct live *live_find(struct cache *cache, uint64_t ino)

@@ -12,6 +12,8 @@
 #include "cache/inode/intent.h"
 #include "cache/inode/process.h"
 #include "cache/inode/rows.h"
+#include "cache/inode/upcalls.h"
+#include "cache/util/lock.h"
 #include "cache/util/map.h"
 
 #include <pthread.h>
@@ -134,6 +136,7 @@ struct cache {
 	int share, folder, batch_folder;
 	enum engine_kind engine;
 	struct cache_hooks hooks;
+	const struct upcalls *up;
 	int64_t born, clock_offset;
 	struct store *store;
 
@@ -143,9 +146,10 @@ struct cache {
 	bool has_rebooted;
 
 	atomic_bool stopping;
+	atomic_uint contenders, turns; /* the threads that wait for the lock, and a count of those that have had it */
 	_Atomic int64_t next_paced_call;
 
-	pthread_mutex_t lock;   /* guards the rest; taken before the store's */
+	pthread_mutex_t lock;   /* guards the rest; see util/lock.h */
 	pthread_cond_t changed; /* something that a call may wait for has happened */
 	pthread_cond_t upkeep_due, cut_due;
 	struct index *index;
@@ -184,7 +188,7 @@ struct cache {
 	const struct op *dozing; /* the upkeep thread's, while any other call is to wake it */
 	pthread_t upkeep_thread, cut_thread;
 	bool has_upkeep_thread, has_cut_thread;
-	bool reclaiming;
+	bool reclaiming, is_checkpointing;
 	int failover_batches; /* a folder, or -1 */
 	uint64_t size, segment_size;
 	uint64_t index_bytes;    /* its part of `size`, as of the last upkeep */
@@ -201,6 +205,8 @@ static inline int64_t cache_now(const struct cache *cache)
 	return monotonic_now() + cache->clock_offset;
 }
 
+void cache_lock(struct cache *cache);
+void cache_unlock(struct cache *cache);
 /* Inode numbers and queue positions come from this one sequence, and none is used twice. */
 uint64_t cache_next_number(struct cache *cache);
 const struct cred *cred_by_id(const struct cache *cache, uint32_t id);
@@ -233,6 +239,8 @@ int op_wait_killably(struct op *op, int64_t longest);
 void op_wait_on(struct op *op, pthread_cond_t *condition, int64_t longest);
 /* Makes all that is committed survive a power cut. It lets the lock go. */
 int op_sync(struct op *op);
+/* Moves all that is committed from the journal into the tables. It lets the lock go. */
+int op_checkpoint(struct op *op);
 #define FOREVER ((int64_t)-1)
 
 /* Serves a call. `attempt` is an expression that uses `op`. */

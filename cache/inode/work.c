@@ -28,7 +28,7 @@ static bool await_work(struct cache *cache, struct work *ret_work)
 	struct work_queue *queue = cache->work;
 	int64_t end = monotonic_now() + IDLE_LIMIT;
 
-	pthread_mutex_lock(&cache->lock);
+	cache_lock(cache);
 	queue->idle++;
 	while (!queue->items.count && !cache->stopping && monotonic_now() < end)
 		pthread_cond_timedwait(&queue->added, &cache->lock, &(struct timespec){end / SECOND, end % SECOND});
@@ -46,7 +46,7 @@ static bool await_work(struct cache *cache, struct work *ret_work)
 		queue->threads--;
 		cache_wake(cache);
 	}
-	pthread_mutex_unlock(&cache->lock);
+	cache_unlock(cache);
 	return found;
 }
 
@@ -83,11 +83,11 @@ void work_queue_free(struct cache *cache)
 {
 	struct work_queue *queue = cache->work;
 
-	pthread_mutex_lock(&cache->lock);
+	cache_lock(cache);
 	pthread_cond_broadcast(&queue->added);
 	while (queue->threads)
 		pthread_cond_wait(&cache->changed, &cache->lock);
-	pthread_mutex_unlock(&cache->lock);
+	cache_unlock(cache);
 	free(queue->items.items);
 	free(queue);
 }

@@ -3,10 +3,10 @@
 
 #include "cache/inode/content.h"
 #include "cache/inode/policy.h"
+#include "cache/prefetch/chunks.h"
 #include "cache/prefetch/internal.h"
 #include "cache/queue/queue.h"
 #include "cache/remote/fetch.h"
-#include "cache/vfs/file/handle.h"
 
 #define SIBLINGS_AT_ONCE 24
 #define SUBFOLDER_LIMIT 32

@@ -73,3 +73,34 @@ bool lane_leave_out_damaged(struct lane *lane)
 	}
 	return lane->is_damaged;
 }
+
+static bool check_queue(struct op *op, const struct queue *queue, FILE *report)
+{
+	struct entry_text text;
+	struct entry entry;
+	struct scan scan;
+	uint64_t count = 0;
+
+	SCAN_FOREACH (scan, op->cache->index, KEY(QUEUE, .a = queue->id), false) {
+		entry_decode(&scan, &entry, &text);
+		count += inode_get(op->cache, entry.ino) && cred_by_id(op->cache, entry.cred);
+		op_commit(op);
+	}
+	if (count != queue->entries)
+		fprintf(report,
+		        "the queue of uid %" PRIu32 " is damaged: %" PRIu64 " of %" PRIu64 " changes can be read\n",
+		        queue->uid, count, queue->entries);
+	else if (count)
+		fprintf(report, "uid %" PRIu32 " has %" PRIu64 " files queued\n", queue->uid, queue->files);
+	return count == queue->entries;
+}
+
+bool queues_check(struct op *op, FILE *report)
+{
+	const struct queue *queue;
+	bool good = true;
+
+	LIST_FOREACH (queue, &op->cache->queues, link)
+		good &= check_queue(op, queue, report);
+	return good;
+}

@@ -23,7 +23,7 @@ static bool entry_from(struct cache *cache, const struct queue *queue, uint64_t 
 {
 	struct scan scan;
 
-	index_scan(&scan, KEY(QUEUE, .a = queue->id, .b = seq), false);
+	index_scan(&scan, KEY(QUEUE, .a = queue->id, .b = MAX(seq, queue->first_seq)), false);
 	if (!index_next(cache->index, &scan))
 		return false;
 	entry_decode(&scan, entry, text);
@@ -256,7 +256,10 @@ void entry_retire(struct cache *cache, struct queue *queue, uint64_t seq)
 	struct entry_text text;
 	struct entry entry;
 
-	if (!entry_get(cache, queue, seq, &entry, &text))
+	if (!entry_from(cache, queue, 0, &entry, &text))
+		return;
+	queue->first_seq = entry.seq;
+	if (entry.seq != seq && !entry_get(cache, queue, seq, &entry, &text))
 		return;
 	index_delete(cache->index, KEY(QUEUE, .a = queue->id, .b = seq));
 	release_inode(cache, entry.ino);

@@ -1,9 +1,9 @@
 /* What a publisher asks of the cache whose batch it is. Each hook is called with the lock let go. */
 #include "cache/inode/place.h"
 #include "cache/queue/internal.h"
+#include "cache/queue/lockset.h"
+#include "cache/remote/connect.h"
 #include "cache/remote/observe.h"
-#include "cache/vfs/file/handle.h"
-#include "cache/vfs/file/lock.h"
 
 static int on_read(void *context, const struct extent *extent, void *buffer)
 {

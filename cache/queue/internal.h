@@ -49,6 +49,7 @@ struct queue {
 	uint64_t last_seq;
 	uint64_t last_leased; /* the lease is needed until this entry is published */
 
+	uint64_t first_seq;    /* no entry is before this one */
 	uint64_t barrier_seq;  /* no entry is moved past this one */
 	uint64_t urgent_seq;   /* someone waits for all up to here */
 	uint64_t durable_seq;  /* the same, but shipping will do */

@@ -1,8 +1,7 @@
 /* A batch's life: cut, saved, shipped, published by a thread of its own, and retired or dissolved. */
 #include "cache/inode/failover.h"
-#include "cache/prefetch/ahead.h"
 #include "cache/queue/internal.h"
-#include "cache/vfs/file/lock.h"
+#include "cache/queue/lockset.h"
 
 #include <string.h>
 
@@ -248,6 +247,7 @@ static int save(struct lane *lane)
 
 void queue_save_batches(struct cache *cache)
 {
+	ALLOW_BLOCKING;
 	const struct lane *lane;
 
 	LIST_FOREACH (lane, &cache->lanes, link)
@@ -278,7 +278,7 @@ static int see_published(struct lane *lane, char **culprit)
 
 		if (r == HOLDING_OURS)
 			r = run_publisher(lane, culprit);
-		if ((r == -ENOSPC || r == -EDQUOT) && ahead_make_room(lane->op, lane->depot.cred))
+		if ((r == -ENOSPC || r == -EDQUOT) && lane->cache->up->ahead_make_room(lane->op, lane->depot.cred))
 			continue;
 		if (r != HOLDING_THEIRS && r != -ESRCH)
 			return r < 0 ? r : shipment_remove(lane);

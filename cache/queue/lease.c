@@ -61,6 +61,11 @@ struct queue *lease_queue(struct cache *cache, uint64_t top, uint32_t uid)
 	               : NULL;
 }
 
+bool lease_is_held_by(struct cache *cache, uint64_t top, uint32_t uid)
+{
+	return lease_queue(cache, top, uid);
+}
+
 static void set_state(struct cache *cache, struct queue *queue, enum lease_state state)
 {
 	queue->lease.state = state;

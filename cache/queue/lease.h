@@ -6,9 +6,6 @@
 
 #include "cache/queue/queue.h"
 
-/* No lease is released sooner. So no other node can have held one unseen between two calls that are closer. */
-#define SHORTEST_LEASE (100 * MILLISECOND)
-
 /*
  * Before the caller changes a name in a tree. Returns 0 once no other node or user absorbs there, and gives the queue
  * if the caller has the lease. It has none without `take`, where the share refuses one, or where the holder is stuck.
@@ -18,6 +15,7 @@ int lease_acquire(struct op *op, struct verdict tree, bool take, struct queue **
 int lease_await_end(struct op *op, struct verdict tree);
 /* The user's queue in the tree, if it has the lease and can take entries. */
 struct queue *lease_queue(struct cache *cache, uint64_t top, uint32_t uid);
+bool lease_is_held_by(struct cache *cache, uint64_t top, uint32_t uid);
 bool lease_is_here(struct cache *cache, uint64_t top);
 /* Whether it is here, and is not about to be released. */
 bool lease_is_in_use(struct cache *cache, uint64_t top);

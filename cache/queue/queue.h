@@ -63,6 +63,8 @@ struct scope {
 int queue_load(struct cache *cache, char **ret_message);
 /* Only reads them, and sets `*message`, unless it is set, if one is damaged. */
 void queue_check_batches(struct cache *cache, char **message);
+/* Returns whether every entry can be read. */
+bool queues_check(struct op *op, FILE *report);
 /* Saves the batches that are being published once more, after a failover. */
 void queue_save_batches(struct cache *cache);
 int queue_start(struct cache *cache);
@@ -80,6 +82,9 @@ struct queue *queue_by_id(struct cache *cache, uint32_t id);
 struct queue *queue_of(struct cache *cache, const struct inode *inode);
 enum queue_kind queue_kind(const struct queue *queue);
 bool queue_is_of(const struct queue *queue, uint32_t uid);
+bool queue_id_is_of(struct cache *cache, uint32_t id, uint32_t uid);
+/* Whether it is a cache's, whose changes may be dropped. */
+bool queue_is_disposable(struct cache *cache, uint32_t id);
 /* Each queue's totals are a row, so that mounting reads no entries. These load and store them. */
 void queues_recount(struct cache *cache);
 void queues_write_back(struct cache *cache);
@@ -135,6 +140,9 @@ int queue_publish(struct op *op, const struct scope *scope);
 int queue_settle(struct op *op, const struct scope *scope);
 /* The same, but it returns 0 if there was nothing. That too ends every struct inode pointer. */
 int queue_settle_any(struct op *op, const struct scope *scope);
+/* queue_publish() and queue_settle() for one inode. */
+int queue_publish_inode(struct op *op, uint64_t ino);
+int queue_settle_inode(struct op *op, uint64_t ino);
 /* Waits until all that is queued in the tree is shipped or published. */
 int queue_ship_tree(struct op *op, uint64_t top);
 /* Ends every queue's delay. Returns whether any batch is being published. */

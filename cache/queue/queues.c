@@ -91,6 +91,18 @@ bool queue_is_of(const struct queue *queue, uint32_t uid)
 	return queue && (uid == ALL_USERS || queue->uid == uid);
 }
 
+bool queue_id_is_of(struct cache *cache, uint32_t id, uint32_t uid)
+{
+	return queue_is_of(queue_by_id(cache, id), uid);
+}
+
+bool queue_is_disposable(struct cache *cache, uint32_t id)
+{
+	const struct queue *queue = queue_by_id(cache, id);
+
+	return queue && queue->kind == QUEUE_CACHE;
+}
+
 uint64_t queue_origin(const struct cache *cache, const struct queue *queue)
 {
 	return queue->origin ? queue->origin : cache->id;
@@ -124,7 +136,7 @@ void queues_recount(struct cache *cache)
 	struct scan scan;
 
 	LIST_FOREACH (queue, &cache->queues, link)
-		queue->entries = queue->withdrawals = queue->files = queue->bytes = 0;
+		queue->entries = queue->withdrawals = queue->files = queue->bytes = queue->first_seq = 0;
 	SCAN_FOREACH (scan, cache->index, KEY(TOTALS), true) {
 		scan_copy(&scan, &totals, sizeof(totals));
 		queue = queue_by_id(cache, scan.key.a);

@@ -2,8 +2,8 @@
 #include "cache/inode/policy.h"
 #include "cache/inode/xattrs.h"
 #include "cache/queue/internal.h"
+#include "cache/queue/lockset.h"
 #include "cache/remote/observe.h"
-#include "cache/vfs/file/lock.h"
 
 #define STEPS_AT_ONCE 256
 

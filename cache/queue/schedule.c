@@ -300,10 +300,10 @@ int queue_start(struct cache *cache)
 	struct queue *queue;
 	int r = 0;
 
-	pthread_mutex_lock(&cache->lock);
+	cache_lock(cache);
 	LIST_FOREACH (queue, &cache->queues, link)
 		r = r < 0 ? r : lease_resume(cache, queue);
-	pthread_mutex_unlock(&cache->lock);
+	cache_unlock(cache);
 	if (r >= 0)
 		r = -pthread_create(&cache->cut_thread, NULL, cut_thread, cache);
 	cache->has_cut_thread = r >= 0;

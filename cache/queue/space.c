@@ -77,7 +77,7 @@ int space_await(struct op *op, uint64_t ino, uint64_t size)
 	if (!inode || !(inode->flags & INODE_OWN) || space_has_room(cache, size) ||
 	    (ended != cache->lanes_ended && !queue_is_stuck(cache) && !has_failed_over(cache)))
 		return -ERESTART;
-	return inode->flags & INODE_LOCAL || !inode->nlink ? -ENOSPC : queue_settle(op, &(struct scope){.inos = {ino}});
+	return inode->flags & INODE_LOCAL || !inode->nlink ? -ENOSPC : queue_settle_inode(op, ino);
 }
 
 static void reap(struct cache *cache, struct inode *inode)
@@ -241,7 +241,7 @@ int space_reclaim(struct op *op)
 		r = each_extent(op, vacate_extent, &census);
 	/* A replay of the journal checks the pieces that it names, so it must name none of these. */
 	if (r >= 0 && census.doomed.count && (r = op_sync(op)) >= 0)
-		r = index_checkpoint(cache->index);
+		r = op_checkpoint(op);
 	op_step_out(op);
 	MAP_FOREACH (slot, census.doomed)
 		if (r >= 0)

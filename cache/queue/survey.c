@@ -54,12 +54,12 @@ static void *run_survey(void *argument)
 
 	findings.cannot_be_made = !depot_can_exist(cache->share, cache->config->state_dir);
 	depot_visit(cache->share, cache->config->state_dir, ALL_USERS, visit, &findings);
-	pthread_mutex_lock(&cache->lock);
+	cache_lock(cache);
 	free(cache->survey->findings.parcels.items);
 	cache->survey->findings = findings;
 	cache->survey->is_running = false;
 	cache_thread_ends(cache);
-	pthread_mutex_unlock(&cache->lock);
+	cache_unlock(cache);
 	return NULL;
 }
 

@@ -116,6 +116,16 @@ int queue_settle(struct op *op, const struct scope *scope)
 	return r < 0 ? r : -ERESTART;
 }
 
+int queue_publish_inode(struct op *op, uint64_t ino)
+{
+	return queue_publish(op, &(struct scope){.inos = {ino}});
+}
+
+int queue_settle_inode(struct op *op, uint64_t ino)
+{
+	return queue_settle(op, &(struct scope){.inos = {ino}});
+}
+
 /* A batch is cut behind another only once that one is shipped. */
 static bool is_shipped(struct cache *cache, const struct queue *queue, uint64_t seq)
 {

@@ -28,14 +28,14 @@ static void *run_errand(void *argument)
 	struct cache *cache = errand->cache;
 	int r = RUN(cache, &(struct caller){.cred = errand->cred}, ask_once(op, errand));
 
-	pthread_mutex_lock(&cache->lock);
+	cache_lock(cache);
 	errand->result = r;
 	errand->done = true;
 	cache->overdue_errands -= errand->overdue;
 	if (errand->overdue)
 		free(errand);
 	cache_thread_ends(cache);
-	pthread_mutex_unlock(&cache->lock);
+	cache_unlock(cache);
 	return NULL;
 }
 

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "cache/inode/anchor.h"
 #include "cache/inode/holders.h"
 #include "cache/inode/work.h"
 #include "cache/inode/xattrs.h"
@@ -135,4 +136,22 @@ int gate_wave_through(struct op *op, uint64_t folder, const char *name)
 int gate_check_barred(struct op *op, const struct inode *inode)
 {
 	return op->caller.cred && inode->barred & bit_of(op) ? rights_check(op, inode->parent, X_OK) : 0;
+}
+
+bool gates_anchor_past(struct op *op, uint64_t ino)
+{
+	char name[NAME_MAX + 1];
+	uint64_t above;
+
+	if (!anchor_is_possible(op->cache, inode_get(op->cache, ino)) || !home_of(op->cache, ino, 0, &above, name))
+		return false;
+	bool added = gates_anchor_past(op, above);
+	int r = anchor_take(op, ino, op->caller.cred);
+	const struct inode *gate = inode_get(op->cache, above);
+
+	if (r != -EACCES || !gate || gate_is_open(op, gate))
+		return added || r > 0;
+	auto_free struct cred *owner = cred_new(gate->uid, gate->gid, NULL, 0);
+
+	return anchor_take(op, ino, owner) > 0 || added;
 }

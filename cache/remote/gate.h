@@ -27,3 +27,9 @@ void gate_note_arrival(struct op *op, uint64_t folder, const char *name);
 int gate_wave_through(struct op *op, uint64_t folder, const char *name);
 /* Before any call on an inode that was not looked up just now. */
 int gate_check_barred(struct op *op, const struct inode *inode);
+
+/*
+ * The share has refused a path to a folder that the caller holds. Anchors that folder and those above, stepping through
+ * closed ones as their owners. Returns whether that has added any. It lets the lock go.
+ */
+bool gates_anchor_past(struct op *op, uint64_t ino);

@@ -3,13 +3,11 @@
 
 #include "cache/inode/policy.h"
 #include "cache/inode/xattrs.h"
-#include "cache/prefetch/ahead.h"
-#include "cache/queue/queue.h"
+#include "cache/remote/connect.h"
 #include "cache/remote/errand.h"
 #include "cache/remote/observe.h"
 #include "cache/remote/rights.h"
 #include "cache/share/acl.h"
-#include "cache/vfs/file/handle.h"
 
 /* An admin who sets a longer ttl wants misses to be cached too. */
 #define LONGEST_STRICT_TTL SECOND
@@ -138,7 +136,7 @@ int fetch_name(struct op *op, uint64_t ino, const char *text)
 	if (!folder->nlink || name_time_left(op, folder, &name) >= 0)
 		return 0;
 	if (folder->busy)
-		ahead_watch(op, folder);
+		op->cache->up->ahead_watch(op, folder);
 	if (errand_is_wise(op, inode_get(op->cache, name.shown)) ||
 	    (folder->busy && !(name.flags & NAME_DOUBT) && (name.checked || folder->flags & INODE_COMPLETE) &&
 	     errand_is_wise(op, folder)))

@@ -1,7 +1,6 @@
 /* Lists folders on the share, and confirms the listings that are here. */
 #include "cache/inode/anchor.h"
 #include "cache/inode/policy.h"
-#include "cache/prefetch/ahead.h"
 #include "cache/remote/errand.h"
 #include "cache/remote/internal.h"
 #include "cache/remote/observe.h"
@@ -89,7 +88,7 @@ int confirm_listing(struct op *op, uint64_t ino)
 	struct statx status;
 
 	if (op->caller.pid)
-		ahead_confirmed(op, ino);
+		op->cache->up->ahead_confirmed(op, ino);
 	op->listing = ino;
 	op->is_listing = true;
 	int r = on_share(op, ino, op->caller.cred, confirm_action, &status);
@@ -221,7 +220,7 @@ static int ask_listing(struct op *op, uint64_t ino)
 	auto_close int fd = -1;
 	struct statx status;
 	if (op->caller.pid && inode_get(op->cache, ino)->flags & INODE_COMPLETE)
-		ahead_confirmed(op, ino);
+		op->cache->up->ahead_confirmed(op, ino);
 	int r = place_in(op, ino, ".", &place);
 
 	lister->op = op;

@@ -4,7 +4,6 @@
 #include "cache/inode/content.h"
 #include "cache/inode/place.h"
 #include "cache/inode/policy.h"
-#include "cache/queue/queue.h"
 #include "cache/remote/rights.h"
 
 #include <string.h>
@@ -53,7 +52,8 @@ static void observe_folder(struct cache *cache, struct inode *folder, const stru
 	if (folder->pending)
 		return;
 	/* In `back` the times are those of this node's calls, not of their publishing. */
-	bool keeps_times = folder->flags & INODE_OWN_TIMES && (same || queue_in_flight(cache, folder->ino)) &&
+	bool keeps_times = folder->flags & INODE_OWN_TIMES &&
+	                   (same || cache->up->queue_in_flight(cache, folder->ino)) &&
 	                   verdict_of(cache, folder).mode == MODE_BACK;
 
 	folder->nlink = folder->busy ? folder->nlink : status->stx_nlink;
@@ -291,9 +291,7 @@ static struct inode *learn(struct cache *cache, const struct statx *status, uint
 /* Whether the inode has something beneath or in it that exists nowhere else. What a cache has queued does not count. */
 static bool must_stay(struct cache *cache, const struct inode *inode)
 {
-	const struct queue *queue = inode->busy ? queue_by_id(cache, inode->busy_queue) : NULL;
-
-	return (inode->busy && (!queue || queue_kind(queue) != QUEUE_CACHE)) || inode->kept ||
+	return (inode->busy && !cache->up->queue_is_disposable(cache, inode->busy_queue)) || inode->kept ||
 	       inode->flags & INODE_OWN || (is_folder(inode) && inode->pending);
 }
 
@@ -305,7 +303,7 @@ static struct inode *find_moved_folder(struct cache *cache, uint64_t above, cons
 	uint64_t home;
 
 	if (!folder || !folder->nlink || folder->volume != volume || folder->busy || must_stay(cache, folder) ||
-	    queue_in_flight(cache, folder->ino) || inode_is_beneath(cache, above, folder->ino))
+	    cache->up->queue_in_flight(cache, folder->ino) || inode_is_beneath(cache, above, folder->ino))
 		return NULL;
 	if (home_of(cache, folder->ino, 0, &home, name)) {
 		name_put(cache, home, name, &(struct name){0});

@@ -1,7 +1,7 @@
 /* Reaches an inode on the share, and takes in what has become of it when it is not where it was. */
 #include "cache/inode/anchor.h"
-#include "cache/queue/queue.h"
 #include "cache/remote/fetch.h"
+#include "cache/remote/gate.h"
 #include "cache/remote/observe.h"
 
 void await_renames(struct op *op, uint64_t folder)
@@ -23,11 +23,11 @@ int64_t after_refusal(struct op *op, uint64_t ino, int64_t result)
 		return result;
 	for (struct inode *inode = inode_get(op->cache, ino); inode; inode = inode_get(op->cache, inode->parent))
 		if (is_folder(inode) && inode->pending)
-			return queue_settle(op, &(struct scope){.inos = {inode->ino}});
+			return op->cache->up->queue_settle_inode(op, inode->ino);
 	if (result != -EACCES || op->has_borrowed || op->base || !op->caller.cred)
 		return result;
 	op->has_borrowed = true;
-	return anchor_past_gates(op, ino) ? -ERESTART : result;
+	return gates_anchor_past(op, ino) ? -ERESTART : result;
 }
 
 void doubt_folder(struct cache *cache, uint64_t ino)
@@ -68,7 +68,7 @@ static bool may_have_moved(struct cache *cache, uint64_t ino)
 {
 	char name[NAME_MAX + 1];
 
-	while (!queue_may_have_moved(cache, ino))
+	while (!cache->up->queue_may_have_moved(cache, ino))
 		if (!home_of(cache, ino, 0, &ino, name))
 			return false;
 	return true;
@@ -105,7 +105,7 @@ int64_t on_share(struct op *op, uint64_t ino, const struct cred *cred, share_act
 		if (refusal || (r == -EACCES && which + 1 < copy.homes))
 			continue;
 		if (r == -EACCES && place.folder && !op->is_lane && has_queued_name(op->cache, ino, &place))
-			return queue_settle(op, &(struct scope){.inos = {ino}});
+			return op->cache->up->queue_settle_inode(op, ino);
 		if ((r != -ENOENT && r != -ESTALE) || !place.folder)
 			return after_refusal(op, is_folder(&copy) ? ino : place.folder, r);
 		if (!op->is_lane && may_have_moved(op->cache, ino))
@@ -119,6 +119,6 @@ int64_t on_share(struct op *op, uint64_t ino, const struct cred *cred, share_act
 	}
 	/* Between two steps of a batch, a file can be on the share under a hidden name alone. */
 	if (inode && inode->pending && inode->nlink && !inode->homes)
-		return queue_settle(op, &(struct scope){.inos = {ino}});
+		return op->cache->up->queue_settle_inode(op, ino);
 	return -ESTALE;
 }

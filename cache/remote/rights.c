@@ -7,7 +7,6 @@
 #include "cache/inode/policy.h"
 #include "cache/inode/work.h"
 #include "cache/inode/xattrs.h"
-#include "cache/queue/queue.h"
 #include "cache/remote/errand.h"
 #include "cache/remote/fetch.h"
 #include "cache/remote/gate.h"
@@ -145,7 +144,8 @@ static bool is_clear(struct op *op, const struct inode *inode, int wanted)
 {
 	uid_t uid = op->caller.cred->uid;
 
-	if (uid == inode->uid || (!uid && queue_is_of(queue_of(op->cache, inode), uid)))
+	if (uid == inode->uid ||
+	    (!uid && inode->pending && op->cache->up->queue_id_is_of(op->cache, inode->pending_queue, uid)))
 		return true;
 	if (inode->flags & INODE_INHERITS || xattr_exists(op->cache, inode, ACCESS_ACL))
 		return false;
@@ -163,7 +163,7 @@ static int check_queued(struct op *op, const struct inode *inode, int wanted)
 	if (op->has_published)
 		return inode->flags & INODE_INHERITS ? -EACCES : judge_here(op, inode, wanted);
 	op->has_published = true;
-	return queue_publish(op, &(struct scope){.inos = {ino}}) == -EINTR ? -EINTR : -ERESTART;
+	return op->cache->up->queue_publish_inode(op, ino) == -EINTR ? -EINTR : -ERESTART;
 }
 
 static int check(struct op *op, uint64_t ino, int wanted, bool trusts_owner)

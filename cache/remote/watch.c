@@ -5,7 +5,6 @@
 #include "cache/config/config.h"
 #include "cache/inode/policy.h"
 #include "cache/inode/status.h"
-#include "cache/queue/lease.h"
 #include "cache/remote/fetch.h"
 #include "cache/remote/observe.h"
 #include "cache/remote/watch_internal.h"
@@ -292,7 +291,7 @@ static int check_since(struct op *op, uint64_t ino, struct verdict tree, int64_t
 	int64_t now = cache_now(cache);
 
 	/* No other soakfs node changes a tree whose lease is here. */
-	if (is_due && !lease_is_here(cache, ino)) {
+	if (is_due && !cache->up->lease_is_here(cache, ino)) {
 		if (!watch->is_busy)
 			return run_check(op, watch, tree);
 		op->awaited = ino;
@@ -331,7 +330,8 @@ int watch_await_free(struct op *op, struct verdict tree)
 	int r = watch_check_now(op, tree);
 	const struct watch *watch = watch_find(op->cache, tree.tree);
 
-	if (r < 0 || !watch || !watch->mark.origin || op->unchecked == tree.tree || lease_is_here(op->cache, tree.tree))
+	if (r < 0 || !watch || !watch->mark.origin || op->unchecked == tree.tree ||
+	    op->cache->up->lease_is_here(op->cache, tree.tree))
 		return r;
 	if (is_stuck(watch))
 		return 1;
@@ -381,7 +381,7 @@ int64_t watch_limit(struct op *op, uint64_t folder, const char *name, int64_t va
 
 	/* Each walk into the tree comes by here, so that a new process is noticed; but not while this node is
 	 * installing. */
-	if (op->start < watch->changed || (is_entrance && !lease_is_in_use(cache, verdict.tree)))
+	if (op->start < watch->changed || (is_entrance && !cache->up->lease_is_in_use(cache, verdict.tree)))
 		return 0;
 	valid = MIN(valid, is_entrance ? SHORTEST_LEASE : KERNEL_TTL);
 	watch->cached_until = MAX(watch->cached_until, now + valid + KERNEL_TICK);
@@ -470,7 +470,7 @@ void watch_after_edit(struct op *op, uint64_t ino, const struct cred *cred)
 {
 	uint64_t top = tree_of(op->cache, inode_get(op->cache, ino)).tree;
 
-	if (top && !lease_queue(op->cache, top, cred->uid))
+	if (top && !op->cache->up->lease_is_held_by(op->cache, top, cred->uid))
 		watch_note_change(op, top, cred, top != ino);
 }
 

@@ -9,6 +9,9 @@
 
 #include "cache/inode/state.h"
 
+/* No lease is released sooner. So no other node can have held one unseen between two calls that are closer. */
+#define SHORTEST_LEASE (100 * MILLISECOND)
+
 struct status;
 
 /* These return 0 once the caller may go on, and otherwise -ERESTART or an error. `tree` may be in no tree. */

@@ -1,4 +1,5 @@
 #include "cache/share/share.h"
+#include "cache/util/lock.h"
 
 #include <dirent.h>
 #include <inttypes.h>
@@ -221,6 +222,9 @@ static bool makes_inode(const struct share_call *call)
 
 int64_t share_run(struct share_call *call)
 {
+	/* Changing a descriptor's flags asks no server. */
+	if (call->op != SHARE_SET_FLAGS)
+		assert_may_block();
 	int64_t start = monotonic_now(), r = share_gate(call);
 
 	/* Only the share knows whether a default ACL takes the umask's place. */

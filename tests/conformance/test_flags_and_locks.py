@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from cluster.nodes import NFS_VERSION
-from conformance.sides import needs_nfs4, outcome
+from conformance.sides import MOOSEFS, needs_nfs4, outcome
 from mounted.rig import opened
 from mounted.system import ANA, BEN, checked, libc
 
@@ -232,6 +232,7 @@ def test_append_mode_set_after_the_open(side):
     side.do(ANA, (side.b / "log").read_bytes)
 
 
+@pytest.mark.skipif(MOOSEFS, reason="MooseFS keeps such a lock, against fcntl(2)")
 def test_closing_any_descriptor_ends_a_processs_locks(side):
     def lock_and_close():
         with opened(side.a / "db", os.O_RDWR) as fd:

@@ -22,30 +22,6 @@ LAYERS = [
 ]
 RANKS = {folder: rank for rank, folders in enumerate(LAYERS) for folder in folders}
 
-# What still breaks the rule. Take a line out when it is mended, and add none.
-EXCEPTIONS = {
-    ("cache/admin/cache.c", "cache/vfs/tree/internal.h"),
-    ("cache/admin/check.c", "cache/queue/internal.h"),
-    ("cache/admin/trim.c", "cache/vfs/tree/internal.h"),
-    ("cache/inode/anchor.c", "cache/remote/gate.h"),
-    ("cache/inode/state.c", "cache/prefetch/ahead.h"),
-    ("cache/inode/state.c", "cache/queue/queue.h"),
-    ("cache/prefetch/nearby.c", "cache/vfs/file/handle.h"),
-    ("cache/queue/hooks.c", "cache/vfs/file/handle.h"),
-    ("cache/queue/hooks.c", "cache/vfs/file/lock.h"),
-    ("cache/queue/lane.c", "cache/prefetch/ahead.h"),
-    ("cache/queue/lane.c", "cache/vfs/file/lock.h"),
-    ("cache/queue/report.c", "cache/vfs/file/lock.h"),
-    ("cache/remote/inodes.c", "cache/prefetch/ahead.h"),
-    ("cache/remote/inodes.c", "cache/queue/queue.h"),
-    ("cache/remote/inodes.c", "cache/vfs/file/handle.h"),
-    ("cache/remote/listings.c", "cache/prefetch/ahead.h"),
-    ("cache/remote/observe.c", "cache/queue/queue.h"),
-    ("cache/remote/reach.c", "cache/queue/queue.h"),
-    ("cache/remote/rights.c", "cache/queue/queue.h"),
-    ("cache/remote/watch.c", "cache/queue/lease.h"),
-}
-
 
 def folder_of(path):
     (folder,) = (folder for folder in RANKS if path.startswith(folder + "/"))
@@ -65,4 +41,6 @@ def breaks_rule(source, header):
 
 
 def test_includes_point_down():
-    assert {pair for pair in includes() if breaks_rule(*pair)} == EXCEPTIONS
+    found = list(includes())
+    assert ("fs/ops.c", "cache/vfs/tree/tree.h") in found
+    assert [pair for pair in found if breaks_rule(*pair)] == []

@@ -17,6 +17,8 @@ PARTS = {
     "flags-and-locks": ["tests/conformance/test_flags_and_locks.py"],
     "hand-offs": ["tests/cluster/test_handoffs.py"],
 }
+# These steps follow each other within the second for which a client keeps answers, so the plain share's would vary.
+CLIENT_OPTIONS = {"hand-offs": "mfsattrcacheto=0,mfsdirentrycacheto=0"}
 
 
 @pytest.mark.parametrize("part", PARTS)
@@ -27,7 +29,7 @@ def test_on_moosefs(part):
     result = subprocess.run(
         [REPOSITORY / "tests/moosefs/serve", *command],
         cwd=REPOSITORY,
-        env=os.environ | {"SOAKFS_ENGINES": "auto", "SOAKFS_WORK": str(work_dir())},
+        env=os.environ | {"SOAKFS_ENGINES": "auto", "SOAKFS_WORK": str(work_dir()), "MOOSEFS_OPTIONS": CLIENT_OPTIONS.get(part, "")},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

@@ -39,7 +39,7 @@ static uint64_t replayed(uint64_t number)
 	uint64_t count = 0;
 
 	ck_assert_int_eq(journal_open(scratch, number, &journal), 0);
-	ck_assert_int_eq(journal_replay(&journal, count_record, &count), 0);
+	ck_assert_int_eq(journal_replay(&journal, 0, count_record, &count), 0);
 	close(journal.fd);
 	return count;
 }
@@ -75,7 +75,7 @@ START_TEST(damage_to_a_synced_record_is_no_torn_end)
 	close(journal.fd);
 	flip_bit(FIRST_FILE, journal.end - 1);
 	ck_assert_int_eq(journal_open(scratch, 1, &journal), 0);
-	ck_assert_int_eq(journal_replay(&journal, count_record, &(uint64_t){0}), -EBADMSG);
+	ck_assert_int_eq(journal_replay(&journal, 0, count_record, &(uint64_t){0}), -EBADMSG);
 	close(journal.fd);
 }
 

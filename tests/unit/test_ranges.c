@@ -1,4 +1,4 @@
-#include "cache/vfs/file/ranges.h"
+#include "cache/inode/ranges.h"
 #include "tests/unit/suite.h"
 
 #define BYTES 12

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cache/inode/cache.h"
+#include "cache/inode/ranges.h"
 
 #include <fcntl.h>
 
@@ -47,14 +48,6 @@ bool file_may_be_mapped(struct file file);
 int64_t file_seek(struct file file, uint64_t offset, int whence);
 int file_sync(struct file file, const struct caller *caller);
 int folder_sync(struct cache *cache, const struct caller *caller, uint64_t ino);
-
-/* A lock covers the bytes from `start` up to and with `last`. flock's are apart from fcntl's. */
-struct lock {
-	uint64_t owner, start, last;
-	pid_t pid;
-	short type; /* F_RDLCK, F_WRLCK or F_UNLCK */
-	bool is_flock;
-};
 
 /* Returns 1 if the share has granted it: the pages that the kernel has of the file may be out of date. */
 int file_lock(struct file file, const struct caller *caller, const struct lock *lock, bool wait);

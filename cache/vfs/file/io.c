@@ -3,11 +3,14 @@
 #include "cache/inode/failover.h"
 #include "cache/inode/policy.h"
 #include "cache/prefetch/ahead.h"
+#include "cache/prefetch/chunks.h"
 #include "cache/queue/queue.h"
 #include "cache/queue/space.h"
+#include "cache/remote/connect.h"
 #include "cache/remote/observe.h"
 #include "cache/remote/traits.h"
-#include "cache/vfs/file/handle.h"
+#include "cache/vfs/file/file.h"
+#include "cache/vfs/file/keep.h"
 
 #include <string.h>
 #include <sys/uio.h>
@@ -273,7 +276,7 @@ static int allocate(struct op *op, struct file file, struct share_call *call)
 		if (traits->allocations_known & allocation_bit(call->flags))
 			return -EOPNOTSUPP;
 		inode->flags |= INODE_OVERDUE;
-		return queue_settle(op, &(struct scope){.inos = {file.ino}});
+		return queue_settle_inode(op, file.ino);
 	}
 	if (call->flags & clearing)
 		content_clear(op->cache, inode, call->offset, call->offset + call->size);

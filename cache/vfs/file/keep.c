@@ -2,10 +2,12 @@
  * Takes a copy of a file that is about to lose its last name while it is open. Left open on NFS, it would stay as
  * .nfsXXXX, and its folder could not be removed.
  */
+#include "cache/vfs/file/keep.h"
 #include "cache/inode/content.h"
+#include "cache/prefetch/chunks.h"
 #include "cache/queue/queue.h"
+#include "cache/remote/connect.h"
 #include "cache/remote/fetch.h"
-#include "cache/vfs/file/handle.h"
 
 #include <unistd.h>
 
@@ -39,7 +41,7 @@ int await_file(struct op *op, const struct inode *inode, const struct cred *cred
 		return r;
 	if (!queue_is_of(queue_of(op->cache, inode), cred->uid) ||
 	    (inode->flags & INODE_OWN && inode->flags & INODE_OVERDUE))
-		return queue_settle(op, &(struct scope){.inos = {inode->ino}});
+		return queue_settle_inode(op, inode->ino);
 	return 0;
 }
 

@@ -4,13 +4,16 @@
 #include "cache/inode/policy.h"
 #include "cache/pack/pack.h"
 #include "cache/prefetch/ahead.h"
+#include "cache/prefetch/chunks.h"
+#include "cache/queue/lockset.h"
 #include "cache/queue/queue.h"
+#include "cache/remote/connect.h"
 #include "cache/remote/fetch.h"
 #include "cache/remote/observe.h"
 #include "cache/remote/rights.h"
 #include "cache/remote/watch.h"
-#include "cache/vfs/file/handle.h"
-#include "cache/vfs/file/lock.h"
+#include "cache/vfs/file/access.h"
+#include "cache/vfs/file/keep.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -224,7 +227,7 @@ static int flush_file(struct op *op, struct file file, uint64_t owner)
 
 	if (inode && opens_to_write(handle->access) && inode->flags & INODE_OWN &&
 	    inode->size > op->cache->config->large_file && is_in_back(op->cache, inode))
-		r = queue_publish(op, &(struct scope){.inos = {file.ino}});
+		r = queue_publish_inode(op, file.ino);
 	if (r >= 0 && handle->unflushed && handle->fd >= 0) {
 		/* Closing a copy makes the share's client write back, and report what it could not write. */
 		handle->unflushed = false;
@@ -337,7 +340,7 @@ static int sync_file(struct op *op, struct file file)
 		/* Further writes wait, or they could keep this call from ever catching up. */
 		if (inode->flags & INODE_OWN)
 			inode->flags |= INODE_OVERDUE;
-		return queue_settle(op, &(struct scope){.inos = {file.ino}});
+		return queue_settle_inode(op, file.ino);
 	}
 	if (inode->flags & INODE_WRITING)
 		inode->flags |= INODE_SYNCED;

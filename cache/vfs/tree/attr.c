@@ -1,11 +1,12 @@
 /* Changes of mode, owner, size and times. */
 #include "cache/inode/anchor.h"
 #include "cache/inode/content.h"
+#include "cache/remote/connect.h"
 #include "cache/remote/gate.h"
 #include "cache/remote/observe.h"
 #include "cache/remote/rights.h"
 #include "cache/remote/traits.h"
-#include "cache/vfs/file/handle.h"
+#include "cache/vfs/file/keep.h"
 #include "cache/vfs/tree/internal.h"
 #include <unistd.h>
 
@@ -38,7 +39,7 @@ static int check_here(struct op *op, const struct inode *inode, const struct set
 		uint64_t ino = inode->ino;
 		int r = traits_allow_chown(op, inode->parent);
 
-		return r ? MIN(r, 0) : queue_settle(op, &(struct scope){.inos = {ino}});
+		return r ? MIN(r, 0) : queue_settle_inode(op, ino);
 	}
 	if (!rights_owns(op, inode) && (setting->set & SET_RIGHTS || (sets_times && !is_touch)))
 		return -EPERM;
@@ -231,7 +232,7 @@ static int set_published_folder(struct op *op, struct inode *folder, const struc
 	struct verdict verdict = verdict_in(op->cache, ino);
 	bool restricts = setting->set & SET_UID || (setting->set & SET_MODE && (setting->mode & 0700) != 0700);
 	bool is_busy = folder->busy;
-	int r = folder->pending ? queue_settle(op, &(struct scope){.inos = {ino}}) : 0;
+	int r = folder->pending ? queue_settle_inode(op, ino) : 0;
 
 	if (r >= 0 && verdict.is_top && (restricts || setting->set & SET_TIMES))
 		r = lease_await_end(op, verdict);
@@ -284,7 +285,7 @@ int set_attributes_of(struct op *op, uint64_t ino, const struct setting *setting
 	if (!(inode->flags & INODE_OWN) && (inode->nlink || S_ISREG(inode->mode)))
 		return set_through(op, ino, setting, handle);
 	if (setting->set & SET_RIGHTS && inode->nlink && inode->pending && !(inode->flags & INODE_NEW))
-		return queue_settle(op, &(struct scope){.inos = {ino}});
+		return queue_settle_inode(op, ino);
 	if ((r = check_here(op, inode, setting)) < 0)
 		return r;
 	set_here(op->cache, inode, setting, op->caller.cred);

@@ -76,16 +76,14 @@ int await_other_user(struct op *op, const struct inode *inode)
 {
 	if (!inode->pending || queue_is_of(queue_of(op->cache, inode), op->caller.cred->uid))
 		return 0;
-	return queue_settle(op, &(struct scope){.inos = {inode->ino}});
+	return queue_settle_inode(op, inode->ino);
 }
 
 static int await_folder(struct op *op, uint64_t ino, const struct queue *queue)
 {
 	const struct inode *folder = inode_get(op->cache, if_unsettled(op->cache, ino));
 
-	return folder && folder->pending && queue_of(op->cache, folder) != queue
-	               ? queue_settle(op, &(struct scope){.inos = {ino}})
-	               : 0;
+	return folder && folder->pending && queue_of(op->cache, folder) != queue ? queue_settle_inode(op, ino) : 0;
 }
 
 /* One user's queues may each give a file names. A link needs its source only if there is no content here to copy. */

@@ -58,8 +58,3 @@ int check_name(const char *name);
 
 /* attr.c */
 int set_attributes_of(struct op *op, uint64_t ino, const struct setting *setting);
-
-/* list.c */
-void listings_free(struct cache *cache);
-/* Whether a reader, or a call that lists it on the share, counts on its rows to stay. */
-bool folder_is_being_read(struct cache *cache, uint64_t folder);

@@ -1,8 +1,9 @@
 /* Reads folders. A reader walks a copy of the names, so it sees each once whatever changes meanwhile. */
+#include "cache/vfs/tree/list.h"
 #include "cache/inode/anchor.h"
+#include "cache/inode/roster.h"
 #include "cache/prefetch/ahead.h"
 #include "cache/remote/rights.h"
-#include "cache/vfs/file/roster.h"
 #include "cache/vfs/tree/internal.h"
 
 #include <string.h>

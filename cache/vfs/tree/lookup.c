@@ -1,9 +1,10 @@
 /* The calls that only ask: lookups, attributes, rights, symlinks and free space. */
 #include "cache/inode/anchor.h"
 #include "cache/inode/content.h"
+#include "cache/inode/handle.h"
 #include "cache/remote/gate.h"
 #include "cache/remote/rights.h"
-#include "cache/vfs/file/handle.h"
+#include "cache/vfs/file/keep.h"
 #include "cache/vfs/tree/internal.h"
 
 #include <string.h>

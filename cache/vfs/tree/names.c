@@ -3,10 +3,11 @@
 #include "cache/inode/failover.h"
 #include "cache/inode/xattrs.h"
 #include "cache/prefetch/ahead.h"
+#include "cache/queue/lockset.h"
 #include "cache/remote/gate.h"
 #include "cache/remote/observe.h"
-#include "cache/vfs/file/handle.h"
-#include "cache/vfs/file/lock.h"
+#include "cache/vfs/file/access.h"
+#include "cache/vfs/file/keep.h"
 #include "cache/vfs/tree/internal.h"
 
 #include <stdio.h>

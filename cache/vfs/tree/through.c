@@ -1,7 +1,7 @@
 /* Changes of names that are made on the share before the call returns. */
+#include "cache/remote/connect.h"
 #include "cache/remote/observe.h"
 #include "cache/share/sweep.h"
-#include "cache/vfs/file/handle.h"
 #include "cache/vfs/tree/internal.h"
 
 #include <stdio.h>

@@ -70,7 +70,7 @@ static int64_t get_xattr(struct op *op, uint64_t ino, const char *name, void *va
 		return r;
 	/* Only the share knows the ACL that it will give. */
 	if (name && strcmp(name, NFS4_ACL) == 0 && inode->flags & INODE_NEW)
-		return inode->pending && inode->nlink ? queue_settle(op, &(struct scope){.inos = {ino}}) : -EOPNOTSUPP;
+		return inode->pending && inode->nlink ? queue_settle_inode(op, ino) : -EOPNOTSUPP;
 	if (name && is_acl_name(name)) {
 		r = fetch_acls(op, ino);
 	} else if (!(inode->flags & INODE_NEW) && inode->nlink && (inode->names || ino == ROOT_INO)) {
@@ -83,7 +83,7 @@ static int64_t get_xattr(struct op *op, uint64_t ino, const char *name, void *va
 		                                  .buffer = value,
 		                                  .size = room});
 
-		return r == -EACCES && may_have_other_mode ? queue_settle(op, &(struct scope){.inos = {ino}}) : r;
+		return r == -EACCES && may_have_other_mode ? queue_settle_inode(op, ino) : r;
 	} else if (name && is_user_name(name)) {
 		r = rights_check(op, ino, R_OK);
 	}

@@ -1,4 +1,4 @@
-#include "cache/vfs/file/roster.h"
+#include "cache/inode/roster.h"
 
 #include <sys/mman.h>
 #include <unistd.h>

@@ -1,4 +1,4 @@
-#include "cache/vfs/file/ranges.h"
+#include "cache/inode/ranges.h"
 
 static bool overlaps(const struct lock *a, const struct lock *b)
 {

@@ -1,6 +1,6 @@
 /* Follows a reader that goes straight on: fetches ahead of it, and frees memory behind it. */
 #include "cache/prefetch/ahead.h"
-#include "cache/vfs/file/handle.h"
+#include "cache/prefetch/chunks.h"
 
 /* A reader that has gone straight on for a while is followed by fetches of half as much again, up to this. */
 #define LONGEST_LEAD (16 * MIB)

@@ -1,7 +1,17 @@
 /* A table of the locks on one file. It knows nothing of the share. */
 #pragma once
 
-#include "cache/vfs/file/file.h"
+#include <fcntl.h>
+
+#include "cache/util/util.h"
+
+/* A lock covers the bytes from `start` up to and with `last`. flock's are apart from fcntl's. */
+struct lock {
+	uint64_t owner, start, last;
+	pid_t pid;
+	short type; /* F_RDLCK, F_WRLCK or F_UNLCK */
+	bool is_flock;
+};
 
 /* This is stored, for the next daemon of the same mount. */
 struct held_lock {

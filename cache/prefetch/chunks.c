@@ -1,11 +1,12 @@
 /* Takes the share's content into the cache: a small file whole, and a large one in chunks as it is read. */
+#include "cache/prefetch/chunks.h"
 #include "cache/inode/content.h"
 #include "cache/inode/place.h"
 #include "cache/inode/policy.h"
 #include "cache/prefetch/ahead.h"
 #include "cache/queue/space.h"
+#include "cache/remote/connect.h"
 #include "cache/remote/observe.h"
-#include "cache/vfs/file/handle.h"
 
 bool is_being_fetched(const struct op *op, uint64_t ino, uint64_t position)
 {

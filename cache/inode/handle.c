@@ -1,0 +1,175 @@
+#include "cache/inode/handle.h"
+
+#include "cache/inode/roster.h"
+
+#include <sys/resource.h>
+#include <unistd.h>
+
+/* A handle's id is a serial number, its place in the roster, its credentials' id, then its access mode. */
+#define ACCESS_BITS 2
+#define CRED_BITS 22
+#define FEW_HANDLES 16
+
+static uint32_t place_in_roster(uint64_t id)
+{
+	return id >> (CRED_BITS + ACCESS_BITS) & ((1 << ROSTER_BITS) - 1);
+}
+
+static void count_handle(struct cache *cache, const struct handle *handle, int change)
+{
+	uint64_t user = handle->cred ? (uint64_t)handle->cred->uid + 1 : 1;
+	uint64_t count = map_get(&cache->handles_by_user, user) + change;
+
+	if (count)
+		map_set(&cache->handles_by_user, user, count);
+	else
+		map_remove(&cache->handles_by_user, user);
+}
+
+int handle_check_quota(struct op *op)
+{
+	uint64_t own = map_get(&op->cache->handles_by_user, (uint64_t)op->caller.cred->uid + 1);
+	struct rlimit limit = {0};
+
+	if (own < FEW_HANDLES)
+		return 0;
+	getrlimit(RLIMIT_NOFILE, &limit);
+	/* A quarter is left for locks, anchors, the store and the publisher. */
+	return own + op->cache->handles.count < limit.rlim_cur / 4 * 3 ? 0 : -ENFILE;
+}
+
+struct handle *handle_get(struct cache *cache, uint64_t ino, uint64_t id)
+{
+	struct handle *handle = (struct handle *)map_get(&cache->handles, id);
+	if (handle)
+		return handle;
+	struct live *live = live_get(cache, ino);
+
+	handle = xcalloc(1, sizeof(*handle));
+	*handle = (struct handle){.id = id,
+	                          .ino = ino,
+	                          .cred = cred_by_id(cache, id >> ACCESS_BITS & ((1 << CRED_BITS) - 1)),
+	                          .access = id & O_ACCMODE,
+	                          .fd = -1};
+	LIST_INSERT_HEAD(&live->handles, handle, link);
+	live->writers += opens_to_write(handle->access);
+	map_set(&cache->handles, id, (uintptr_t)handle);
+	count_handle(cache, handle, 1);
+	return handle;
+}
+
+struct handle *handle_add(struct op *op, uint64_t ino, int access)
+{
+	struct cache *cache = op->cache;
+	const struct live *live = live_get(cache, ino);
+	uint32_t place = roster_take(cache->roster);
+	struct roster_entry *entry = &cache->roster->memory->entries[place];
+	uint64_t serial = ++cache->roster->memory->serial << ROSTER_BITS | place;
+	uint64_t id = (serial << CRED_BITS | op->caller.cred->id) << ACCESS_BITS | access;
+
+	entry->ino = ino;
+	entry->backing = live->backing;
+	entry->backing_cred = live->backing ? live->backing_cred->id : 0;
+	entry->id = id;
+	return handle_get(cache, ino, id);
+}
+
+void handle_strike_off(struct cache *cache, uint64_t id)
+{
+	cache->roster->memory->entries[place_in_roster(id)].id = 0;
+}
+
+void handles_inherit(struct cache *cache)
+{
+	const struct roster_memory *memory = cache->roster->memory;
+
+	for (const struct roster_entry *entry = memory->entries + 1; entry < memory->entries + memory->count; entry++) {
+		if (!entry->id)
+			continue;
+		handle_get(cache, entry->ino, entry->id)->unflushed = opens_to_write(entry->id & O_ACCMODE);
+		live_get(cache, entry->ino)->backing = entry->backing;
+		live_get(cache, entry->ino)->backing_cred = cred_by_id(cache, entry->backing_cred);
+	}
+}
+
+uint64_t handle_key(const struct handle *handle)
+{
+	return (uint64_t)place_in_roster(handle->id) << 1 | 1;
+}
+
+bool handle_adopt(struct cache *cache, uint64_t key, int fd)
+{
+	uint64_t id = key >> 1 < cache->roster->memory->count ? cache->roster->memory->entries[key >> 1].id : 0;
+	struct handle *handle = (struct handle *)map_get(&cache->handles, id);
+
+	if (handle) {
+		handle->fd = fd;
+		handle->is_kept = true;
+	}
+	return handle;
+}
+
+void handle_free(struct cache *cache, struct handle *handle)
+{
+	struct live *live = live_find(cache, handle->ino);
+
+	live->writers -= opens_to_write(handle->access);
+	LIST_REMOVE(handle, link);
+	map_remove(&cache->handles, handle->id);
+	count_handle(cache, handle, -1);
+	roster_give_back(cache->roster, place_in_roster(handle->id));
+	free(handle);
+	live->foreign_rights &= !LIST_EMPTY(&live->handles);
+	live_check(cache, live);
+}
+
+void handles_free(struct cache *cache)
+{
+	MAP_FOREACH (slot, cache->handles) {
+		close_at_exit(&((struct handle *)slot->value)->fd);
+		free((void *)slot->value);
+	}
+	map_clear(&cache->handles);
+	map_clear(&cache->handles_by_user);
+}
+
+struct handle *any_handle(struct cache *cache, uint64_t ino)
+{
+	struct live *live = live_find(cache, ino);
+
+	return live ? LIST_FIRST(&live->handles) : NULL;
+}
+
+struct handle *handle_on_share(struct cache *cache, uint64_t ino)
+{
+	struct handle *handle = any_handle(cache, ino);
+
+	while (handle && handle->fd < 0)
+		handle = LIST_NEXT(handle, link);
+	return handle;
+}
+
+int handle_begin_call(struct op *op, struct handle *handle)
+{
+	int fd = handle->fd;
+
+	handle->calls++;
+	op_go_to_share(op);
+	return fd;
+}
+
+void handle_end_call(struct op *op, struct handle *handle)
+{
+	op_return(op);
+	if (!--handle->calls)
+		cache_wake(op->cache);
+}
+
+int64_t handle_call(struct op *op, struct handle *handle, struct share_call *call)
+{
+	call->cred = handle->cred;
+	call->fd = handle_begin_call(op, handle);
+	share_run(call);
+	handle_end_call(op, handle);
+	return call->result;
+}

@@ -1,0 +1,37 @@
+#include "cache/util/lock.h"
+
+#include <assert.h>
+
+static _Thread_local unsigned held; /* a bit for each rank */
+static _Thread_local bool is_blocking_allowed;
+
+void lock_take(pthread_mutex_t *mutex, enum lock_rank rank)
+{
+	assert(held < 1U << rank);
+	pthread_mutex_lock(mutex);
+	held |= 1U << rank;
+}
+
+void lock_release(pthread_mutex_t *mutex, enum lock_rank rank)
+{
+	held &= ~(1U << rank);
+	pthread_mutex_unlock(mutex);
+}
+
+void assert_may_block(void)
+{
+	assert(is_blocking_allowed || !(held & 1U << LOCK_CACHE));
+}
+
+bool blocking_allow(void)
+{
+	bool was_allowed = is_blocking_allowed;
+
+	is_blocking_allowed = true;
+	return was_allowed;
+}
+
+void blocking_restore(const bool *was_allowed)
+{
+	is_blocking_allowed = *was_allowed;
+}

@@ -1,0 +1,111 @@
+#include "cache/vfs/file/access.h"
+
+#include "cache/inode/content.h"
+#include "cache/inode/place.h"
+#include "cache/inode/policy.h"
+#include "cache/queue/queue.h"
+#include "cache/vfs/file/keep.h"
+
+/*
+ * Passthrough is for bulk: a large file, or an empty one that is opened only to be written. Such a file cannot be
+ * copied aside when it loses its name, and no file can be passed through while it is open otherwise.
+ *
+ * The kernel opens the share's file anew. A share may refuse that for a read-only file, and NFSv4 would not fail that
+ * open's writes when a lock is lost.
+ */
+static bool should_pass_through(struct op *op, const struct inode *inode, int flags, struct verdict verdict)
+{
+	struct cache *cache = op->cache;
+	bool is_output = (flags & (O_ACCMODE | O_APPEND)) == O_WRONLY && !inode->size;
+
+	if (flags & OPEN_TO_RUN ? (inode->mode & 0444) != 0444
+	                        : opens_to_write(flags) && (cache->traits.is_nfs4 || !(inode->mode & S_IWUSR)))
+		return false;
+	return cache->hooks.open_backing && !is_open(cache, inode->ino) && !has_content(inode) && !has_copy(inode) &&
+	       !inode->pending && !has_raced(op, inode->parent) &&
+	       (is_output ? !is_tool_mode(verdict.mode)
+	                  : !keeps_content(verdict) && inode->size > cache->config->large_file);
+}
+
+int handle_leave_passthrough(struct op *op, struct inode *inode, int flags)
+{
+	struct cache *cache = op->cache;
+	const struct live *live = live_find(cache, inode->ino);
+	char name[NAME_MAX + 1];
+	uint64_t folder;
+
+	if (!live || !live->backing || !opens_to_write(flags) ||
+	    (live->backing_cred == op->caller.cred && !cache->traits.is_nfs4))
+		return 0;
+	if (inode->pending)
+		return queue_settle_inode(op, inode->ino);
+	struct inode *twin = inode_new(cache, 0);
+
+	*twin = (struct inode){.ino = twin->ino,
+	                       .mode = inode->mode,
+	                       .uid = inode->uid,
+	                       .gid = inode->gid,
+	                       .nlink = inode->nlink,
+	                       .size = inode->size,
+	                       .atime = inode->atime,
+	                       .mtime = inode->mtime,
+	                       .ctime = inode->ctime,
+	                       .volume = inode->volume,
+	                       .fingerprint = inode->fingerprint};
+	inode_set_seen(cache, twin, &inode->seen);
+	while (home_of(cache, inode->ino, 0, &folder, name))
+		name_hold(cache, folder, name, twin->ino);
+	return -ESTALE;
+}
+
+static void pass_through(struct op *op, struct live *live, int fd)
+{
+	const struct cache_hooks *hooks = &op->cache->hooks;
+	int id = cred_enter_as_admin(op->caller.cred) < 0 ? 0 : hooks->open_backing(hooks->context, fd);
+
+	cred_leave();
+	live->backing = MAX(id, 0);
+	live->backing_cred = op->caller.cred;
+}
+
+void handle_new(struct op *op, uint64_t ino, int flags, int fd, struct verdict verdict, struct opened *ret_opened)
+{
+	struct cache *cache = op->cache;
+	struct inode *inode = inode_get(cache, ino);
+	struct live *live = live_get(cache, ino);
+	bool writes_through = opens_to_write(flags) && !(inode->flags & INODE_OWN);
+	bool is_alone = !is_open(cache, ino) || !inode->size; /* nobody else can have its pages */
+
+	if (fd >= 0 && should_pass_through(op, inode, flags, verdict))
+		pass_through(op, live, fd);
+	/* The kernel's own writes to the share's file do not come by here. */
+	inode->flags |= live->backing && writes_through ? INODE_WRITTEN : 0;
+	/* For a lone writer, the page cache would add a copy, split writes at part-pages and ask for an xattr. */
+	bool is_direct = !live->backing && ((is_alone && (flags & O_ACCMODE) == O_WRONLY) || flags & O_DIRECT);
+	/* Only a flush ends fcntl locks, and those who lock open for reading and writing. */
+	bool may_lock = live->locks || (flags & O_ACCMODE) == O_RDWR;
+
+	struct handle *handle = handle_add(op, ino, flags & O_ACCMODE);
+
+	handle->fd = fd;
+	*ret_opened = (struct opened){.handle = handle->id,
+	                              .backing = live->backing,
+	                              .is_direct = is_direct,
+	                              .keep_pages = !live->stale_pages && !live->backing,
+	                              .skip_flush = is_tool_mode(verdict.mode) && !writes_through && !may_lock};
+	live->stale_pages = live->backing || ret_opened->is_direct;
+}
+
+void handle_end_passthrough(struct op *op, struct handle *handle)
+{
+	struct live *live = live_find(op->cache, handle->ino);
+	int id = live->backing;
+
+	/* An open that comes now starts afresh: the kernel is done with this handle, and there is no other. */
+	if (!id || LIST_FIRST(&live->handles) != handle || LIST_NEXT(handle, link))
+		return;
+	live->backing = 0;
+	op_go_to_share(op);
+	op->cache->hooks.close_backing(op->cache->hooks.context, id);
+	op_return(op);
+}

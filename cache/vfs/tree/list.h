@@ -1,0 +1,7 @@
+#pragma once
+
+#include "cache/inode/state.h"
+
+void listings_free(struct cache *cache);
+/* Whether a reader, or a call that lists it on the share, counts on its rows to stay. */
+bool folder_is_being_read(struct cache *cache, uint64_t folder);
