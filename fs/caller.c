@@ -71,7 +71,8 @@ static const struct cred *read_cred(fuse_req_t req, const struct fuse_ctx *conte
 
 static bool is_interrupted(void *req)
 {
-	return fuse_req_interrupted(req) || loop_is_stopping(server_of(req)->loop) || waits_is_abandoned();
+	return fuse_req_interrupted(req) || loop_is_stopping(server_of(req)->loop) || waits_is_abandoned() ||
+	       loop_turn_is_over(server_of(req)->loop);
 }
 
 void callers_begin_run(struct callers *callers, const struct caller *caller, uint64_t folder, uint64_t handle)

@@ -19,10 +19,16 @@
 #define SLOW (50 * MILLISECOND)
 /* A busy caller's next request comes sooner than a sleeping thread would wake for it. */
 #define SPIN (300 * MICROSECOND)
+/* But a yield that takes this long shows that others need the core, and nothing polls for a while. */
+#define LONG_YIELD MILLISECOND
+#define BUSY_FOR (20 * MILLISECOND)
+/* Of a wait for a lock, while others are kept back. */
+#define TURN (500 * MILLISECOND)
 
 struct loop {
 	struct fuse_session *session;
 	struct waits *waits;
+	struct backlog *backlog;
 	int device, stop_event;
 	int64_t spin;
 	void (*ended)(void *context);
@@ -30,6 +36,7 @@ struct loop {
 	atomic_bool stopping;
 	VEC(char) replay; /* the reader's, as is: */
 	size_t replayed;
+	int64_t busy_until;
 
 	pthread_mutex_t lock; /* guards the rest */
 	pthread_cond_t vacancy, all_gone;
@@ -38,7 +45,7 @@ struct loop {
 	VEC(pthread_t) finished;
 };
 
-static _Thread_local bool is_reader;
+static _Thread_local bool is_reader, has_ended_turn;
 static _Thread_local const struct fuse_buf *current;
 
 struct loop *loop_new(struct fuse_session *session, void (*ended)(void *context), void *context)
@@ -51,6 +58,7 @@ struct loop *loop_new(struct fuse_session *session, void (*ended)(void *context)
 	mallopt(M_TRIM_THRESHOLD, 8 * MIB);
 	mallopt(M_ARENA_MAX, 4);
 	*loop = (struct loop){.session = session,
+	                      .backlog = backlog_new(),
 	                      .stop_event = -1,
 	                      .ended = ended,
 	                      .context = context,
@@ -99,11 +107,16 @@ static size_t receive(struct loop *loop, void *buffer, int64_t spin)
 			loop->ended(loop->context);
 			break;
 		}
-		until = until ? until : monotonic_now() + spin;
-		if (monotonic_now() < until)
+		int64_t now = monotonic_now();
+
+		until = until ? until : now + spin;
+		if (now < until && now >= loop->busy_until) {
 			sched_yield();
-		else
+			if (monotonic_now() - now > LONG_YIELD)
+				loop->busy_until = now + BUSY_FOR;
+		} else {
 			poll((struct pollfd[]){{loop->device, POLLIN, 0}, {loop->stop_event, POLLIN, 0}}, 2, -1);
+		}
 	}
 	return 0;
 }
@@ -129,6 +142,26 @@ static bool await_turn(struct loop *loop)
 	return is_reader;
 }
 
+/* Serves a request and, if that has had to wait, those that were kept back meanwhile. */
+static void process(struct loop *loop, struct fuse_buf *request)
+{
+	struct fuse_in_header *header = request->mem;
+
+	for (;;) {
+		if (waits_is_held_up(loop->waits, header)) {
+			loop_hand_on(loop);
+			waits_await_turn(loop->waits);
+		}
+		has_ended_turn = false;
+		fuse_session_process_buf(loop->session, request);
+		waits_end(loop->waits);
+		if (is_reader || !backlog_leave(loop->backlog, header))
+			return;
+		request->size = header->len;
+		waits_begin(loop->waits, header);
+	}
+}
+
 static void *serve(void *argument)
 {
 	struct loop *loop = argument;
@@ -138,12 +171,8 @@ static void *serve(void *argument)
 	/* A thread that has just taken over does not spin: the last caller is still waiting for the share. */
 	for (int64_t spin = 0; (is_reader || await_turn(loop)) && (request.size = receive(loop, request.mem, spin));
 	     spin = is_reader ? loop->spin : 0) {
-		if (waits_is_held_up(loop->waits, request.mem)) {
-			loop_hand_on(loop);
-			waits_await_turn(loop->waits);
-		}
-		fuse_session_process_buf(loop->session, &request);
-		waits_end(loop->waits);
+		if (!backlog_defers(loop->backlog, request.mem))
+			process(loop, &request);
 	}
 	current = NULL;
 	splice_close();
@@ -157,7 +186,6 @@ static void *serve(void *argument)
 	return NULL;
 }
 
-/* There is no limit but the number of callers: the request that would free the others may be the next one. */
 static int add_thread(struct loop *loop)
 {
 	pthread_t thread;
@@ -173,7 +201,7 @@ int loop_start(struct loop *loop)
 	loop->stop_event = eventfd(0, EFD_CLOEXEC);
 	if (loop->stop_event < 0 || fcntl(loop->device, F_SETFL, O_NONBLOCK) < 0)
 		return -errno;
-	loop->waits = waits_new(loop->device);
+	loop->waits = waits_new(loop->device, loop->backlog);
 	if (!loop->waits)
 		return -EAGAIN;
 	pthread_mutex_lock(&loop->lock);
@@ -189,6 +217,7 @@ void loop_hand_on(struct loop *loop)
 		return;
 	is_reader = false;
 	waits_begin(loop->waits, current->mem);
+	backlog_enter(loop->backlog, current->mem);
 	pthread_mutex_lock(&loop->lock);
 	loop->has_reader = false;
 	if (loop->idle)
@@ -196,6 +225,19 @@ void loop_hand_on(struct loop *loop)
 	else
 		add_thread(loop);
 	pthread_mutex_unlock(&loop->lock);
+}
+
+bool loop_turn_is_over(struct loop *loop)
+{
+	has_ended_turn |= waits_so_far() >= TURN && backlog_wants_turn(loop->backlog, current->mem);
+	return has_ended_turn;
+}
+
+bool loop_put_back(struct loop *loop)
+{
+	if (has_ended_turn)
+		backlog_put_back(loop->backlog, current->mem);
+	return has_ended_turn;
 }
 
 bool loop_is_stopping(struct loop *loop)
@@ -226,6 +268,7 @@ void loop_free(struct loop *loop)
 	if (!loop)
 		return;
 	waits_free(loop->waits);
+	backlog_free(loop->backlog);
 	close_at_exit(&loop->stop_event);
 	free(loop->finished.items);
 	free(loop->replay.items);

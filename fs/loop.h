@@ -15,6 +15,10 @@ const void *loop_request(size_t *ret_size);
 int loop_start(struct loop *loop);
 /* If this thread is the one that reads, another takes over. */
 void loop_hand_on(struct loop *loop);
+/* Whether this thread waits for a lock, and should let another such request have it. */
+bool loop_turn_is_over(struct loop *loop);
+/* After that, has the request served again later, and returns true. It must then get no answer. */
+bool loop_put_back(struct loop *loop);
 bool loop_is_stopping(struct loop *loop);
 /* Whether a request has been in progress for so long that stopping now could keep everyone waiting. */
 bool loop_has_slow_request(struct loop *loop);

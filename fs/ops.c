@@ -7,6 +7,7 @@
 #include "fs/loop.h"
 #include "fs/notify.h"
 #include "fs/splice.h"
+#include "fs/waits.h"
 
 #include <pthread.h>
 #include <string.h>
@@ -517,6 +518,11 @@ static bool park(fuse_req_t req)
 	return fits;
 }
 
+static bool put_back(fuse_req_t req)
+{
+	return !fuse_req_interrupted(req) && !waits_is_abandoned() && loop_put_back(server_of(req)->loop);
+}
+
 static void reply_locked(fuse_req_t req, fuse_ino_t ino, int result)
 {
 	if (result > 0) {
@@ -524,7 +530,7 @@ static void reply_locked(fuse_req_t req, fuse_ino_t ino, int result)
 		loop_hand_on(server_of(req)->loop);
 		notifier_drop_pages(server_of(req)->notifier, ino);
 	}
-	if (result == -EINTR && park(req))
+	if (result == -EINTR && (park(req) || put_back(req)))
 		fuse_reply_none(req);
 	else
 		reply_status(req, result);

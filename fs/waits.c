@@ -19,6 +19,7 @@ struct wait {
 
 struct waits {
 	int device;
+	struct backlog *backlog;
 	pthread_t watchdog;
 	atomic_uint abandoned;
 
@@ -28,12 +29,17 @@ struct waits {
 	bool stopping, is_idle;
 };
 
-struct suspect {
-	uint64_t unique;
-	pid_t thread;
-};
-
 static _Thread_local struct wait current;
+
+static void answer_for(const struct waits *waits, const struct fuse_in_header *request)
+{
+	struct fuse_out_header answer = {.len = sizeof(answer),
+	                                 .error = request->opcode == FUSE_LOOKUP ? -LOOKUP_DECLINED : -EINTR,
+	                                 .unique = request->unique};
+
+	if (write(waits->device, &answer, sizeof(answer)) < 0 && errno != ENOENT)
+		say("cannot end the wait of a process that was killed: %m");
+}
 
 static void abandon(struct waits *waits, uint64_t unique)
 {
@@ -42,37 +48,42 @@ static void abandon(struct waits *waits, uint64_t unique)
 	TAILQ_FOREACH (wait, &waits->list, link) {
 		if (wait->request->unique != unique)
 			continue;
-		struct fuse_out_header answer = {.len = sizeof(answer),
-		                                 .error = wait->request->opcode == FUSE_LOOKUP ? -LOOKUP_DECLINED
-		                                                                               : -EINTR,
-		                                 .unique = unique};
-
 		/* First, since what follows the answer may be read at once. */
 		wait->is_abandoned = true;
 		waits->abandoned++;
-		if (write(waits->device, &answer, sizeof(answer)) < 0 && errno != ENOENT)
-			say("cannot end the wait of a process that was killed: %m");
+		answer_for(waits, wait->request);
 	}
+}
+
+static bool has_killed_caller(const struct fuse_in_header *request)
+{
+	return request->pid && request->opcode != FUSE_RELEASE && request->opcode != FUSE_RELEASEDIR &&
+	       process_is_dying(request->pid);
 }
 
 static void patrol(struct waits *waits)
 {
-	VEC(struct suspect) suspects = {0};
+	header_list suspects = {0};
 	const struct wait *wait;
 
 	TAILQ_FOREACH (wait, &waits->list, link)
-		if (wait->request->pid && !wait->is_abandoned && monotonic_now() - wait->began >= POLL &&
-		    wait->request->opcode != FUSE_RELEASE && wait->request->opcode != FUSE_RELEASEDIR)
-			VEC_PUSH(suspects, (struct suspect){wait->request->unique, wait->request->pid});
+		if (!wait->is_abandoned && monotonic_now() - wait->began >= POLL)
+			VEC_PUSH(suspects, *wait->request);
+	pthread_mutex_unlock(&waits->lock);
+	backlog_list(waits->backlog, &suspects);
 	VEC_FOREACH (suspect, suspects) {
-		pthread_mutex_unlock(&waits->lock);
-		bool is_dying = process_is_dying(suspect->thread);
-
+		if (!has_killed_caller(suspect))
+			continue;
+		if (backlog_drop(waits->backlog, suspect->unique)) {
+			answer_for(waits, suspect);
+			continue;
+		}
 		pthread_mutex_lock(&waits->lock);
-		if (is_dying)
-			abandon(waits, suspect->unique);
+		abandon(waits, suspect->unique);
+		pthread_mutex_unlock(&waits->lock);
 	}
 	free(suspects.items);
+	pthread_mutex_lock(&waits->lock);
 }
 
 static void *watch(void *argument)
@@ -96,11 +107,12 @@ static void *watch(void *argument)
 	return NULL;
 }
 
-struct waits *waits_new(int device)
+struct waits *waits_new(int device, struct backlog *backlog)
 {
 	struct waits *waits = xcalloc(1, sizeof(*waits));
 
 	*waits = (struct waits){.device = device,
+	                        .backlog = backlog,
 	                        .lock = PTHREAD_MUTEX_INITIALIZER,
 	                        .begun = PTHREAD_COND_INITIALIZER,
 	                        .ended = PTHREAD_COND_INITIALIZER};
@@ -159,6 +171,11 @@ void waits_end(struct waits *waits)
 	}
 	pthread_mutex_unlock(&waits->lock);
 	current = (struct wait){0};
+}
+
+int64_t waits_so_far(void)
+{
+	return current.request ? monotonic_now() - current.began : 0;
 }
 
 bool waits_is_abandoned(void)

@@ -7,11 +7,14 @@
 #pragma once
 
 #include "cache/inode/cache.h"
+#include "fs/backlog.h"
 
 /* `device` is the one that requests are read from. NULL: there is no thread for the watchdog. */
-struct waits *waits_new(int device);
+struct waits *waits_new(int device, struct backlog *backlog);
 void waits_free(struct waits *waits);
 
+/* For how long this thread's request has been waiting. */
+int64_t waits_so_far(void);
 /* For how long the oldest request has been waiting, but for those that wait for a lock. */
 int64_t waits_longest(struct waits *waits);
 

@@ -54,6 +54,7 @@ void content_clear(struct cache *cache, struct inode *inode, uint64_t start, uin
 			put(cache, ino, cut(extent, 0, start));
 		freed += cut(extent, start, end).size;
 	}
+	read_sets_note_inode(cache, ino);
 	cache->garbage += freed;
 	inode->stored -= MIN(freed, inode->stored);
 }

@@ -27,10 +27,13 @@ static struct loaded_inode *next_slot(struct loaded_inodes *loaded)
 	return loaded->slots.items[loaded->used];
 }
 
-static struct inode *take_slot(struct loaded_inodes *loaded, uint64_t ino)
+static struct inode *take_slot(struct cache *cache, uint64_t ino)
 {
+	struct loaded_inodes *loaded = &cache->loaded;
 	struct loaded_inode *slot = loaded->slots.items[loaded->used++];
 
+	if (cache->tracked)
+		map_set(&cache->tracked->inos, ino, true);
 	slot->deleted = false;
 	slot->now = slot->before;
 	slot->now.ino = ino;
@@ -49,13 +52,13 @@ struct inode *inode_get(struct cache *cache, uint64_t ino)
 	if (!index_get(cache->index, KEY(INODE, .a = ino), &slot->before, sizeof(slot->before)))
 		return NULL;
 	slot->before.name[NAME_MAX] = '\0';
-	return take_slot(&cache->loaded, ino);
+	return take_slot(cache, ino);
 }
 
 struct inode *inode_new(struct cache *cache, uint64_t ino)
 {
 	next_slot(&cache->loaded)->before = (struct inode){0};
-	return take_slot(&cache->loaded, ino ? ino : cache_next_number(cache));
+	return take_slot(cache, ino ? ino : cache_next_number(cache));
 }
 
 static void track_writing(struct cache *cache, const struct inode *inode, uint32_t old_flags)
@@ -68,6 +71,7 @@ static void track_writing(struct cache *cache, const struct inode *inode, uint32
 
 void inode_delete(struct cache *cache, struct inode *inode)
 {
+	read_sets_note_inode(cache, inode->ino);
 	inode_set_seen(cache, inode, &(struct version){0});
 	index_delete(cache->index, KEY(INODE, .a = inode->ino));
 	index_delete(cache->index, KEY(ORPHAN, .a = inode->ino));
@@ -99,6 +103,7 @@ void rows_write_back(struct cache *cache)
 		map_remove(&loaded->by_ino, slot->now.ino);
 		if (slot->deleted || memcmp(&slot->now, &slot->before, stored_size(&slot->now) + 1) == 0)
 			continue;
+		read_sets_note_row(cache, &slot->before, &slot->now);
 		track_orphan(cache, &slot->now);
 		track_writing(cache, &slot->now, slot->before.flags);
 		index_put(cache->index, KEY(INODE, .a = slot->now.ino), &slot->now, stored_size(&slot->now));
@@ -267,10 +272,12 @@ void name_put(struct cache *cache, uint64_t folder, const char *text, const stru
 	}
 	if (old.held != name->held && (inode = inode_get(cache, name->held))) {
 		index_put(cache->index, KEY(HOME, .a = name->held, .b = folder, .name = text), NULL, 0);
+		read_sets_note_inode(cache, inode->ino);
 		inode->homes++;
 	}
 	if (old.held != name->held && (inode = inode_get(cache, old.held))) {
 		index_delete(cache->index, KEY(HOME, .a = old.held, .b = folder, .name = text));
+		read_sets_note_inode(cache, inode->ino);
 		inode->homes--;
 	}
 	/* An empty row with a stamp is a cached miss, and voids older observations of the name. */

@@ -74,11 +74,28 @@ void cache_thread_ends(struct cache *cache)
 	cache_wake(cache);
 }
 
+static void will_block(struct op *op)
+{
+	op->blocked = true;
+	if (op->cache->hooks.will_block)
+		op->cache->hooks.will_block(op->cache->hooks.context);
+}
+
+static void enter(struct op *op)
+{
+	cache_lock(op->cache);
+	while (read_sets_hold_up(op)) {
+		will_block(op);
+		pthread_cond_wait(&op->cache->changed, &op->cache->lock);
+	}
+}
+
 void op_begin(struct op *op, struct cache *cache, const struct caller *caller)
 {
 	*op = (struct op){.cache = cache, .caller = caller ? *caller : (struct caller){0}, .start = cache_now(cache)};
 	op->asked = op->start;
-	cache_lock(cache);
+	op->works_for = op->caller.cred ? (uint64_t)op->caller.cred->uid + 1 : 0;
+	enter(op);
 	LIST_INSERT_HEAD(&cache->ops, op, link);
 	op->error = index_broken(cache->index);
 	if (op->start + CLOCK_MARGIN / 2 > cache->clock_limit) {
@@ -102,6 +119,7 @@ int op_commit(struct op *op)
 	if (r < 0) {
 		op->error = op->error ? op->error : r;
 		cache->verdict_epoch++;
+		read_sets_note_subject(cache, NULL);
 		cache->up->queues_recount(cache);
 	}
 	return op->error;
@@ -129,16 +147,12 @@ int64_t op_end(struct op *op, int64_t result)
 	return op->error && result >= 0 ? op->error : result;
 }
 
-static void will_block(struct op *op)
-{
-	op->blocked = true;
-	if (op->cache->hooks.will_block)
-		op->cache->hooks.will_block(op->cache->hooks.context);
-}
-
 void op_step_out(struct op *op)
 {
 	op_commit(op);
+	op->cache->tracked = NULL;
+	if (op->read_set)
+		op->read_set->has_paused = true;
 	cache_unlock(op->cache);
 }
 
@@ -150,7 +164,7 @@ void op_go_to_share(struct op *op)
 
 void op_return(struct op *op)
 {
-	cache_lock(op->cache);
+	enter(op);
 	if (op->trail.count)
 		cache_wake(op->cache);
 	op->trail.count = 0;

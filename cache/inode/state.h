@@ -11,6 +11,7 @@
 #include "cache/inode/cache.h"
 #include "cache/inode/intent.h"
 #include "cache/inode/process.h"
+#include "cache/inode/read_set.h"
 #include "cache/inode/rows.h"
 #include "cache/inode/upcalls.h"
 #include "cache/util/lock.h"
@@ -31,7 +32,9 @@ struct op {
 	uint64_t guarded;       /* a folder whose gate it keeps closed */
 	struct process process; /* see process_describe() */
 	struct intent intent;   /* see intent_find() */
-	int error;              /* of a commit */
+	uint64_t works_for;     /* a uid plus one, or 0 */
+	struct read_set *read_set;
+	int error; /* of a commit */
 	bool blocked;
 	bool is_lane;     /* so it must not wait for the queue */
 	bool takes_stale; /* the share hangs */
@@ -45,7 +48,7 @@ struct op {
 	bool has_anchored, has_borrowed, has_probed, has_published, has_listed, has_hinted;
 	bool has_drained; /* the queue of the owner of a folder that it is shutting */
 	unsigned errands; /* that it has sent */
-	unsigned fetches;
+	unsigned fetches, reopenings;
 	uint64_t asked_pack; /* one more than the position that it last asked a pack for */
 	uint64_t made_room;  /* one more than the cache's `lanes_ended` when it last tried */
 
@@ -163,9 +166,13 @@ struct cache {
 	int64_t clock_limit;
 	struct loaded_inodes loaded;
 	LIST_HEAD(, op) ops;
-	struct map lives, handles, listings, watches, pinned;
-	struct map handles_by_user; /* uid + 1 to a count */
-	struct map shipping_errors; /* uid + 1 to errno */
+	LIST_HEAD(, read_set) read_sets;
+	struct read_set *tracked; /* that of the op that has the lock, if inode_get() is to add to it */
+	uint64_t listing_bytes;
+	struct map lives, handles, watches, pinned;
+	struct map listings, readers; /* by folder, and by the number of a reader */
+	struct map handles_by_user;   /* uid + 1 to a count */
+	struct map shipping_errors;   /* uid + 1 to errno */
 	struct known_thread threads[KNOWN_THREADS];
 	LIST_HEAD(, queue) queues;
 	uint32_t last_queue_id;

@@ -55,7 +55,7 @@ bool lane_leave_out_damaged(struct lane *lane)
 	auto_free char *bytes = xrealloc(NULL, PIECE_MAX);
 
 	/* A batch that has begun to show cannot be cut again. */
-	if (lane->attempted || lane->row.progress.prepared || lane->row.progress.done)
+	if (lane->state == LANE_ATTEMPTED || lane->row.progress.prepared || lane->row.progress.done)
 		return false;
 	VEC_FOREACH (node, lane->batch->nodes) {
 		auto_free char *name = xprintf("%" PRIu64 ".damaged", node->ino);

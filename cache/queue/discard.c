@@ -16,7 +16,7 @@ static struct lane *last_lane(struct cache *cache, const struct queue *queue, bo
 	struct lane *lane, *last = NULL;
 
 	LIST_FOREACH (lane, &cache->lanes, link)
-		if (lane->queue == queue && (running ? lane->running : !lane->ended) &&
+		if (lane->queue == queue && (running ? lane->running : lane->state != LANE_ENDED) &&
 		    (!last || lane->row.order > last->row.order))
 			last = lane;
 	return last;
@@ -205,7 +205,7 @@ static void catch_up(struct op *op, struct queue *queue)
 		struct lane *other;
 
 		LIST_FOREACH (other, &op->cache->lanes, link)
-			if (other->queue == queue && !other->ended && other->row.order < lane->row.order)
+			if (other->queue == queue && other->state != LANE_ENDED && other->row.order < lane->row.order)
 				lane = other;
 		lane->op = op;
 		lane->waiters++;

@@ -175,7 +175,7 @@ static uint64_t cut_at(struct cache *cache, uint64_t ino)
 	uint64_t last = 0;
 
 	LIST_FOREACH (lane, &cache->lanes, link)
-		if (!lane->ended && map_get(&lane->inos, ino))
+		if (lane->state != LANE_ENDED && map_get(&lane->inos, ino))
 			last = MAX(last, lane->cut_at);
 	return last;
 }

@@ -31,7 +31,7 @@ void forecast_add_lanes(struct forecast *forecast, const struct queue *queue)
 		const struct lane *lane, *next = NULL;
 
 		LIST_FOREACH (lane, &forecast->cache->lanes, link)
-			if (lane->queue == queue && !lane->ended && lane->row.order > order &&
+			if (lane->queue == queue && lane->state != LANE_ENDED && lane->row.order > order &&
 			    (!next || lane->row.order < next->row.order))
 				next = lane;
 		if (!next)

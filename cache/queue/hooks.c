@@ -199,5 +199,5 @@ struct publication lane_publication(struct lane *lane)
 	                            .progress = lane->row.progress,
 	                            .remakes = lane->queue->kind == QUEUE_BACK,
 	                            .begun = &lane->begun,
-	                            .attempted = lane->attempted};
+	                            .attempted = lane->state == LANE_ATTEMPTED};
 }

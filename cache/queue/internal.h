@@ -60,7 +60,8 @@ struct queue {
 	int64_t next_follower; /* no batch is cut behind another before this time */
 	uint64_t crossed;      /* a batch that the last cut would have crossed */
 	bool is_hurried, is_unsaved, is_discarding;
-	unsigned pins; /* calls that hold it while the lock is let go */
+	bool was_disturbed; /* the last cut went stale, so the next keeps the lock */
+	unsigned pins;      /* calls that hold it while the lock is let go */
 	struct lease lease;
 
 	int error;
@@ -82,6 +83,17 @@ enum shipping {
 	SHIPPING_NONE,
 	SHIPPING_BEGUN, /* the share may have its parcel */
 	SHIPPING_DONE,
+};
+
+/*
+ * CUT -> SAVED -> ATTEMPTED -> ENDED. It goes back to SAVED once its hidden names are cleared away. From CUT or SAVED
+ * it ends by giving its entries back, and from ATTEMPTED by retiring them. A new daemon starts in ATTEMPTED.
+ */
+enum lane_state {
+	LANE_CUT,       /* it is only in memory */
+	LANE_SAVED,     /* it has a file and a row, and the share has at most its parcel */
+	LANE_ATTEMPTED, /* the share may have its hidden names and its steps */
+	LANE_ENDED,
 };
 
 /* The stored part of a lane. */
@@ -111,7 +123,8 @@ struct lane {
 	uint64_t cut_at;  /* the last number taken before its files were read */
 	uint64_t attempt; /* the number that this attempt started at */
 	int64_t cut_time;
-	bool saved, attempted, revealing;
+	enum lane_state state;
+	bool revealing;
 	bool is_on_disk;   /* it was saved there, and not after a failover */
 	bool is_damaged;   /* it has files that later batches leave out */
 	bool in_doubt;     /* an earlier daemon may have taken steps that the rows do not show */
@@ -126,7 +139,7 @@ struct lane {
 	unsigned has_held;
 	_Atomic uint32_t begun; /* see struct publication */
 	int64_t touched;
-	bool running, joinable, ended;
+	bool running, joinable;
 	int result;
 	unsigned waiters;
 	pthread_t thread;
@@ -140,6 +153,12 @@ struct selection {
 	bool follows;
 	uint64_t through_seq; /* each entry up to here is in this batch or an earlier one */
 	bool is_complete;     /* all is, but for open files and incomplete records */
+
+	/* The queue as the selection began. */
+	uint64_t last_seq, awaited_seq, wanted_attempt;
+	uint32_t beat;
+	struct read_set read_set;
+	unsigned rows;
 };
 
 #define TICK (50 * MILLISECOND)
@@ -177,6 +196,16 @@ void entry_retire(struct cache *cache, struct queue *queue, uint64_t seq);
 bool entry_restricts(const struct entry *entry);
 void inode_charge(struct cache *cache, struct inode *inode);
 
+/* selection.c: a long cut lets other calls in, and comes to nothing if they get in its way */
+void selection_begin(struct op *op, struct selection *selection);
+/* For each row that the cut reads. It may let the lock go, and returns false if the selection is stale. */
+bool selection_go_on(struct op *op, struct selection *selection);
+/* These go around work that needs no row. */
+void selection_step_out(struct op *op);
+void selection_return(struct op *op);
+bool selection_is_stale(const struct selection *selection);
+void selection_end(struct op *op, struct selection *selection);
+
 /* select.c */
 /* A hash that no inode number equals; 0 for no name. */
 uint64_t name_key(uint64_t folder, const char *text);
@@ -185,15 +214,16 @@ void select_removals(struct op *op, struct selection *selection);
 void select_scope(struct op *op, const struct scope *scope, uint64_t last_seq, struct selection *selection);
 
 /* plan.c: collapses the entries into steps */
-struct batch *plan_batch(struct op *op, const struct selection *selection);
+/* NULL: the selection is stale. */
+struct batch *plan_batch(struct op *op, struct selection *selection);
 
 /* schedule.c */
 /* Whether a shipped batch is not to be published yet, since its installer is still busy. */
 bool lane_awaits_pause(const struct lane *lane);
 
 /* lane.c */
-/* NULL: a path that it needs is being moved, or it would move one that is needed. */
-struct lane *lane_cut(struct op *op, const struct selection *selection, enum lane_kind kind);
+/* NULL: a path that it needs is being moved, it would move one that is needed, or the selection is stale. */
+struct lane *lane_cut(struct op *op, struct selection *selection, enum lane_kind kind);
 struct lane *lane_new(struct cache *cache, struct queue *queue, struct batch *batch, const struct batch_row *row);
 void lane_run(struct lane *lane);
 void lane_free(struct lane *lane);

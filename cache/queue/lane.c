@@ -43,16 +43,14 @@ static void note_step(struct lane *lane, const struct step *step)
 		map_set(&lane->changed_files, nodes[step->victim].ino, true);
 }
 
-struct lane *lane_new(struct cache *cache, struct queue *queue, struct batch *batch, const struct batch_row *row)
+/* It needs no lock. */
+static struct lane *lane_make(struct cache *cache, struct queue *queue, struct batch *batch)
 {
 	struct lane *lane = xcalloc(1, sizeof(*lane));
 
 	*lane = (struct lane){.cache = cache,
 	                      .queue = queue,
 	                      .batch = batch,
-	                      .row = *row,
-	                      .cut_at = cache->next_number,
-	                      .cut_time = cache_now(cache),
 	                      .depot = {-1, batch->creds.count ? batch->creds.items[0] : NULL}};
 	VEC_FOREACH (step, batch->steps)
 		note_step(lane, step);
@@ -61,15 +59,30 @@ struct lane *lane_new(struct cache *cache, struct queue *queue, struct batch *ba
 		if (node->flags & NODE_NEW || !S_ISDIR(node->mode))
 			map_set(&lane->inos, node->ino, true);
 	store_pin(cache->store, batch->extents.items, batch->extents.count);
-	LIST_INSERT_HEAD(&cache->lanes, lane, link);
+	return lane;
+}
+
+static void enlist(struct lane *lane, const struct batch_row *row)
+{
+	lane->row = *row;
+	lane->cut_at = lane->cache->next_number;
+	lane->cut_time = cache_now(lane->cache);
+	LIST_INSERT_HEAD(&lane->cache->lanes, lane, link);
+}
+
+struct lane *lane_new(struct cache *cache, struct queue *queue, struct batch *batch, const struct batch_row *row)
+{
+	struct lane *lane = lane_make(cache, queue, batch);
+
+	enlist(lane, row);
 	return lane;
 }
 
 static void end(struct lane *lane)
 {
-	if (!lane->ended)
+	if (lane->state != LANE_ENDED)
 		store_unpin(lane->cache->store, lane->batch->extents.items, lane->batch->extents.count);
-	lane->ended = true;
+	lane->state = LANE_ENDED;
 }
 
 void lane_free(struct lane *lane)
@@ -93,10 +106,10 @@ static bool intersect(const struct map *few, const struct map *many)
 	return false;
 }
 
-/* A batch knows its paths as of its cut, so nobody else may move a folder on them until it ends. */
 static bool has_left_no_trace(const struct lane *lane)
 {
-	return !lane->attempted && !lane->row.finished && !lane->row.progress.prepared && !lane->row.progress.done;
+	return lane->state < LANE_ATTEMPTED && !lane->row.finished && !lane->row.progress.prepared &&
+	       !lane->row.progress.done;
 }
 
 /*
@@ -105,7 +118,7 @@ static bool has_left_no_trace(const struct lane *lane)
  */
 static bool crosses(const struct lane *lane, const struct lane *other)
 {
-	if (other == lane || other->ended || (lane->row.follows && other->queue == lane->queue))
+	if (other == lane || other->state == LANE_ENDED || (lane->row.follows && other->queue == lane->queue))
 		return false;
 	return intersect(&lane->moved_folders, &other->inos) || intersect(&other->moved_folders, &lane->inos) ||
 	       (other->queue != lane->queue &&
@@ -132,26 +145,41 @@ static bool crosses_others(const struct lane *lane)
 	return false;
 }
 
-struct lane *lane_cut(struct op *op, const struct selection *selection, enum lane_kind kind)
+static struct lane *plan_lane(struct op *op, struct selection *selection)
+{
+	struct batch *batch = selection_is_stale(selection) ? NULL : plan_batch(op, selection);
+
+	if (!batch)
+		return NULL;
+	selection_step_out(op);
+	struct lane *lane = lane_make(op->cache, selection->queue, batch);
+
+	selection_return(op);
+	return lane;
+}
+
+struct lane *lane_cut(struct op *op, struct selection *selection, enum lane_kind kind)
 {
 	struct queue *queue = selection->queue;
-	struct batch *batch = plan_batch(op, selection);
-	struct batch_row row = {.kind = kind,
-	                        .follows = selection->follows,
-	                        .order = cache_next_number(op->cache),
-	                        .queue = (uint64_t)queue->id + 1};
-	struct lane *lane = lane_new(op->cache, queue, batch, &row);
+	struct lane *lane = plan_lane(op, selection);
 
+	queue->was_disturbed = selection_is_stale(selection);
+	if (!lane)
+		return NULL;
+	enlist(lane, &(struct batch_row){.kind = kind,
+	                                 .follows = selection->follows,
+	                                 .order = cache_next_number(op->cache),
+	                                 .queue = (uint64_t)queue->id + 1});
 	lane->through_seq = selection->through_seq;
-	lane->complete_seq = selection->is_complete ? queue->last_seq : 0;
-	lane->beat = selection->is_complete ? queue->lease.mark.beat : 0;
-
+	lane->complete_seq = selection->is_complete ? selection->last_seq : 0;
+	lane->beat = selection->is_complete ? selection->beat : 0;
 	lane->row.shipping = shipment_is_wanted(lane) ? SHIPPING_BEGUN : SHIPPING_NONE;
-
-	if (op_commit(op) < 0 || crosses_others(lane)) {
+	if (op_commit(op) < 0 || queue->was_disturbed || crosses_others(lane)) {
 		lane_free(lane);
 		return NULL;
 	}
+	read_set_end(op);
+	read_sets_note_subject(op->cache, queue);
 	queue->last_cut = lane->cut_time;
 	queue->is_hurried &= queue->withdrawals > 0;
 	lane_run(lane);
@@ -168,7 +196,7 @@ struct lane *lane_holding(struct cache *cache, const struct queue *queue, uint64
 	struct lane *lane;
 
 	LIST_FOREACH (lane, &cache->lanes, link)
-		if (!lane->ended && lane->queue == queue &&
+		if (lane->state != LANE_ENDED && lane->queue == queue &&
 		    bsearch(&seq, lane->batch->seqs.items, lane->batch->seqs.count, sizeof(seq), compare_seqs))
 			return lane;
 	return NULL;
@@ -180,7 +208,7 @@ struct lane *lane_first(struct lane *lane)
 
 	/* Outdated lanes go from the last, so that the share never has a parcel without those before it. */
 	LIST_FOREACH (other, &lane->cache->lanes, link)
-		if (other->queue == lane->queue && !other->ended &&
+		if (other->queue == lane->queue && other->state != LANE_ENDED &&
 		    (lane->is_outdated ? other->is_outdated && other->row.order > first->row.order
 		                       : lane->row.follows && other->row.order < first->row.order))
 			first = other;
@@ -190,6 +218,8 @@ struct lane *lane_first(struct lane *lane)
 void lane_outdate(struct lane *lane)
 {
 	struct lane *other;
+
+	read_sets_note_subject(lane->cache, lane->queue);
 
 	LIST_FOREACH (other, &lane->cache->lanes, link)
 		other->is_outdated |= other == lane || (other->queue == lane->queue && other->row.follows &&
@@ -211,7 +241,7 @@ bool queue_may_have_moved(struct cache *cache, uint64_t ino)
 	struct lane *lane;
 
 	LIST_FOREACH (lane, &cache->lanes, link)
-		if (lane->in_doubt && !lane->ended && lane_first(lane) == lane &&
+		if (lane->in_doubt && lane->state != LANE_ENDED && lane_first(lane) == lane &&
 		    (map_get(&lane->moved_folders, ino) || map_get(&lane->changed_files, ino)))
 			return true;
 	return false;
@@ -219,6 +249,7 @@ bool queue_may_have_moved(struct cache *cache, uint64_t ino)
 
 int lane_save_row(struct lane *lane, const struct batch_row *row, bool durably)
 {
+	read_sets_note_subject(lane->cache, lane->queue);
 	index_put(lane->cache->index, KEY(BATCH, .a = lane->batch->id), row, sizeof(*row));
 	int r = op_commit(lane->op);
 
@@ -240,7 +271,7 @@ static int save(struct lane *lane)
 		return save(lane);
 	if (r >= 0)
 		r = lane_save_row(lane, &lane->row, true);
-	lane->saved = r >= 0;
+	lane->state = r < 0 ? LANE_CUT : LANE_SAVED;
 	lane->is_on_disk = is_on_disk;
 	return r;
 }
@@ -251,7 +282,7 @@ void queue_save_batches(struct cache *cache)
 	const struct lane *lane;
 
 	LIST_FOREACH (lane, &cache->lanes, link)
-		if (!lane->ended && lane->saved && lane->is_on_disk)
+		if ((lane->state == LANE_SAVED || lane->state == LANE_ATTEMPTED) && lane->is_on_disk)
 			batch_save(lane->batch, failover_batch_folder(cache));
 }
 
@@ -264,7 +295,7 @@ static int run_publisher(struct lane *lane, char **culprit)
 
 	op_return(lane->op);
 	op_stand_back(lane->op);
-	lane->attempted = publication.attempted;
+	lane->state = publication.attempted ? LANE_ATTEMPTED : LANE_SAVED;
 	lane->revealing = false;
 	free(*culprit);
 	*culprit = publication.culprit;
@@ -309,6 +340,7 @@ static int retire(struct lane *lane)
 /* The row goes before the file, so that no row is ever without one. */
 int lane_forget(struct lane *lane)
 {
+	read_sets_note_subject(lane->cache, lane->queue);
 	index_delete(lane->cache->index, KEY(BATCH, .a = lane->batch->id));
 	int r = op_commit(lane->op);
 	if (r < 0)
@@ -383,7 +415,7 @@ static bool is_followed(const struct lane *lane)
 	const struct lane *other;
 
 	LIST_FOREACH (other, &lane->cache->lanes, link)
-		if (other->queue == lane->queue && !other->ended && other->row.follows &&
+		if (other->queue == lane->queue && other->state != LANE_ENDED && other->row.follows &&
 		    other->row.order > lane->row.order)
 			return true;
 	return false;
@@ -400,7 +432,7 @@ static void reconsider(struct lane *lane)
 	bool lacks_room = (refusal == -ENOSPC || refusal == -EDQUOT) && queue->backoff >= PATIENCE_FOR_ROOM;
 
 	lane->op->error = 0;
-	if ((!lane->row.shipping || !lane->saved) && !is_followed(lane))
+	if ((!lane->row.shipping || lane->state == LANE_CUT) && !is_followed(lane))
 		lane_forget(lane);
 	else if (lane->is_damaged || lacks_room || (refusal && queue->last_removal > lane->row.order))
 		lane_outdate(lane);
@@ -425,7 +457,7 @@ static int dissolve(struct lane *lane)
 /* Returns 1 if the batch is published. */
 static int work(struct lane *lane, char **culprit)
 {
-	bool is_new = !lane->saved;
+	bool is_new = lane->state == LANE_CUT;
 	int r = is_new ? save(lane) : 0;
 
 	if (r >= 0)
@@ -452,6 +484,7 @@ static void *lane_thread(void *argument)
 	op_begin(&op, lane->cache, NULL);
 	lane->op = &op;
 	op.is_lane = true;
+	op.works_for = (uint64_t)lane->queue->uid + 1;
 	bool was_stuck = lane->result;
 	int r = work(lane, &culprit);
 

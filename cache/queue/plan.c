@@ -13,7 +13,6 @@
 
 #include <string.h>
 
-#define ROWS_AT_ONCE 256
 #define LARGE_SIZE MIB
 
 struct slot {
@@ -25,6 +24,7 @@ struct slot {
 
 struct planner {
 	struct cache *cache;
+	struct selection *selection;
 	struct batch *batch;
 	struct forecast forecast;
 	draft_list drafts;
@@ -414,10 +414,10 @@ static void add_spare(struct planner *p, const struct step *step)
 static void add_to_each(struct op *op, struct planner *p, void (*add)(struct planner *p, const struct step *step))
 {
 	VEC_FOREACH (step, p->batch->steps) {
+		if (!selection_go_on(op, p->selection))
+			return;
 		if (step->kind == STEP_PUT || (step->kind == STEP_UPDATE && !S_ISDIR(node_at(p, step->node)->mode)))
 			add(p, step);
-		if ((step - p->batch->steps.items) % ROWS_AT_ONCE == 0)
-			op_commit(op);
 	}
 }
 
@@ -431,41 +431,52 @@ static void add_top(struct planner *p, const struct queue *queue)
 	node_at(p, top)->seen.id = queue->lease.mark.folder;
 }
 
-struct batch *plan_batch(struct op *op, const struct selection *selection)
+static void plan_entries(struct op *op, struct planner *p, bool file_changes)
 {
-	struct batch *batch = xcalloc(1, sizeof(*batch));
-	struct planner p = {.cache = op->cache, .batch = batch, .forecast = {.cache = op->cache}};
 	struct entry_text text;
 	struct entry entry;
-	unsigned count = 0;
+
+	VEC_FOREACH (seq, p->selection->seqs) {
+		if (!selection_go_on(op, p->selection))
+			return;
+		if (entry_get(op->cache, p->selection->queue, *seq, &entry, &text))
+			plan_entry(p, &entry, file_changes);
+		if (file_changes)
+			VEC_PUSH(p->batch->seqs, *seq);
+	}
+}
+
+struct batch *plan_batch(struct op *op, struct selection *selection)
+{
+	struct batch *batch = xcalloc(1, sizeof(*batch));
+	struct planner p = {
+	        .cache = op->cache, .selection = selection, .batch = batch, .forecast = {.cache = op->cache}};
 
 	/* The id names hidden files on a share that other nodes use too. */
 	batch->id = random_id();
+	read_set_track(op);
 	if (selection->follows)
 		forecast_add_lanes(&p.forecast, selection->queue);
 	batch->uid = selection->queue->uid;
 	node_of(&p, ROOT_INO);
 	if (selection->queue->kind == QUEUE_TREE)
 		add_top(&p, selection->queue);
-	for (int file_changes = 1; file_changes >= 0; file_changes--) {
-		VEC_FOREACH (seq, selection->seqs) {
-			if (entry_get(op->cache, selection->queue, *seq, &entry, &text))
-				plan_entry(&p, &entry, file_changes);
-			if (file_changes)
-				VEC_PUSH(batch->seqs, *seq);
-			if (++count % ROWS_AT_ONCE == 0)
-				op_commit(op);
-		}
-	}
+	plan_entries(op, &p, true);
+	plan_entries(op, &p, false);
+	selection_step_out(op);
 	arrange_steps(batch, &p.drafts);
-	add_to_each(op, &p, add_content);
-	if (selection->queue->kind != QUEUE_BACK)
-		add_to_each(op, &p, add_spare);
 	free(p.drafts.items);
 	free(p.slots.items);
 	free(p.slot_of.items);
-	forecast_clear(&p.forecast);
 	map_clear(&p.nodes);
 	map_clear(&p.slots_by_hash);
-	return batch;
+	selection_return(op);
+	add_to_each(op, &p, add_content);
+	if (selection->queue->kind != QUEUE_BACK)
+		add_to_each(op, &p, add_spare);
+	forecast_clear(&p.forecast);
+	if (!selection_is_stale(selection))
+		return batch;
+	batch_free(batch);
+	return NULL;
 }

@@ -213,7 +213,7 @@ int report_steps(struct lane *lane, uint32_t first, uint32_t end, const struct o
 		if (outcomes[i].result >= RESULT_BESIDE)
 			outdate_followers(lane, batch->nodes.items[step->node].ino);
 		/* A crash here repeats the steps and their report, which then changes nothing twice. */
-		if ((i + 1 - first) % STEPS_AT_ONCE == 0 && op_commit(op) < 0)
+		if ((i + 1 - first) % STEPS_AT_ONCE == 0 && op_yield(op) < 0)
 			break;
 	}
 	return op->error;

@@ -38,9 +38,9 @@ bool lane_awaits_pause(const struct lane *lane)
 	const struct queue *queue = lane->queue;
 	int64_t now = cache_now(lane->cache);
 
-	return queue->kind == QUEUE_TREE && lane->row.shipping == SHIPPING_DONE && !lane->attempted && !lane->waiters &&
-	       !lane->is_outdated && lane->batch->seqs.items[0] > queue->urgent_seq && !queue->error &&
-	       queue->bytes <= lane->cache->size / 2 &&
+	return queue->kind == QUEUE_TREE && lane->row.shipping == SHIPPING_DONE && lane->state != LANE_ATTEMPTED &&
+	       !lane->waiters && !lane->is_outdated && lane->batch->seqs.items[0] > queue->urgent_seq &&
+	       !queue->error && queue->bytes <= lane->cache->size / 2 &&
 	       now - lane->cut_time < MIN(TREE_PATIENCE, lane->cache->config->lease_timeout / 2) &&
 	       now >= queue->lease.read_until && !is_quiet(lane->cache, queue, now);
 }
@@ -80,18 +80,22 @@ static bool cut(struct op *op, struct queue *queue, void (*select)(struct op *, 
 {
 	struct selection selection = {.queue = queue};
 
+	if (kind == LANE_ORDERED)
+		selection_begin(op, &selection);
 	select(op, &selection);
 	bool started = selection.seqs.count && lane_cut(op, &selection, kind);
 
-	if (selection.seqs.count && !started)
+	if (!started && selection_is_stale(&selection)) {
+		queue->was_disturbed = true;
+	} else if (!started && selection.seqs.count) {
 		queue->retry_at = cache_now(op->cache) + (queue->crossed ? 0 : CROSSED_PAUSE);
-	/* Readers do not wait for a file that is still open, or for a record whose package is not there yet. */
-	if (!selection.seqs.count && selection.is_complete) {
-		queue->complete_seq = queue->last_seq;
-		queue->lease.done = queue->lease.mark.beat;
+	} else if (!started && selection.is_complete) {
+		/* Readers do not wait for a file that is still open, or for a record whose package is not there yet. */
+		queue->complete_seq = selection.last_seq;
+		queue->lease.done = MAX(queue->lease.done, selection.beat);
 		cache_wake(op->cache);
 	}
-	free(selection.seqs.items);
+	selection_end(op, &selection);
 	return started;
 }
 
@@ -115,7 +119,7 @@ static struct census take_census(struct cache *cache, const struct queue *queue)
 		census.ordered_running += lane->running && lane->row.kind == LANE_ORDERED;
 		census.has_turn |= lane->running && lane->queue->uid == queue->uid && lane->queue->kind == queue->kind;
 		census.is_crossed |= lane->running && lane->batch->id == queue->crossed;
-		if (lane->queue != queue || (lane->ended && !lane->running))
+		if (lane->queue != queue || (lane->state == LANE_ENDED && !lane->running))
 			continue;
 		bool is_first = lane_first(lane) == lane;
 
@@ -133,8 +137,9 @@ static struct census take_census(struct cache *cache, const struct queue *queue)
 	return census;
 }
 
-/* Cuts a batch behind those that are being published, so that it can be shipped meanwhile. */
-static void cut_follower(struct op *op, struct queue *queue, const struct census *census)
+/* Cuts a batch behind those that are being published, so that it can be shipped meanwhile. Returns whether it has let
+ * the lock go. */
+static bool cut_follower(struct op *op, struct queue *queue, const struct census *census)
 {
 	struct cache *cache = op->cache;
 	struct selection selection = {.queue = queue, .follows = true, .through_seq = census->through_seq};
@@ -146,19 +151,28 @@ static void cut_follower(struct op *op, struct queue *queue, const struct census
 	if (!census->all_shipped || census->is_crossed || queue->entries <= census->entries ||
 	    now < queue->next_follower || census->count > FOLLOWER_LIMIT ||
 	    census->entries * MEMORY_PER_ENTRY > cache->config->memory / 4)
-		return;
+		return false;
 	if (!is_awaited && (queue->error || !(is_eager || now - queue->last_cut >= longest_delay(cache, queue))))
-		return;
+		return false;
+	selection_begin(op, &selection);
 	select_ordered(op, &selection);
-	if (!selection.seqs.count || selection.seqs.items[0] > queue->durable_seq)
+	if (selection_is_stale(&selection)) {
+		queue->was_disturbed = true;
+		selection_end(op, &selection);
+		return true;
+	}
+	if (!selection.seqs.count || selection.seqs.items[0] > queue->durable_seq) {
 		queue->durable_seq = 0;
+		selection.awaited_seq = awaited_seq(queue);
+	}
 	if (!selection.seqs.count && selection.is_complete && census->last->row.kind == LANE_ORDERED) {
-		census->last->complete_seq = queue->last_seq;
+		census->last->complete_seq = selection.last_seq;
 		cache_wake(cache);
 	}
 	if (!selection.seqs.count || !lane_cut(op, &selection, LANE_ORDERED))
-		queue->next_follower = now + CROSSED_PAUSE;
-	free(selection.seqs.items);
+		queue->next_follower = now + (selection_is_stale(&selection) ? 0 : CROSSED_PAUSE);
+	selection_end(op, &selection);
+	return selection.read_set.has_paused;
 }
 
 static void serve(struct op *op, struct queue *queue)
@@ -174,8 +188,12 @@ static void serve(struct op *op, struct queue *queue)
 		queue->retry_at = MAX(queue->retry_at, now + (queue_is_stuck(cache) ? CROSSED_PAUSE : 0));
 		queue->crossed = 0;
 	}
-	if (census.count)
-		cut_follower(op, queue, &census);
+	/* A cut may let the lock go, after which the summary is out of date. */
+	if (census.count && cut_follower(op, queue, &census)) {
+		census = take_census(cache, queue);
+		if (queue->is_discarding || queue->doom || queue->lease.state == LEASE_UNSURE)
+			return;
+	}
 	if (census.ready && census.ready->is_outdated && !census.ready->result) {
 		lane_run(census.ready);
 		return;
@@ -202,7 +220,7 @@ static void free_ended(struct cache *cache)
 {
 	for (struct lane *lane = LIST_FIRST(&cache->lanes), *next; lane; lane = next) {
 		next = LIST_NEXT(lane, link);
-		if (lane->ended && !lane->running && !lane->waiters)
+		if (lane->state == LANE_ENDED && !lane->running && !lane->waiters)
 			lane_free(lane);
 	}
 }
@@ -249,7 +267,8 @@ static int load_lane(struct cache *cache, uint64_t id, const struct batch_row *r
 	struct lane *lane = lane_new(cache, queue, batch, row);
 
 	lane->is_on_disk = is_on_disk;
-	lane->saved = lane->attempted = lane->in_doubt = true;
+	lane->state = LANE_ATTEMPTED;
+	lane->in_doubt = true;
 	return 0;
 }
 

@@ -127,7 +127,7 @@ static int catch_up(struct lane *lane, struct progress progress)
 	int r = report_steps(lane, row.progress.done, progress.done, outcomes);
 
 	row.progress = progress;
-	lane->attempted = true;
+	lane->state = LANE_ATTEMPTED;
 	return r < 0 ? r : lane_save_row(lane, &row, true);
 }
 
@@ -170,7 +170,7 @@ void shipment_clear(struct lane *lane)
 {
 	struct publication publication = lane_publication(lane);
 
-	if (!lane->attempted)
+	if (lane->state != LANE_ATTEMPTED)
 		return;
 	op_step_out(lane->op);
 	publish_clear(&publication);
@@ -182,7 +182,7 @@ void shipment_clear(struct lane *lane)
 int shipment_hold(struct lane *lane)
 {
 	/* Just shipped. A claim since then shows at the first report, before anything is revealed. */
-	if (!lane->row.shipping || (lane->holds_parcel && !lane->attempted && !lane->has_held++))
+	if (!lane->row.shipping || (lane->holds_parcel && lane->state != LANE_ATTEMPTED && !lane->has_held++))
 		return HOLDING_OURS;
 	lane->holds_parcel = false;
 	op_step_out(lane->op);

@@ -104,7 +104,8 @@ static void add_queue(struct cache *cache, const struct queue *queue, struct sta
 	if (entry_first(cache, queue, &first, &text))
 		status->age = MAX(status->age, cache_now(cache) - MAX(first.time, cache->born));
 	LIST_FOREACH (lane, &cache->lanes, link) {
-		status->shipped_batches += lane->queue == queue && !lane->ended && lane->row.shipping == SHIPPING_DONE;
+		status->shipped_batches +=
+		        lane->queue == queue && lane->state != LANE_ENDED && lane->row.shipping == SHIPPING_DONE;
 		status->prepared_files += lane->queue == queue ? lane->begun : 0;
 	}
 	if (queue->error && !queue->doom)

@@ -10,7 +10,8 @@ static int await_lane(struct op *op, struct lane *lane, uint64_t since)
 	if (!lane->running && !lane->result)
 		since = MAX(since, lane->attempt);
 	lane->waiters++;
-	while (r != -EINTR && (lane->running || (!lane->ended && lane->attempt <= since && !lane->queue->doom))) {
+	while (r != -EINTR &&
+	       (lane->running || (lane->state != LANE_ENDED && lane->attempt <= since && !lane->queue->doom))) {
 		if (!lane->running)
 			lane_run(lane);
 		else
@@ -28,12 +29,37 @@ static struct lane *start_of_queue(struct op *op, struct queue *queue, uint64_t 
 
 	queue->urgent_seq = MAX(queue->urgent_seq, last_seq);
 	LIST_FOREACH (lane, &op->cache->lanes, link)
-		if (lane->queue == queue && !lane->ended)
+		if (lane->queue == queue && lane->state != LANE_ENDED)
 			return lane;
+	selection_begin(op, &selection);
 	select_ordered(op, &selection);
 	lane = selection.seqs.count ? lane_cut(op, &selection, LANE_ORDERED) : NULL;
-	free(selection.seqs.items);
+	queue->was_disturbed |= !lane && selection_is_stale(&selection);
+	selection_end(op, &selection);
 	return lane;
+}
+
+/* Returns 1 if there was anything to do, with the batch that does it or NULL. */
+static int find_lane(struct op *op, struct selection *selection, struct lane **ret_lane)
+{
+	struct queue *queue = selection->queue;
+	const number_list *seqs = &selection->seqs;
+
+	if (!seqs->count || queue_refusal(queue) == -EBUSY)
+		return seqs->count ? -EBUSY : 0;
+	if (queue->doom || queue->lease.state == LEASE_UNSURE)
+		return 1;
+	/* Only a user's own call may take their changes out of order, and none may a tree's (promise 4). */
+	if (queue->kind == QUEUE_TREE || (op->caller.cred && op->caller.cred->uid != queue->uid)) {
+		read_set_end(op);
+		*ret_lane = start_of_queue(op, queue, seqs->items[seqs->count - 1]);
+		return 1;
+	}
+	for (size_t i = 0; i < seqs->count && !*ret_lane; i++)
+		*ret_lane = lane_holding(op->cache, queue, seqs->items[i]);
+	if (!*ret_lane)
+		*ret_lane = lane_cut(op, selection, LANE_EXPRESS);
+	return 1;
 }
 
 /* Returns 1 if there was anything to do. */
@@ -42,25 +68,20 @@ static int settle_queue(struct op *op, struct queue *queue, const struct scope *
 	struct selection selection = {.queue = queue};
 	struct lane *lane = NULL;
 
+	selection_begin(op, &selection);
 	select_scope(op, scope, since, &selection);
-	auto_free uint64_t *seqs = selection.seqs.items;
+	bool is_stale = selection_is_stale(&selection) || (selection.read_set.has_paused && !selection.seqs.count);
+	int r = is_stale ? 1 : find_lane(op, &selection, &lane);
 
-	if (!selection.seqs.count || queue_refusal(queue) == -EBUSY)
-		return selection.seqs.count ? -EBUSY : 0;
-	if (queue->doom || queue->lease.state == LEASE_UNSURE)
+	selection_end(op, &selection);
+	queue->was_disturbed |= is_stale;
+	if (r <= 0 || is_stale)
+		return r;
+	if (!lane && (queue->doom || queue->lease.state == LEASE_UNSURE))
 		return op_wait_killably(op, TICK) == -EINTR ? -EINTR : 1;
-	/* Only a user's own call may take their changes out of order, and none may a tree's (promise 4). */
-	bool keeps_order = queue->kind == QUEUE_TREE || (op->caller.cred && op->caller.cred->uid != queue->uid);
-
-	if (keeps_order)
-		lane = start_of_queue(op, queue, seqs[selection.seqs.count - 1]);
-	for (size_t i = 0; i < selection.seqs.count && !lane && !keeps_order; i++)
-		lane = lane_holding(op->cache, queue, seqs[i]);
-	if (!lane && !keeps_order)
-		lane = lane_cut(op, &selection, LANE_EXPRESS);
 	if (!lane)
-		op_wait(op, CROSSED_PAUSE);
-	int r = lane ? await_lane(op, lane_first(lane), since) : op->error;
+		op_wait(op, queue->was_disturbed ? TICK : CROSSED_PAUSE);
+	r = lane ? await_lane(op, lane_first(lane), since) : op->error;
 
 	/* What has been dropped is in nobody's way. */
 	return r < 0 && (r == -EINTR || op->error || !(queue->doom || queue->abandoned >= op->start)) ? r : 1;
@@ -132,8 +153,8 @@ static bool is_shipped(struct cache *cache, const struct queue *queue, uint64_t 
 	const struct lane *lane;
 
 	LIST_FOREACH (lane, &cache->lanes, link)
-		if (lane->queue == queue && !lane->ended && !lane->is_outdated && lane->row.shipping == SHIPPING_DONE &&
-		    lane->complete_seq >= seq)
+		if (lane->queue == queue && lane->state != LANE_ENDED && !lane->is_outdated &&
+		    lane->row.shipping == SHIPPING_DONE && lane->complete_seq >= seq)
 			return true;
 	return queue->complete_seq >= seq || queue_has_reached(cache, queue, seq);
 }

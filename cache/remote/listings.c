@@ -181,19 +181,20 @@ static int visit_entry(void *context, const struct dirent64 *entry)
 static int drop_unlisted(struct op *op, uint64_t folder, int64_t when)
 {
 	struct scan scan;
-	struct name name;
 	unsigned count = 0;
 
 	SCAN_FOREACH (scan, op->cache->index, KEY(NAME, .a = folder), false) {
-		scan_copy(&scan, &name, sizeof(name));
+		if (++count % LISTING_CHUNK == 0 && op_yield(op) < 0)
+			return op->error;
+		await_renames(op, count % LISTING_CHUNK ? 0 : folder);
+		struct name name = name_get(op->cache, folder, scan.name);
+
 		if (name.checked >= when || name.pending || name.flags & NAME_LOCAL)
 			continue;
 		if (name.held)
 			observe_name(op->cache, folder, scan.name, NULL, when);
 		else
 			name_put(op->cache, folder, scan.name, &(struct name){0});
-		if (++count % LISTING_CHUNK == 0 && op_commit(op) < 0)
-			return op->error;
 	}
 	return 0;
 }

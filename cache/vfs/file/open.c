@@ -18,6 +18,9 @@
 #include <string.h>
 #include <unistd.h>
 
+/* A file that another node keeps changing must still get opened. */
+#define REOPENING_LIMIT 4
+
 static int open_own(struct op *op, struct inode *inode, int flags)
 {
 	int r = opens_to_write(flags) || flags & O_TRUNC ? await_file(op, inode, op->caller.cred) : 0;
@@ -49,6 +52,15 @@ static int truncate_opened(struct op *op, uint64_t ino, int fd, struct share_ope
 	return r;
 }
 
+/* An answer that was asked for after this open began may still have come from the cache of the share's client. */
+static bool is_contradicted(struct op *op, const struct inode *inode, const struct statx *status, int64_t when)
+{
+	struct version found = version_of(status);
+
+	return is_overtaken(inode, status, when) ||
+	       (inode->checked >= when && !version_matches(&inode->seen, &found) && op->reopenings++ < REOPENING_LIMIT);
+}
+
 /* Sets `*ret_fd` unless the content is here by the end. */
 static int open_through(struct op *op, struct inode *inode, int flags, struct verdict verdict, int *ret_fd)
 {
@@ -64,7 +76,9 @@ static int open_through(struct op *op, struct inode *inode, int flags, struct ve
 	inode = inode_get(cache, before.ino);
 	if (fd < 0)
 		return fd == -ESTALE && inode && inode->flags & INODE_OWN ? -ERESTART : fd;
-	r = !inode ? -ESTALE : inode->flags & INODE_OWN || is_overtaken(inode, &request.status, when) ? -ERESTART : 0;
+	r = !inode                                                                          ? -ESTALE
+	    : inode->flags & INODE_OWN || is_contradicted(op, inode, &request.status, when) ? -ERESTART
+	                                                                                    : 0;
 	if (r >= 0) {
 		observe_inode(cache, inode, &request.status, when);
 		if (inode->size != before.size || !same_time(inode->ctime, before.ctime) || !before.checked)

@@ -1,4 +1,4 @@
-/* Reads folders. A reader walks a copy of the names, so it sees each once whatever changes meanwhile. */
+/* Reads folders. Its readers share one copy of a folder's names, in an order that no change upsets. */
 #include "cache/vfs/tree/list.h"
 #include "cache/inode/anchor.h"
 #include "cache/inode/roster.h"
@@ -9,32 +9,72 @@
 #include <string.h>
 #include <unistd.h>
 
-struct listing {
-	uint64_t folder;
+#define ROWS_AT_ONCE 2048
+
+struct names {
 	VEC(char) text;
-	VEC(struct listed) names; /* each with its offset in `text` */
+	VEC(struct listed) order; /* each with its offset in `text` */
+	int64_t copied;           /* when that began; 0 if there is no copy */
 };
 
-static void listing_free(struct listing *listing)
+struct listing {
+	uint64_t folder;
+	unsigned readers;
+	struct names names;
+};
+
+static uint64_t size_of(const struct names *names)
 {
-	if (!listing)
-		return;
-	free(listing->text.items);
-	free(listing->names.items);
-	free(listing);
+	return names->text.count + names->order.count * sizeof(*names->order.items);
+}
+
+static void names_clear(struct names *names)
+{
+	free(names->text.items);
+	free(names->order.items);
+	*names = (struct names){0};
+}
+
+static void drop_names(struct cache *cache, struct listing *listing)
+{
+	cache->listing_bytes -= size_of(&listing->names);
+	names_clear(&listing->names);
 }
 
 void listings_free(struct cache *cache)
 {
-	MAP_FOREACH (slot, cache->listings)
-		listing_free((struct listing *)slot->value);
+	MAP_FOREACH (slot, cache->listings) {
+		drop_names(cache, (struct listing *)slot->value);
+		free((void *)slot->value);
+	}
 	map_clear(&cache->listings);
+	map_clear(&cache->readers);
 }
 
-static int drop_listing(struct cache *cache, uint64_t number)
+static struct listing *join_listing(struct cache *cache, uint64_t reader, uint64_t folder)
 {
-	listing_free((struct listing *)map_get(&cache->listings, number));
-	map_remove(&cache->listings, number);
+	struct listing *listing = (struct listing *)map_get(&cache->listings, folder);
+
+	if (!listing) {
+		listing = xcalloc(1, sizeof(*listing));
+		listing->folder = folder;
+		map_set(&cache->listings, folder, (uintptr_t)listing);
+	}
+	listing->readers += !map_get(&cache->readers, reader);
+	map_set(&cache->readers, reader, (uintptr_t)listing);
+	return listing;
+}
+
+static int leave_listing(struct cache *cache, uint64_t reader)
+{
+	struct listing *listing = (struct listing *)map_get(&cache->readers, reader);
+
+	map_remove(&cache->readers, reader);
+	if (listing && !--listing->readers) {
+		map_remove(&cache->listings, listing->folder);
+		drop_names(cache, listing);
+		free(listing);
+	}
 	return 0;
 }
 
@@ -45,20 +85,17 @@ bool folder_is_being_read(struct cache *cache, uint64_t folder)
 	LIST_FOREACH (op, &cache->ops, link)
 		if (op->listing == folder)
 			return true;
-	MAP_FOREACH (slot, cache->listings)
-		if (((struct listing *)slot->value)->folder == folder)
-			return true;
-	return false;
+	return map_get(&cache->listings, folder);
 }
 
 static size_t first_after(const struct listing *listing, uint64_t position)
 {
-	size_t low = 0, high = listing->names.count;
+	size_t low = 0, high = listing->names.order.count;
 
 	while (low < high) {
 		size_t middle = (low + high) / 2;
 
-		if (listing->names.items[middle].position <= position)
+		if (listing->names.order.items[middle].position <= position)
 			low = middle + 1;
 		else
 			high = middle;
@@ -66,9 +103,12 @@ static size_t first_after(const struct listing *listing, uint64_t position)
 	return low;
 }
 
-static struct listing *copy_names(struct cache *cache, uint64_t folder)
+/* For a large folder it lets the lock go. */
+static struct names copy_names(struct op *op, uint64_t folder)
 {
-	struct listing *listing = xcalloc(1, sizeof(*listing));
+	struct cache *cache = op->cache;
+	struct names names = {.copied = cache_now(cache)};
+	unsigned count = 0;
 	struct scan scan;
 	struct name name;
 
@@ -76,17 +116,40 @@ static struct listing *copy_names(struct cache *cache, uint64_t folder)
 		size_t size = strlen(scan.name) + 1;
 
 		scan_copy(&scan, &name, sizeof(name));
+		if (++count % ROWS_AT_ONCE == 0)
+			op_yield(op);
 		/* The state folder can be reached by its name, but stays out of the way of `rm` and `rsync`. */
 		if (!name.shown || (folder == ROOT_INO && strcmp(scan.name, cache->config->state_dir) == 0))
 			continue;
-		VEC_PUSH(listing->names, (struct listed){name_position(scan.name), listing->text.count});
-		VEC_RESERVE(listing->text, size);
-		memcpy(listing->text.items + listing->text.count, scan.name, size);
-		listing->text.count += size;
+		VEC_PUSH(names.order, (struct listed){name_position(scan.name), names.text.count});
+		VEC_RESERVE(names.text, size);
+		memcpy(names.text.items + names.text.count, scan.name, size);
+		names.text.count += size;
 	}
-	listing->folder = folder;
-	listed_sort(listing->names.items, listing->names.count);
-	return listing;
+	if (count >= ROWS_AT_ONCE)
+		op_step_out(op);
+	listed_sort(names.order.items, names.order.count);
+	if (count >= ROWS_AT_ONCE)
+		op_return(op);
+	return names;
+}
+
+/* Copies that other readers still need make way, and are made again. */
+static void renew_names(struct op *op, struct listing *listing)
+{
+	struct cache *cache = op->cache;
+	struct names names = copy_names(op, listing->folder);
+
+	if (names.copied < listing->names.copied) {
+		names_clear(&names);
+		return;
+	}
+	drop_names(cache, listing);
+	MAP_FOREACH (slot, cache->listings)
+		if (cache->listing_bytes + size_of(&names) > cache->config->memory / 8)
+			drop_names(cache, (struct listing *)slot->value);
+	listing->names = names;
+	cache->listing_bytes += size_of(&names);
 }
 
 static bool emit_dots(struct op *op, const struct listing_request *request, const struct inode *folder,
@@ -131,9 +194,9 @@ static bool is_admin_at_top(const struct op *op, uint64_t folder)
 static int list(struct op *op, const struct listing_request *request)
 {
 	struct cache *cache = op->cache;
-	struct listing *listing = (struct listing *)map_get(&cache->listings, request->listing);
+	struct listing *listing = (struct listing *)map_get(&cache->readers, request->listing);
 
-	if (!listing || !request->position) {
+	if (!listing || !listing->names.copied || !request->position) {
 		int r = watch_check(op, verdict_in(cache, request->folder));
 
 		if (r >= 0 && is_admin_at_top(op, request->folder))
@@ -142,10 +205,9 @@ static int list(struct op *op, const struct listing_request *request)
 			r = fetch_listing(op, request->folder);
 		if (r < 0)
 			return r;
-		drop_listing(cache, request->listing);
-		listing = copy_names(cache, request->folder);
 		ahead_listed(op, inode_get(cache, request->folder));
-		map_set(&cache->listings, request->listing, (uintptr_t)listing);
+		listing = join_listing(cache, request->listing, request->folder);
+		renew_names(op, listing);
 	}
 	const struct inode *folder = inode_get(cache, request->folder);
 
@@ -153,10 +215,10 @@ static int list(struct op *op, const struct listing_request *request)
 
 	for (uint64_t at = request->position; fits && at < DOT_ENTRIES; at++)
 		fits = emit_dots(op, request, folder, at);
-	for (size_t at = first_after(listing, request->position); fits && at < listing->names.count; at++)
-		fits = emit_name(op, request, folder, listing->text.items + listing->names.items[at].value,
-		                 listing->names.items[at].position);
-	return folder ? 0 : -ESTALE;
+	for (size_t at = first_after(listing, request->position); fits && at < listing->names.order.count; at++)
+		fits = emit_name(op, request, folder, listing->names.text.items + listing->names.order.items[at].value,
+		                 listing->names.order.items[at].position);
+	return op->error ? op->error : folder ? 0 : -ESTALE;
 }
 
 static int open_listing(struct op *op, uint64_t folder)
@@ -182,5 +244,5 @@ int tree_list(struct cache *cache, const struct caller *caller, const struct lis
 
 void tree_close_listing(struct cache *cache, uint64_t listing)
 {
-	RUN(cache, NULL, drop_listing(cache, listing));
+	RUN(cache, NULL, leave_listing(cache, listing));
 }
