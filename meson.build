@@ -29,4 +29,5 @@ subdir('tools/package')
 
 if get_option('tests')
   subdir('tests')
+  subdir('bench')
 endif

@@ -32,6 +32,7 @@ def _columns(options: argparse.Namespace) -> dict[str, columns.Column]:
         columns.BASELINE: lambda scratch: columns.soakfs_over_share(
             scratch, settings, baseline.program(options.baseline)
         ),
+        columns.FLOOR: columns.floor,
         **peers.COLUMNS,
         **{name: partial(columns.mounted_folder, folder=Path(folder)) for name, folder in options.extra},
         **{name: partial(columns.fuse_program, template=command) for name, command in options.extra_command},
@@ -40,7 +41,7 @@ def _columns(options: argparse.Namespace) -> dict[str, columns.Column]:
 
 def _steps(options: argparse.Namespace) -> list[plan.Step]:
     if options.preset == "targets":
-        steps = plan.for_targets(options.workloads, options.floor, options.repeats, options.plain_repeats)
+        steps = plan.for_targets(options.workloads, options.repeats, options.plain_repeats)
         return [step for step in steps if step.case.column in options.columns]
     steps = plan.matrix(
         options.wheel_set, options.workloads, options.columns, options.profiles, options.repeats, options.plain_repeats
@@ -106,7 +107,7 @@ def _run_workloads(options: argparse.Namespace, runner: Runner) -> None:
     try:
         runner.run(steps)
     finally:
-        _report(runner.results, targets.evaluate(runner.results, options.floor))
+        _report(runner.results, targets.evaluate(runner.results))
 
 
 def _run_experiments(options: argparse.Namespace, runner: Runner) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from html import escape
 
-from bench.columns import ARCHIVE, LOCAL, PLAIN, SOAKFS
+from bench.columns import ARCHIVE, FLOOR, LOCAL, PLAIN, SOAKFS
 from bench.plan import FAST, TYPICAL
 from bench.presets.handoff import HandOff
 from bench.results import Case, Results
@@ -17,7 +17,7 @@ _LABELS = 190
 _LONGEST_BAR = 460
 _ROW = 22
 _GROUP = re.compile(r'<g id="([\w-]+)".*?>\n(.*?)\n</g>', re.DOTALL)
-_LABEL_OF = {LOCAL: "local disk", PLAIN: "plain share", ARCHIVE: "tar, as one archive", "floor": "FUSE in memory"}
+_LABEL_OF = {LOCAL: "local disk", PLAIN: "plain share", ARCHIVE: "tar, as one archive", FLOOR: "FUSE in memory"}
 
 
 @dataclass(frozen=True)

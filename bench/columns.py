@@ -16,6 +16,7 @@ from pathlib import Path
 from bench.process import BenchError, Command
 from harness import mounts
 from harness.mount import Soakfs
+from harness.paths import build_dir
 from harness.share import SimShare
 
 LOCAL = "local"
@@ -23,6 +24,7 @@ PLAIN = "plain"
 SOAKFS = "soakfs"
 BACK = "soakfs-back"  # with mode = back
 BASELINE = "baseline"  # soakfs as an earlier revision builds it
+FLOOR = "floor"  # a FUSE filesystem in memory
 RCLONE = "rclone"
 OVERLAY = "fuse-overlayfs"
 RSYNC = "rsync"
@@ -74,9 +76,11 @@ def soakfs_over_share(scratch: Path, options: dict[str, str], binary: Path | Non
 
 
 @contextmanager
-def unmounted_soakfs(path: Path, scratch: Path, options: dict[str, str], binary: Path | None) -> Iterator[Soakfs]:
+def unmounted_soakfs(
+    path: Path, scratch: Path, options: dict[str, str], binary: Path | None, rules: str | None = None
+) -> Iterator[Soakfs]:
     """Ends by killing the daemon, since a clean exit would publish and pack what is about to be removed."""
-    with contextlib.closing(Soakfs(path, scratch / "cache", options=options, binary=binary)) as soakfs:
+    with contextlib.closing(Soakfs(path, scratch / "cache", rules, options=options, binary=binary)) as soakfs:
         try:
             yield soakfs
         finally:
@@ -98,6 +102,12 @@ def mounted_folder(scratch: Path, folder: Path) -> Iterator[Filesystem]:
 def fuse_program(scratch: Path, template: str) -> Iterator[Filesystem]:
     """Runs a program that stays in the foreground and mounts on the folder that `{}` stands for."""
     with fuse_mount(scratch, shlex.split(template)) as root:
+        yield Filesystem(root)
+
+
+@contextmanager
+def floor(scratch: Path) -> Iterator[Filesystem]:
+    with fuse_mount(scratch, [build_dir() / "bench/floor", "{}"]) as root:
         yield Filesystem(root)
 
 

@@ -41,11 +41,13 @@ class Node:
 
 
 @contextlib.contextmanager
-def new_node(scratch: Path, backing: Path, settings: dict[str, str], binary: Path | None = None) -> Iterator[Node]:
+def new_node(
+    scratch: Path, backing: Path, settings: dict[str, str], binary: Path | None = None, rules: str | None = None
+) -> Iterator[Node]:
     """With an empty cache, and a new mount of the share that has nothing in the page cache and no latency yet."""
     (scratch / "local").mkdir(parents=True, exist_ok=True)
     with SimShare(backing, scratch / "share") as share:
-        with columns.unmounted_soakfs(share.mountpoint, scratch, settings, binary) as soakfs:
+        with columns.unmounted_soakfs(share.mountpoint, scratch, settings, binary, rules) as soakfs:
             yield Node(scratch, share, soakfs)
 
 

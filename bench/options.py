@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from bench import baseline
-from bench.columns import BACK, BASELINE, LOCAL, PEERS, PLAIN, SOAKFS
+from bench.columns import BACK, BASELINE, FLOOR, LOCAL, PEERS, PLAIN, SOAKFS
 from bench.plan import DISTANT, FAST, RATIONED, TYPICAL, Profile
 from bench.presets import EXPERIMENTS
 from bench.wheels import SETS
 from bench.workloads import INSTALLS, WORKLOADS, CondaCreate, WarmImport
 
 _BUILT_IN = [LOCAL, PLAIN, SOAKFS]
-_ON_REQUEST = [BACK, BASELINE, *PEERS]
+_ON_REQUEST = [BACK, BASELINE, FLOOR, *PEERS]
 _PRESETS: dict[str, dict[str, Any]] = {
     "matrix": {},
     "targets": {"workloads": INSTALLS, "repeats": 1, "overlap_plain": True},
@@ -22,6 +22,7 @@ _PRESETS: dict[str, dict[str, Any]] = {
     "transfer": {},
     "durability": {"repeats": 1, "plain_limit": 18},
     "scale": {"repeats": 1},
+    "load": {"repeats": 1},
     "cold": {"plain_limit": 12},
     "peers": {"workloads": INSTALLS, "repeats": 5, "overlap_plain": True, "plain_limit": 12, "peer_limit": 3},
 }
@@ -38,6 +39,7 @@ presets that pick their own inputs and profiles, and judge targets:
   transfer    large files, a dataset, and fsync behind a long queue
   durability  flush --durable, bytes written, and a stat while publishing
   scale       a million queued files, and five million cached names
+  load        another user's calls beside 200,000 queued files, and costs against the number of names
   cold        starts on a node with an empty cache; it drops this machine's page cache, as transfer and scale do
   peers       rclone, fuse-overlayfs, rsync and tar; trees, concurrent installs and the idle daemon"""
 
@@ -98,7 +100,6 @@ def _parser() -> argparse.ArgumentParser:
     pairs: dict[str, Any] = {"type": _pair, "action": "append", "default": []}
     add("--extra", **pairs, metavar="NAME=FOLDER", help="add a folder that is already mounted")
     add("--extra-command", **pairs, metavar="NAME=COMMAND", help="add a foreground FUSE program that mounts on {}")
-    add("--floor", metavar="NAME", help="the extra column that stands for the limit of FUSE")
     add(
         "--baseline",
         default=baseline.DEFAULT,
@@ -145,8 +146,6 @@ def parse() -> argparse.Namespace:
             parser.error(f"--only, --list and --scale are for {', '.join(EXPERIMENTS)}")
     if not 0 < options.scale <= 1:
         parser.error("--scale must be above 0 and at most 1")
-    if options.floor and options.floor not in extras:
-        parser.error(f"--floor {options.floor} must name a column from --extra or --extra-command")
     for _, folder in options.extra:
         if not Path(folder).is_dir():
             parser.error(f"{folder} is not a folder")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from bench.columns import BACK, ON_A_SHARE, PLAIN, SOAKFS
+from bench.columns import BACK, FLOOR, ON_A_SHARE, PLAIN, SOAKFS
 from bench.results import Case, Sample
 from bench.workloads import WORKLOADS, PipInstall
 from harness.share import SimShare
@@ -83,13 +83,12 @@ def absorbing(step: Step) -> Step:
     return step
 
 
-def for_targets(installs: list[str], floor: str | None, repeats: int, plain_repeats: int) -> list[Step]:
+def for_targets(installs: list[str], repeats: int, plain_repeats: int) -> list[Step]:
     """Only what the table of targets needs."""
     steps = []
     for install in installs:
-        if floor:
-            steps.append(Step(Case("quick", install, floor), repeats))
         steps += [
+            Step(Case("quick", install, FLOOR), repeats),
             Step(Case("quick", install, SOAKFS, FAST), repeats),
             Step(Case("quick", install, SOAKFS, DISTANT), repeats, time_publishing=False),
             Step(Case("quick", install, SOAKFS, RATIONED), repeats, time_publishing=False),

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from bench.columns import PLAIN, SOAKFS
+from bench.columns import FLOOR, PLAIN, SOAKFS
 from bench.plan import DISTANT, FAST, RATIONED, TYPICAL
 from bench.results import Case, Results, Verdict
 from bench.workloads import INSTALLS, PipInstall
@@ -14,9 +14,9 @@ MAX_ROUND_TRIPS_PER_NAME = 6
 MAX_MEMORY_MIB = 300
 
 
-def evaluate(results: Results, floor: str | None) -> Iterator[Verdict]:
+def evaluate(results: Results) -> Iterator[Verdict]:
     for install in INSTALLS:
-        yield _near_floor(results, install, floor)
+        yield _near_floor(results, install)
         yield _unmoved_by(results, install, DISTANT)
         yield _unmoved_by(results, install, RATIONED)
         yield _faster_than_plain(results, install)
@@ -28,10 +28,10 @@ def _seconds(results: Results, install: str, column: str, profile: str | None) -
     return results.median(Case("quick", install, column, profile), lambda sample: sample.seconds)
 
 
-def _near_floor(results: Results, install: str, floor: str | None) -> Verdict:
+def _near_floor(results: Results, install: str) -> Verdict:
     target = f"at {FAST}, at most {MAX_TIMES_FLOOR} times the floor"
     ours = _seconds(results, install, SOAKFS, FAST)
-    least = _seconds(results, install, floor, None) if floor else None
+    least = _seconds(results, install, FLOOR, None)
     if ours is None or least is None:
         return Verdict(install, target)
     ratio = ours / least

@@ -1,4 +1,5 @@
-cache_dependencies = [dependency('liburing'), dependency('libxxhash'), dependency('lmdb'), threads]
+cache_dependencies = [dependency('liburing'), dependency('libxxhash'), dependency('lmdb'), threads,
+  dependency('mount', static : false)]
 cc.has_header('bsd/sys/tree.h', required : true)
 
 cache = declare_dependency(

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from bench.experiment import Experiment, Lab
-from bench.presets import cold, durability, handoff, leases, peers, scale, transfer
+from bench.presets import cold, durability, handoff, leases, load, peers, scale, transfer
 
 EXPERIMENTS: dict[str, Callable[[Lab], list[Experiment]]] = {
     "demo": handoff.demo,
@@ -11,6 +11,7 @@ EXPERIMENTS: dict[str, Callable[[Lab], list[Experiment]]] = {
     "transfer": transfer.experiments,
     "durability": durability.experiments,
     "scale": scale.experiments,
+    "load": load.experiments,
     "cold": cold.experiments,
     "peers": peers.experiments,
 }

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from bench import inputs
-from bench.columns import ARCHIVE, BACK, LOCAL, ON_A_SHARE, OVERLAY, PLAIN, RCLONE, RSYNC, SOAKFS, TAR
+from bench.columns import ARCHIVE, BACK, FLOOR, LOCAL, ON_A_SHARE, OVERLAY, PLAIN, RCLONE, RSYNC, SOAKFS, TAR
 from bench.daemon import cpu_seconds
 from bench.experiment import Experiment, Item, Lab
 from bench.node import new_node
@@ -33,11 +33,11 @@ class Comparison(Experiment):
         return Step(case, options.plain_repeats if waits else options.repeats, time_publishing=profile == TYPICAL)
 
     def _against_floor(self, name: str, ours: Step, what: str, bound: float) -> Item:
-        floor = self._step(ours.case.workload, self.lab.options.floor or "floor")
+        floor = self._step(ours.case.workload, FLOOR)
         target = ratio(
             ours.case.workload, f"{what}, times the floor", seconds(ours.case), seconds(floor.case), AT_MOST, bound
         )
-        return Item(name, [ours, floor] if self.lab.options.floor else [ours], [target])
+        return Item(name, [ours, floor], [target])
 
     def _install(self) -> Item:
         item = Item("install", [], [])

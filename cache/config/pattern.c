@@ -1,9 +1,9 @@
 #include "cache/config/pattern.h"
 
-#include <ctype.h>
+#include <fnmatch.h>
+#include <limits.h>
 #include <string.h>
 
-#include "cache/util/utf8.h"
 #include "cache/util/util.h"
 
 enum step_kind {
@@ -25,109 +25,17 @@ struct pattern {
 	bool anchored, folders_only;
 };
 
-static const struct {
-	const char *name;
-	int (*test)(int);
-} classes[] = {
-        {"[:alnum:]", isalnum}, {"[:alpha:]", isalpha}, {"[:blank:]", isblank}, {"[:cntrl:]", iscntrl},
-        {"[:digit:]", isdigit}, {"[:graph:]", isgraph}, {"[:lower:]", islower}, {"[:print:]", isprint},
-        {"[:punct:]", ispunct}, {"[:space:]", isspace}, {"[:upper:]", isupper}, {"[:xdigit:]", isxdigit},
-};
-
-static uint32_t next_unescaped(const char **cursor)
-{
-	if ((*cursor)[0] == '\\' && (*cursor)[1])
-		++*cursor;
-	return utf8_next(cursor);
-}
-
-/* These three return 1 if `character` is a member and 0 if not, and move past what they read; or -EINVAL. */
-static int read_class(const char **cursor, uint32_t character)
-{
-	for (size_t i = 0; i < ARRAY_SIZE(classes); i++) {
-		size_t length = strlen(classes[i].name);
-
-		if (strncmp(*cursor, classes[i].name, length) == 0) {
-			*cursor += length;
-			return character < 0x80 && classes[i].test((int)character);
-		}
-	}
-	return -EINVAL;
-}
-
-static int read_range(const char **cursor, uint32_t character)
-{
-	uint32_t low = next_unescaped(cursor), high = low;
-
-	if ((*cursor)[0] == '-' && (*cursor)[1] && (*cursor)[1] != ']') {
-		++*cursor;
-		high = next_unescaped(cursor);
-	}
-	return low > high ? -EINVAL : character >= low && character <= high;
-}
-
-static int read_set(const char **cursor, uint32_t character)
-{
-	const char *at = *cursor + 1;
-	bool negated = *at == '!' || *at == '^', found = false;
-
-	at += negated;
-	do {
-		if (!*at)
-			return -EINVAL;
-
-		int member = at[0] == '[' && at[1] == ':' ? read_class(&at, character) : read_range(&at, character);
-
-		if (member < 0)
-			return member;
-		found |= member;
-	} while (*at != ']');
-	*cursor = at + 1;
-	return found != negated;
-}
-
-/* Matches one character against anything but a star. */
-static bool accepts(const char **cursor, uint32_t character)
-{
-	if (**cursor == '[')
-		return read_set(cursor, character) > 0;
-	if (**cursor == '?') {
-		++*cursor;
-		return true;
-	}
-	return next_unescaped(cursor) == character;
-}
-
-/* Only the latest star is ever retried: it can take up whatever an earlier one could. */
-static bool wildcard_matches(const char *text, const char *name, const char *end)
-{
-	const char *retry_text = NULL, *retry_name = NULL;
-
-	while (name < end) {
-		if (*text == '*') {
-			retry_text = ++text;
-			retry_name = name;
-			if (!*text)
-				return true;
-		} else if (!*text || !accepts(&text, utf8_next(&name))) {
-			if (!retry_text)
-				return false;
-			utf8_next(&retry_name);
-			text = retry_text;
-			name = retry_name;
-		}
-	}
-	return !text[strspn(text, "*")];
-}
-
 static bool step_matches(const struct step *step, const char *name, size_t length)
 {
 	if (step->kind == STEP_LITERAL)
 		return length == step->length && memcmp(name, step->text, length) == 0;
-	return wildcard_matches(step->text, name, name + length);
+	char copy[NAME_MAX + 1];
+
+	*(char *)mempcpy(copy, name, MIN(length, (size_t)NAME_MAX)) = '\0';
+	return fnmatch(step->text, copy, 0) == 0;
 }
 
-/* The same walk one level up, over names that each end in a slash, with `**` for the star. */
+/* Walks over names that each end in a slash. Only the latest `**` is ever retried. */
 static bool folders_match(const struct step *step, const struct step *last, const char *name, const char *end)
 {
 	const struct step *retry_step = NULL;
@@ -165,19 +73,36 @@ bool pattern_matches(const struct pattern *pattern, const struct split_path *pat
 	return !pattern->anchored || folders_match(pattern->steps.items, last, path->start, path->name);
 }
 
+/* The end of the set that starts here, or NULL. fnmatch() takes a bad set for plain text, or matches nothing with it.
+ */
+static const char *end_of_set(const char *start)
+{
+	for (const char *end = strchr(start + 2, ']'); end; end = strchr(end + 1, ']')) {
+		auto_free char *set = xprintf("%.*s", (int)(end + 1 - start), start);
+
+		for (const char *at = start; at < end; at++)
+			if (*at & 0x80)
+				return end;
+		for (char name[] = " "; *name <= '~'; ++*name)
+			if (fnmatch(set, name, 0) == 0)
+				return end;
+	}
+	return NULL;
+}
+
 /* Returns why the step could never match, or NULL. */
 static const char *step_fault(const char *text)
 {
 	if (strcmp(text, ".") == 0 || strcmp(text, "..") == 0)
 		return "\".\" and \"..\" cannot be part of a pattern; write the path from the top of the mount";
-	while (*text) {
-		if (text[0] == '\\' && !text[1])
-			return "a backslash has nothing to escape; write \\\\ for a backslash in a name";
-		if (*text != '[')
-			next_unescaped(&text);
-		else if (read_set(&text, 0) < 0)
+	for (; *text; text++) {
+		if (*text == '\\') {
+			if (!*++text)
+				return "a backslash has nothing to escape; write \\\\ for a backslash in a name";
+		} else if (*text == '[' && (!text[1] || !(text = end_of_set(text)))) {
 			return "a \"[\" starts no valid set; write one such as [a-z] or [[:digit:]], or \\[ for a "
 			       "bracket";
+		}
 	}
 	return NULL;
 }

@@ -1,4 +1,4 @@
-/* One gitignore pattern. Matching allocates nothing, and takes at most the pattern's length times the path's. */
+/* One gitignore pattern. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,20 +1,11 @@
 #include "cache/util/mounts.h"
 
+#include <libmount.h>
 #include <string.h>
-#include <sys/sysmacros.h>
 
-static char *unescape(const char *field)
+static char *copy_of(const char *field)
 {
-	char *text = xstrdup(field ? field : ""), *end = text;
-
-	for (const char *at = text; *at; end++) {
-		bool is_code = at[0] == '\\' && strspn(at + 1, "01234567") >= 3;
-
-		*end = is_code ? (char)((at[1] - '0') << 6 | (at[2] - '0') << 3 | (at[3] - '0')) : *at;
-		at += is_code ? 4 : 1;
-	}
-	*end = '\0';
-	return text;
+	return xstrdup(field ? field : "");
 }
 
 mount_list mounts_read(void)
@@ -25,32 +16,21 @@ mount_list mounts_read(void)
 mount_list mounts_read_of(const char *process)
 {
 	auto_free char *path = xprintf("/proc/%s/mountinfo", process);
-	FILE *table = fopen(path, "re");
-	auto_free char *line = NULL;
+	struct libmnt_table *table = mnt_new_table_from_file(path);
+	struct libmnt_iter *iterator = mnt_new_iter(MNT_ITER_FORWARD);
 	mount_list mounts = {0};
 
-	for (size_t room = 0; table && getline(&line, &room, table) > 0;) {
-		struct mount_entry mount = {0};
-		char *at, *tail = strstr(line, " - ");
-
-		mount.id = strtoul(line, &at, 10);
-		mount.parent = strtoul(at, &at, 10);
-		unsigned major = strtoul(at, &at, 10);
-
-		mount.device = makedev(major, strtoul(at + 1, &at, 10));
-		if (!tail)
-			continue;
-		tail += strlen(" - ");
-		at++;
-		mount.root = unescape(strsep(&at, " "));
-		mount.path = unescape(strsep(&at, " "));
-		mount.type = unescape(strsep(&tail, " "));
-		mount.source = unescape(strsep(&tail, " "));
-		mount.options = unescape(strsep(&tail, "\n"));
-		VEC_PUSH(mounts, mount);
-	}
-	if (table)
-		fclose(table);
+	for (struct libmnt_fs *fs; table && mnt_table_next_fs(table, iterator, &fs) == 0;)
+		VEC_PUSH(mounts, (struct mount_entry){.id = mnt_fs_get_id(fs),
+		                                      .parent = mnt_fs_get_parent_id(fs),
+		                                      .device = mnt_fs_get_devno(fs),
+		                                      .root = copy_of(mnt_fs_get_root(fs)),
+		                                      .path = copy_of(mnt_fs_get_target(fs)),
+		                                      .type = copy_of(mnt_fs_get_fstype(fs)),
+		                                      .source = copy_of(mnt_fs_get_source(fs)),
+		                                      .options = copy_of(mnt_fs_get_fs_options(fs))});
+	mnt_free_iter(iterator);
+	mnt_unref_table(table);
 	return mounts;
 }
 

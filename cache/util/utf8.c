@@ -1,27 +1,17 @@
 #include "cache/util/utf8.h"
 
+#include <stdlib.h>
+#include <uchar.h>
+
+#define LAST_CHARACTER 0x10ffff
+
 uint32_t utf8_next(const char **cursor)
 {
-	static const uint32_t lowest[] = {0, 0x80, 0x800, 0x10000};
-	const unsigned char *bytes = (const unsigned char *)*cursor;
-	uint32_t first = bytes[0];
+	char32_t character;
+	size_t size = mbrtoc32(&character, *cursor, MB_CUR_MAX, &(mbstate_t){0});
 
-	++*cursor;
-	if (first < 0x80)
-		return first;
-	if (first < 0xc2 || first > 0xf4)
-		return UTF8_STRAY_BYTE + first;
-
-	unsigned more = 1 + (first >= 0xe0) + (first >= 0xf0);
-	uint32_t character = first & (0x3f >> more);
-
-	for (unsigned i = 1; i <= more; i++) {
-		if ((bytes[i] & 0xc0) != 0x80)
-			return UTF8_STRAY_BYTE + first;
-		character = character << 6 | (bytes[i] & 0x3f);
-	}
-	if (character < lowest[more])
-		return UTF8_STRAY_BYTE + first;
-	*cursor += more;
+	if (size > MB_CUR_MAX || character > LAST_CHARACTER)
+		return UTF8_STRAY_BYTE + (unsigned char)*(*cursor)++;
+	*cursor += size ? size : 1;
 	return character;
 }

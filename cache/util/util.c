@@ -1,10 +1,17 @@
 #include "cache/util/util.h"
 
+#include <locale.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/random.h>
 #include <unistd.h>
+
+/* Names, patterns and the config are UTF-8, whatever the caller's locale. */
+__attribute__((constructor)) static void use_utf8(void)
+{
+	setlocale(LC_CTYPE, "C.UTF-8");
+}
 
 void close_at_exit(const int *fd)
 {

@@ -19,7 +19,7 @@ def test_deb_and_tarball(bare_node):
 
     assert node.sh("cd /var/tmp\n" + example("install.md", "From the .deb")).stderr == ""
     needed = node.sh("objdump -p /usr/bin/soakfs").stdout
-    assert not re.search(r"NEEDED +lib(?![cm]\.)|GLIBC_2\.(3[6-9]|[4-9]\d)", needed)
+    assert not re.search(r"NEEDED +lib(?!(c|m|mount)\.)|GLIBC_2\.(3[6-9]|[4-9]\d)", needed)
     assert_installs_through_fstab(node)
     assert "is mounted" in node.sh("mount -a; dpkg --remove soakfs", code=1).stderr
     node.sh("soakfs unmount /mnt/vast; dpkg --verify soakfs; dpkg --remove soakfs; test ! -e /usr/sbin/mount.soakfs")

@@ -29,7 +29,8 @@ def test_on_moosefs(part):
     result = subprocess.run(
         [REPOSITORY / "tests/moosefs/serve", *command],
         cwd=REPOSITORY,
-        env=os.environ | {"SOAKFS_ENGINES": "auto", "SOAKFS_WORK": str(work_dir()), "MOOSEFS_OPTIONS": CLIENT_OPTIONS.get(part, "")},
+        env=os.environ
+        | {"SOAKFS_ENGINES": "auto", "SOAKFS_WORK": str(work_dir()), "MOOSEFS_OPTIONS": CLIENT_OPTIONS.get(part, "")},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

@@ -12,6 +12,11 @@ static struct config *config;
 
 void idle_setup(void)
 {
+	idle_setup_with("[path /]\nmode = back\ncache_data = yes\n");
+}
+
+void idle_setup_with(const char *rules)
+{
 	scratch_setup();
 	auto_free char *dir = xprintf("cache.dir=%s/cache", scratch_path);
 	auto_free char *path = xprintf("%s/share", scratch_path);
@@ -19,9 +24,7 @@ void idle_setup(void)
 	auto_free char *file = xprintf("%s/config", scratch_path);
 	FILE *out = fopen(file, "w");
 
-	fputs("[cache]\nsize = 16M\nttl = 1h\n[flush]\ndelay = 1h\nmax_delay = 1h\n"
-	      "[path /]\nmode = back\ncache_data = yes\n",
-	      out);
+	fprintf(out, "[cache]\nsize = 16M\nttl = 1h\n[flush]\ndelay = 1h\nmax_delay = 1h\n%s", rules);
 	fclose(out);
 	ck_assert_int_eq(mkdirat(scratch, "share", 0755), 0);
 	idle_share = openat(scratch, "share", O_PATH | O_DIRECTORY);

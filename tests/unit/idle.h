@@ -7,4 +7,6 @@ extern struct cache *idle_cache;
 extern int idle_share;
 
 void idle_setup(void);
+/* The same, with these path rules in place of mode = back. */
+void idle_setup_with(const char *rules);
 void idle_teardown(void);
