@@ -163,7 +163,7 @@ void cover_detach(const char *path, dev_t id)
 static void add_graft(graft_list *grafts, const char *path, int fd)
 {
 	if (fd < 0)
-		say("cannot show %s inside the mount as it is: %s", path, strerror(-fd));
+		log_line("cannot show %s inside the mount as it is: %s", path, strerror(-fd));
 	else
 		VEC_PUSH(*grafts, (struct graft){xstrdup(path), fd});
 }
@@ -206,7 +206,7 @@ void grafts_attach(const graft_list *grafts)
 {
 	VEC_FOREACH (graft, *grafts)
 		if (syscall(SYS_move_mount, graft->fd, "", AT_FDCWD, graft->path, MOVE_MOUNT_F_EMPTY_PATH) < 0)
-			say("cannot show %s inside the mount as it is: %s", graft->path, strerror(errno));
+			log_line("cannot show %s inside the mount as it is: %s", graft->path, strerror(errno));
 }
 
 void grafts_clear(graft_list *grafts)
@@ -239,7 +239,7 @@ int cover_unmount(const char *path)
 		if (copy >= 0 && umount2(mount->path, MNT_DETACH | UMOUNT_NOFOLLOW) >= 0)
 			add_graft(&grafts, mount->path, copy);
 		else
-			close_at_exit(&copy);
+			closep(&copy);
 	}
 	int r = checked(umount2(path, 0));
 

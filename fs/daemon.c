@@ -188,9 +188,9 @@ static int publish_all(struct daemon *daemon)
 	while (sigtimedwait(&signals, NULL, &(struct timespec){0}) > 0)
 		continue;
 	if (r < 0)
-		say("%" PRIu64
-		    " files (%s) under %s are not published. They stay in the cache until it is mounted again",
-		    status.pending_files, format_size(status.pending_bytes, size), daemon->path);
+		log_line("%" PRIu64
+		         " files (%s) under %s are not published. They stay in the cache until it is mounted again",
+		         status.pending_files, format_size(status.pending_bytes, size), daemon->path);
 	status_clear(&status);
 	return r;
 }
@@ -261,7 +261,7 @@ static int serve_until_ended(struct daemon *daemon)
 		return hand_on(daemon);
 	/* Calls that wait for a share that hangs must not keep a dead mount in place, and an exit loses nothing. */
 	if (signal == UNMOUNTED && is_aborted(daemon)) {
-		say("the connection of %s was aborted, perhaps by `umount -f` of a bind mount", daemon->path);
+		log_line("the connection of %s was aborted, perhaps by `umount -f` of a bind mount", daemon->path);
 		_exit(EXIT_REMOUNT);
 	}
 	if (signal == BROKEN)
@@ -293,12 +293,12 @@ int daemon_run(const struct config *config, const char *path, struct handover *h
 
 	sigprocmask(SIG_BLOCK, &signals, NULL);
 	log_limit_rate();
-	int r = cache_open(config, path, handover->share, handover->roster, &server->cache, &message);
+	int r = cache_open(config, path, handover->share, handover->handle_table, &server->cache, &message);
 
 	if (r < 0)
-		say("%s", message);
+		log_line("%s", message);
 	else if ((r = start_serving(&daemon)) < 0)
-		say("cannot mount %s: %s", path, strerror(-r));
+		log_line("cannot mount %s: %s", path, strerror(-r));
 	int code = r >= 0                           ? serve_until_ended(&daemon)
 	           : r == -EBADMSG || r == -EUCLEAN ? give_up_cache(config)
 	                                            : EXIT_FAILURE;

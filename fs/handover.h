@@ -25,8 +25,8 @@ struct kept {
 
 struct handover {
 	uint32_t version;
-	int32_t device, share, roster; /* descriptors */
-	uint64_t mount_id;             /* the mount's device number, once it is mounted */
+	int32_t device, share, handle_table; /* descriptors */
+	uint64_t mount_id;                   /* the mount's device number, once it is mounted */
 	uint8_t is_background, is_ending, unused[6];
 	char cache_dir[PATH_MAX];
 	char complaint[2048]; /* why the last `restart` was refused */

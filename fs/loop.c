@@ -269,7 +269,7 @@ void loop_free(struct loop *loop)
 		return;
 	waits_free(loop->waits);
 	backlog_free(loop->backlog);
-	close_at_exit(&loop->stop_event);
+	closep(&loop->stop_event);
 	free(loop->finished.items);
 	free(loop->replay.items);
 	free(loop);

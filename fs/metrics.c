@@ -55,18 +55,19 @@ int metrics_listen(const char *address)
 		freeaddrinfo(parsed);
 	}
 	if (r < 0)
-		say("cannot serve metrics at %s: %s. Set metrics.listen to an address of this node, with a port for "
-		    "each mount, and reload",
-		    address, strerror(-r));
+		log_line("cannot serve metrics at %s: %s. Set metrics.listen to an address of this node, with a port "
+		         "for "
+		         "each mount, and reload",
+		         address, strerror(-r));
 	return r;
 }
 
 /* The answer fits in the socket's buffer, so a client that does not read holds nothing up. */
-static void send_answer(int fd, const char *verdict, const char *body, bool with_body)
+static void send_answer(int fd, const char *policy, const char *body, bool with_body)
 {
 	auto_free char *answer = xprintf("HTTP/1.1 %s\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\n"
 	                                 "Content-Length: %zu\r\nConnection: close\r\n\r\n%s",
-	                                 verdict, strlen(body), with_body ? body : "");
+	                                 policy, strlen(body), with_body ? body : "");
 
 	setsockopt(fd, SOL_SOCKET, SO_SNDBUFFORCE, &(int){2 * strlen(answer)}, sizeof(int));
 	send(fd, answer, strlen(answer), MSG_NOSIGNAL);
@@ -94,7 +95,7 @@ static void answer(const struct metrics *metrics, struct client *client)
 
 static void hang_up(struct client *client)
 {
-	close_at_exit(&client->fd);
+	closep(&client->fd);
 	client->fd = -1;
 	client->size = 0;
 }
@@ -155,7 +156,7 @@ static void metrics_free(struct metrics *metrics)
 {
 	for (size_t i = 0; i < CLIENTS; i++)
 		hang_up(&metrics->clients[i]);
-	close_at_exit(&metrics->stop_event);
+	closep(&metrics->stop_event);
 	close(metrics->listener);
 	free(metrics);
 }
@@ -179,7 +180,7 @@ struct metrics *metrics_start(const char *address, struct cache *cache, const ch
 		r = -pthread_create(&metrics->thread, NULL, serve, metrics);
 	if (r >= 0)
 		return metrics;
-	say("cannot serve metrics: %s", strerror(-r));
+	log_line("cannot serve metrics: %s", strerror(-r));
 	metrics_free(metrics);
 	return NULL;
 }

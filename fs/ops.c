@@ -38,7 +38,7 @@ static void reply_status(fuse_req_t req, int64_t result)
 	fuse_reply_err(req, result < 0 ? -result : 0);
 }
 
-static struct fuse_entry_param entry_of(const struct found *found)
+static struct fuse_entry_param entry_of(const struct entry_reply *found)
 {
 	return (struct fuse_entry_param){.ino = found->ino,
 	                                 .attr = found->status,
@@ -46,7 +46,7 @@ static struct fuse_entry_param entry_of(const struct found *found)
 	                                 .entry_timeout = (double)found->name_valid / SECOND};
 }
 
-static void reply_entry(fuse_req_t req, int result, const struct found *found)
+static void reply_entry(fuse_req_t req, int result, const struct entry_reply *found)
 {
 	struct cache *cache = cache_of(req);
 
@@ -60,7 +60,7 @@ static void reply_entry(fuse_req_t req, int result, const struct found *found)
 		tree_forget(cache, entry.ino, 1);
 }
 
-static void reply_attributes(fuse_req_t req, int result, const struct found *found)
+static void reply_attributes(fuse_req_t req, int result, const struct entry_reply *found)
 {
 	if (result < 0)
 		reply_status(req, result);
@@ -86,7 +86,8 @@ static void reply_written(fuse_req_t req, int64_t result)
 
 static void on_init(void *server, struct fuse_conn_info *connection)
 {
-	/* It makes the kernel check rights too. But in the user namespace of `run`, ACLs cannot be reached without it.
+	/*
+	 * It makes the kernel check rights too. But in the user namespace of `run`, ACLs cannot be reached without it.
 	 */
 	unsigned acls = cred_own()->uid && cache_has_acls(((struct server *)server)->cache) ? FUSE_CAP_POSIX_ACL : 0;
 
@@ -108,7 +109,7 @@ static void on_init(void *server, struct fuse_conn_info *connection)
 
 static void on_lookup(fuse_req_t req, fuse_ino_t folder, const char *name)
 {
-	struct found found;
+	struct entry_reply found;
 
 	CALLER(req);
 	int r = tree_lookup(cache_of(req), &caller, folder, name, &found);
@@ -124,7 +125,7 @@ static void on_forget(fuse_req_t req, fuse_ino_t ino, uint64_t lookups)
 
 static void on_getattr(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *info)
 {
-	struct found found;
+	struct entry_reply found;
 
 	CALLER(req);
 	reply_attributes(req, tree_stat(cache_of(req), &caller, ino, &found), &found);
@@ -148,7 +149,7 @@ static void on_setattr(fuse_req_t req, fuse_ino_t ino, struct stat *wanted, int 
 	        .times = {time_of(set, FUSE_SET_ATTR_ATIME, FUSE_SET_ATTR_ATIME_NOW, wanted->st_atim),
 	                  time_of(set, FUSE_SET_ATTR_MTIME, FUSE_SET_ATTR_MTIME_NOW, wanted->st_mtim)},
 	        .handle = info && set & FUSE_SET_ATTR_SIZE ? info->fh : 0};
-	struct found found;
+	struct entry_reply found;
 
 	CALLER(req);
 	reply_attributes(req, tree_set(cache_of(req), &caller, ino, &setting, &found), &found);
@@ -167,33 +168,33 @@ static void on_readlink(fuse_req_t req, fuse_ino_t ino)
 		fuse_reply_readlink(req, target);
 }
 
-static void make(fuse_req_t req, struct making *making)
+static void make(fuse_req_t req, struct create_args *args)
 {
-	struct found found;
+	struct entry_reply found;
 
 	CALLER(req);
-	making->umask = fuse_req_ctx(req)->umask;
-	reply_entry(req, tree_make(cache_of(req), &caller, making, &found, NULL), &found);
+	args->umask = fuse_req_ctx(req)->umask;
+	reply_entry(req, tree_make(cache_of(req), &caller, args, &found, NULL), &found);
 }
 
 static void on_mknod(fuse_req_t req, fuse_ino_t folder, const char *name, mode_t mode, dev_t device)
 {
-	make(req, &(struct making){.folder = folder, .name = name, .mode = mode, .device = device});
+	make(req, &(struct create_args){.folder = folder, .name = name, .mode = mode, .device = device});
 }
 
 static void on_mkdir(fuse_req_t req, fuse_ino_t folder, const char *name, mode_t mode)
 {
-	make(req, &(struct making){.folder = folder, .name = name, .mode = S_IFDIR | mode});
+	make(req, &(struct create_args){.folder = folder, .name = name, .mode = S_IFDIR | mode});
 }
 
 static void on_symlink(fuse_req_t req, const char *target, fuse_ino_t folder, const char *name)
 {
-	make(req, &(struct making){.folder = folder, .name = name, .mode = S_IFLNK | 0777, .target = target});
+	make(req, &(struct create_args){.folder = folder, .name = name, .mode = S_IFLNK | 0777, .target = target});
 }
 
 static void on_link(fuse_req_t req, fuse_ino_t ino, fuse_ino_t folder, const char *name)
 {
-	struct found found;
+	struct entry_reply found;
 
 	CALLER(req);
 	reply_entry(req, tree_link(cache_of(req), &caller, ino, folder, name, &found), &found);
@@ -229,14 +230,15 @@ static void describe_opened(const struct opened *opened, struct fuse_file_info *
 
 static void on_create(fuse_req_t req, fuse_ino_t folder, const char *name, mode_t mode, struct fuse_file_info *info)
 {
-	struct making making = {.folder = folder, .name = name, .mode = mode, .opens = true, .open_flags = info->flags};
+	struct create_args args = {
+	        .folder = folder, .name = name, .mode = mode, .opens = true, .open_flags = info->flags};
 	struct cache *cache = cache_of(req);
 	struct opened opened;
-	struct found found;
+	struct entry_reply found;
 
 	CALLER(req);
-	making.umask = fuse_req_ctx(req)->umask;
-	int r = tree_make(cache, &caller, &making, &found, &opened);
+	args.umask = fuse_req_ctx(req)->umask;
+	int r = tree_make(cache, &caller, &args, &found, &opened);
 
 	if (r < 0) {
 		reply_status(req, r);
@@ -374,7 +376,7 @@ struct page {
 	size_t used, room;
 };
 
-static bool add_to_page(void *context, const char *name, const struct found *found, bool counted, uint64_t next)
+static bool add_to_page(void *context, const char *name, const struct entry_reply *found, bool counted, uint64_t next)
 {
 	struct page *page = context;
 	struct fuse_entry_param entry = entry_of(found);

@@ -40,7 +40,7 @@ void splice_reply(fuse_req_t req, size_t size)
 void splice_close(void)
 {
 	for (int end = 0; end <= 1; end++) {
-		close_at_exit(&(int){take_fd(&data[end])});
-		close_at_exit(&(int){take_fd(&reply[end])});
+		closep(&(int){take_fd(&data[end])});
+		closep(&(int){take_fd(&reply[end])});
 	}
 }

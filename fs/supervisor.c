@@ -71,11 +71,11 @@ static int open_device(void)
 	int device = checked(open("/dev/fuse", O_RDWR));
 
 	if (device == -EACCES && geteuid())
-		say("cannot open /dev/fuse: %s; " NEEDS_ROOT, strerror(-device));
+		log_line("cannot open /dev/fuse: %s; " NEEDS_ROOT, strerror(-device));
 	else if (device < 0)
-		say("cannot open /dev/fuse: %s. On a host, run `modprobe fuse`. Start a container with `--device "
-		    "/dev/fuse`, or mount soakfs on its host and pass the folder in",
-		    strerror(-device));
+		log_line("cannot open /dev/fuse: %s. On a host, run `modprobe fuse`. Start a container with `--device "
+		         "/dev/fuse`, or mount soakfs on its host and pass the folder in",
+		         strerror(-device));
 	return device;
 }
 
@@ -86,16 +86,16 @@ static int open_share(const char *path)
 
 	/* What users wrote would go to the local folder beneath. */
 	if (missing) {
-		say("cannot cover %s: the share that fstab lists at %s is not mounted; mount that first", path,
-		    missing);
+		log_line("cannot cover %s: the share that fstab lists at %s is not mounted; mount that first", path,
+		         missing);
 		return -ENOMEDIUM;
 	}
 	if (r >= 0)
 		r = cover_open_share(path);
 	if (r == -EBUSY)
-		say("%s is already mounted, and its cache is in use; see `soakfs status %s`", path, path);
+		log_line("%s is already mounted, and its cache is in use; see `soakfs status %s`", path, path);
 	else if (r < 0)
-		say("cannot cover %s: %s%s", path, strerror(-r), r == -EPERM ? "; " NEEDS_ROOT : "");
+		log_line("cannot cover %s: %s%s", path, strerror(-r), r == -EPERM ? "; " NEEDS_ROOT : "");
 	return r;
 }
 
@@ -118,7 +118,7 @@ static int keep(struct handover *handover, uint64_t key, int fd)
 }
 
 /* Returns only if it fails. */
-static void become(const struct supervisor *s, int program)
+static void exec_program(const struct supervisor *s, int program)
 {
 	auto_free char *number = xprintf("%d", s->handover_fd);
 	VEC(char *) words = {0};
@@ -129,7 +129,7 @@ static void become(const struct supervisor *s, int program)
 	VEC_PUSH(words, NULL);
 	fcntl(program, F_SETFD, FD_CLOEXEC);
 	fexecve(program, words.items, environ);
-	say("cannot run the new program: %s", strerror(errno));
+	log_line("cannot run the new program: %s", strerror(errno));
 	free(words.items);
 }
 
@@ -147,7 +147,7 @@ static int check_program(struct supervisor *s, int program)
 		setenv(STATE_DIR_VARIABLE, s->plan.config->state_dir, true);
 		setenv(LISTEN_VARIABLE, s->plan.config->listen ? s->plan.config->listen : "", true);
 		alarm(CHECK_SECONDS);
-		become(s, program);
+		exec_program(s, program);
 		_exit(EXIT_FAILURE);
 	}
 	if (child > 0)
@@ -162,7 +162,7 @@ static void announce(struct supervisor *s)
 {
 	grafts_attach(&s->grafts);
 	if (s->plan.ready >= 0 && write(s->plan.ready, "", 1) < 0)
-		say("the mount command did not wait for the mount");
+		log_line("the mount command did not wait for the mount");
 }
 
 static void on_serving(struct supervisor *s)
@@ -182,7 +182,7 @@ static void on_serving(struct supervisor *s)
 		systemd_notify("READY=1");
 	s->announcer = child;
 	grafts_clear(&s->grafts);
-	close_at_exit(&(int){take_fd(&s->plan.ready)});
+	closep(&(int){take_fd(&s->plan.ready)});
 	if (s->handover->is_background)
 		log_to_syslog();
 }
@@ -202,7 +202,7 @@ static void serve_message(struct supervisor *s)
 	} else if (message.kind == MESSAGE_KEEP) {
 		r = keep(s->handover, message.key, take_fd(&fd));
 	} else if ((r = check_program(s, fd)) >= 0) {
-		close_at_exit(&s->program);
+		closep(&s->program);
 		s->program = take_fd(&fd);
 	}
 	channel_answer(s->channel, r);
@@ -221,7 +221,7 @@ static int start_daemon(struct supervisor *s)
 	if (s->daemon)
 		return s->daemon;
 	grafts_clear(&s->grafts);
-	close_at_exit(&s->plan.ready);
+	closep(&s->plan.ready);
 	close(s->signals);
 	exit(daemon_run(s->plan.config, s->plan.path, s->handover, s->channel));
 }
@@ -255,14 +255,14 @@ static int watch(struct supervisor *s)
 	}
 }
 
-static void say_death(const struct supervisor *s, int status)
+static void log_death(const struct supervisor *s, int status)
 {
 	const char *next = s->has_served && !s->handover->is_ending ? "; starting another" : "";
 
 	if (WIFSIGNALED(status))
-		say("the daemon of %s has died: %s%s", s->plan.path, strsignal(WTERMSIG(status)), next);
+		log_line("the daemon of %s has died: %s%s", s->plan.path, strsignal(WTERMSIG(status)), next);
 	else if (*next)
-		say("the daemon of %s has failed with exit code %d%s", s->plan.path, WEXITSTATUS(status), next);
+		log_line("the daemon of %s has failed with exit code %d%s", s->plan.path, WEXITSTATUS(status), next);
 }
 
 /* Opens what a new mount needs. */
@@ -271,8 +271,8 @@ static int connect_anew(struct supervisor *s)
 	struct handover *handover = s->handover;
 	int r = handover->device = open_device();
 
-	if (r >= 0 && (r = handover->roster = checked(memfd_create("soakfs-roster", 0))) < 0)
-		say("cannot mount %s: %s", s->plan.path, strerror(-r));
+	if (r >= 0 && (r = handover->handle_table = checked(memfd_create("soakfs-roster", 0))) < 0)
+		log_line("cannot mount %s: %s", s->plan.path, strerror(-r));
 	if (r >= 0 && handover->share < 0)
 		r = handover->share = open_share(s->plan.path);
 	if (r >= 0)
@@ -286,14 +286,14 @@ static int replace_mount(struct supervisor *s)
 	struct handover *handover = s->handover;
 
 	if (handover->mount_id) {
-		say("covering %s again", s->plan.path);
+		log_line("covering %s again", s->plan.path);
 		cover_detach(s->plan.path, handover->mount_id);
 	}
 	grafts_clear(&s->grafts);
 	while (handover->kept_count)
 		close(handover->kept[--handover->kept_count].fd);
 	close(handover->device);
-	close(handover->roster);
+	close(handover->handle_table);
 	handover->mount_id = handover->init_size = handover->parked_size = 0;
 	s->has_served = false;
 	return connect_anew(s);
@@ -310,13 +310,13 @@ static int run(struct supervisor *s)
 		int r = s->signals < 0 ? -EMFILE : start_daemon(s);
 		int status = r < 0 ? W_EXITCODE(EXIT_FAILURE, 0) : watch(s);
 
-		close_at_exit(&(int){take_fd(&s->channel)});
+		closep(&(int){take_fd(&s->channel)});
 		if (r < 0)
-			say("cannot start a daemon: %s", strerror(-r));
+			log_line("cannot start a daemon: %s", strerror(-r));
 		if (status == W_EXITCODE(EXIT_HANDED_ON, 0)) {
 			if (s->is_asked_to_end)
 				raise(SIGTERM);
-			become(s, s->program);
+			exec_program(s, s->program);
 			continue;
 		}
 		failures = s->is_serving ? 0 : failures + 1;
@@ -325,7 +325,7 @@ static int run(struct supervisor *s)
 			status = W_EXITCODE(EXIT_REMOUNT, 0);
 		if (status == W_EXITCODE(EXIT_REMOUNT, 0) && replace_mount(s) >= 0)
 			continue;
-		say_death(s, status);
+		log_death(s, status);
 		if (s->handover->is_ending)
 			return status ? -EIO : 0;
 		failures = s->has_served ? failures : FAILED_STARTS;
@@ -334,8 +334,8 @@ static int run(struct supervisor *s)
 			sleep_for(pause);
 	}
 	if (s->has_served)
-		say("no daemon can serve %s, so the share is uncovered. Queued changes stay in the cache",
-		    s->plan.path);
+		log_line("no daemon can serve %s, so the share is uncovered. Queued changes stay in the cache",
+		         s->plan.path);
 	if (s->handover->mount_id)
 		cover_detach(s->plan.path, s->handover->mount_id);
 	return -EIO;
@@ -352,7 +352,7 @@ int supervise(const struct supervision *supervision)
 	int r = s.handover_fd < 0 ? s.handover_fd : handover_map(s.handover_fd, &s.handover);
 
 	if (r < 0 || !s.handover) {
-		say("cannot mount %s: %s", supervision->path, strerror(-r));
+		log_line("cannot mount %s: %s", supervision->path, strerror(-r));
 		return r;
 	}
 	prepare_process();
@@ -371,9 +371,9 @@ static int map_again(struct supervisor *s)
 	int r = handover_map(s->handover_fd, &s->handover);
 
 	if (r == -EPROTONOSUPPORT)
-		say("the running soakfs is newer than this one; unmount, and mount again with this one");
+		log_line("the running soakfs is newer than this one; unmount, and mount again with this one");
 	else if (r < 0)
-		say("cannot take the mount over: %s", strerror(-r));
+		log_line("cannot take the mount over: %s", strerror(-r));
 	return r;
 }
 
@@ -409,12 +409,12 @@ static void mention_bypasses(const char *path, const struct config *config)
 		auto_free char *full = path_join(path, *folder);
 
 		if (mount_of(&mounts, full, false) == cover)
-			say("%s is bypassed from the next mount on; until then its mode is through", full);
+			log_line("%s is bypassed from the next mount on; until then its mode is through", full);
 	}
 	VEC_FOREACH (mount, mounts)
 		if (cover && share && mount->parent == cover->id && mount->device == share->device &&
 		    strlen(mount->path) > strlen(path) && !is_bypassed(config, mount->path + strlen(path) + 1))
-			say("%s stays bypassed until the next mount", mount->path);
+			log_line("%s stays bypassed until the next mount", mount->path);
 }
 
 int supervise_check(const struct supervision *supervision, int fd)
@@ -426,17 +426,17 @@ int supervise_check(const struct supervision *supervision, int fd)
 	int r = map_again(&s);
 
 	if (r >= 0 && strcmp(config->cache_dir, s.handover->cache_dir) != 0) {
-		say("cache.dir cannot change while %s is mounted; set it back to %s, or unmount", supervision->path,
-		    s.handover->cache_dir);
+		log_line("cache.dir cannot change while %s is mounted; set it back to %s, or unmount",
+		         supervision->path, s.handover->cache_dir);
 		return -EINVAL;
 	}
 	if (r >= 0 && state_dir && strcmp(config->state_dir, state_dir) != 0) {
-		say("share.state_dir cannot change while %s is mounted; set it back to %s, or unmount",
-		    supervision->path, state_dir);
+		log_line("share.state_dir cannot change while %s is mounted; set it back to %s, or unmount",
+		         supervision->path, state_dir);
 		return -EINVAL;
 	}
 	if (r >= 0 && (r = engine_choose(config->engine, supervision->path, &engine)) < 0)
-		say("this node refuses io_uring: %s; set flush.engine to auto or threads", strerror(-r));
+		log_line("this node refuses io_uring: %s; set flush.engine to auto or threads", strerror(-r));
 	if (r >= 0)
 		r = check_listen(config);
 	if (r >= 0)

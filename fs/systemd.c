@@ -21,5 +21,5 @@ void systemd_notify(const char *state)
 		address.sun_path[0] = '\0';
 	if (sendto(fd, state, strlen(state), MSG_NOSIGNAL, (struct sockaddr *)&address,
 	           offsetof(struct sockaddr_un, sun_path) + strlen(path)) < 0)
-		say("cannot tell systemd %s: %s", state, strerror(errno));
+		log_line("cannot tell systemd %s: %s", state, strerror(errno));
 }

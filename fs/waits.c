@@ -38,7 +38,7 @@ static void answer_for(const struct waits *waits, const struct fuse_in_header *r
 	                                 .unique = request->unique};
 
 	if (write(waits->device, &answer, sizeof(answer)) < 0 && errno != ENOENT)
-		say("cannot end the wait of a process that was killed: %m");
+		log_line("cannot end the wait of a process that was killed: %m");
 }
 
 static void abandon(struct waits *waits, uint64_t unique)

@@ -22,7 +22,7 @@ static int verify(const void *context)
 	int r = cache_open_to_read(job->config, job->path, &cache, &message);
 
 	if (message)
-		say("%s", message);
+		log_line("%s", message);
 	if (r < 0)
 		return EXIT_UNREADABLE;
 	r = cache_check(cache, stdout);
@@ -49,9 +49,9 @@ static int run_part(int (*part)(const void *context), const struct job *job)
 	int r = run_in_child(part, job);
 
 	if (r == -EFAULT)
-		say("the index in %s is too damaged to be read to its end", job->config->cache_dir);
+		log_line("the index in %s is too damaged to be read to its end", job->config->cache_dir);
 	else if (r < 0)
-		say("cannot check %s: %s", job->config->cache_dir, strerror(-r));
+		log_line("cannot check %s: %s", job->config->cache_dir, strerror(-r));
 	return r == -EFAULT ? EXIT_FAILED : r < 0 ? EXIT_UNREADABLE : r;
 }
 

@@ -13,15 +13,16 @@
 static int explain(const char *path, int error)
 {
 	if (error == -ENOTCONN || error == -ECONNABORTED)
-		say("the daemon of %s has died. Its queue is safe: run `soakfs mount` on the share's path again", path);
+		log_line("the daemon of %s has died. Its queue is safe: run `soakfs mount` on the share's path again",
+		         path);
 	else if (error == -ENOTTY || error == -ENOSYS || error == -EINVAL)
-		say("%s is not on a soakfs mount; `findmnt -t " FS_TYPE "` lists those", path);
+		log_line("%s is not on a soakfs mount; `findmnt -t " FS_TYPE "` lists those", path);
 	else if (error == -EPERM)
-		say("only root can see or flush another user's queue under %s", path);
+		log_line("only root can see or flush another user's queue under %s", path);
 	else if (error == -EOPNOTSUPP)
-		say("the daemon of %s is too old for this command; unmount, and mount again", path);
+		log_line("the daemon of %s is too old for this command; unmount, and mount again", path);
 	else
-		say("cannot reach %s: %s", path, strerror(-error));
+		log_line("cannot reach %s: %s", path, strerror(-error));
 	return error;
 }
 
@@ -93,10 +94,10 @@ static void show_progress(int folder, const struct arguments *arguments, struct 
 	              format_size(control.pending_bytes, size));
 }
 
-static void say_lines(char *text)
+static void log_each_line(char *text)
 {
 	for (char *line; (line = strsep(&text, "\n")) && *line;)
-		say("%s", line);
+		log_line("%s", line);
 }
 
 int client_flush(int folder, const struct arguments *arguments, pid_t *ret_daemon)
@@ -123,18 +124,19 @@ int client_flush(int folder, const struct arguments *arguments, pid_t *ret_daemo
 	progress_clear(&bar);
 	if (r < 0)
 		return r;
-	say_lines(problems);
+	log_each_line(problems);
 	format_size(control.pending_bytes, size);
 	if (control.result == -ETIMEDOUT)
-		say("timed out with %" PRIu64 " files (%s) still queued under %s. Publishing goes on",
-		    control.pending_files, size, arguments->path);
+		log_line("timed out with %" PRIu64 " files (%s) still queued under %s. Publishing goes on",
+		         control.pending_files, size, arguments->path);
 	else if (control.result == -EREMOTEIO)
-		say("%" PRIu64
-		    " files (%s) are safe on this node and will be retried. Remove the cause, then run: soakfs "
-		    "flush %s",
-		    control.pending_files, size, arguments->path);
+		log_line("%" PRIu64
+		         " files (%s) are safe on this node and will be retried. Remove the cause, then run: soakfs "
+		         "flush %s",
+		         control.pending_files, size, arguments->path);
 	else if (control.result < 0)
-		say("cannot flush %s, since the cache disk has failed: %s", arguments->path, strerror(-control.result));
+		log_line("cannot flush %s, since the cache disk has failed: %s", arguments->path,
+		         strerror(-control.result));
 	*ret_daemon = control.pid;
 	return control.result < 0 ? control.result : (int)control.conflicts;
 }

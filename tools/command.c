@@ -12,11 +12,12 @@ enum exit_code load_settings(const struct arguments *arguments, char **ret_path,
 	int r = cover_resolve(arguments->path, ret_path);
 
 	if (r < 0) {
-		say("cannot use %s: %s; give the folder at which the share is mounted", arguments->path, strerror(-r));
+		log_line("cannot use %s: %s; give the folder at which the share is mounted", arguments->path,
+		         strerror(-r));
 		return EXIT_FAILED;
 	}
 	if (config_load(*ret_path, arguments->config_file, arguments->options.items, ret_config, &message) < 0) {
-		say("%s", message);
+		log_line("%s", message);
 		return EXIT_MISUSED;
 	}
 	return EXIT_DONE;
@@ -34,6 +35,6 @@ int open_empty_folder(const char *path)
 
 	r = fd < 0 ? fd : share_list(fd, NULL, refuse_entry, NULL);
 	if (r < 0)
-		say("cannot write a tree to %s: %s; give a new folder on a local disk", path, strerror(-r));
+		log_line("cannot write a tree to %s: %s; give a new folder on a local disk", path, strerror(-r));
 	return r < 0 ? r : take_fd(&fd);
 }

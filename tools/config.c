@@ -72,7 +72,7 @@ static int add_marker(void *context, const struct dirent64 *entry)
 }
 
 /* What is not there yet counts as a folder. */
-static struct verdict step(const struct config *config, struct verdict above, const char *mount, const char *relative)
+static struct policy step(const struct config *config, struct policy above, const char *mount, const char *relative)
 {
 	auto_free char *full = path_join(mount, relative);
 	auto_close int fd = checked(open(full, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
@@ -98,41 +98,41 @@ static void print_rule(const struct config *config, uint32_t rank)
 		fputs("a built-in rule", stdout);
 }
 
-static void print_verdict(const struct config *config, struct verdict verdict, const char *path, const char *matched)
+static void print_policy(const struct config *config, struct policy policy, const char *path, const char *matched)
 {
 
 	fputs("path:       ", stdout);
 	write_printable(stdout, path);
-	printf("\nmode:       %s (%s%s)\nset by:     ", mode_name(verdict.mode),
-	       verdict.installers_only ? "an installer's " : "", meanings[verdict.mode]);
-	if (!config->absorb && verdict.mode == MODE_THROUGH && verdict.rule_mode != MODE_THROUGH)
+	printf("\nmode:       %s (%s%s)\nset by:     ", mode_name(policy.mode),
+	       policy.installers_only ? "an installer's " : "", meanings[policy.mode]);
+	if (!config->absorb && policy.mode == MODE_THROUGH && policy.rule_mode != MODE_THROUGH)
 		fputs("absorb = no", stdout);
 	else
-		print_rule(config, verdict.mode_rank);
+		print_rule(config, policy.mode_rank);
 	fputs(", at ", stdout);
 	write_printable(stdout, matched);
-	printf("\ncache_data: %s, set by ", verdict.cache_data ? "yes" : "no");
-	print_rule(config, verdict.cache_data_rank);
+	printf("\ncache_data: %s, set by ", policy.cache_data ? "yes" : "no");
+	print_rule(config, policy.cache_data_rank);
 	putchar('\n');
 }
 
 static void explain(const struct config *config, const char *mount, const char *path)
 {
-	struct verdict verdict = rules_root(config->rules);
+	struct policy policy = rules_root(config->rules);
 	const char *relative = path + strlen(mount) + (path[strlen(mount)] == '/');
 	size_t matched = strlen(mount);
 
 	for (const char *end = relative; *end; end += *end == '/') {
 		end += strcspn(end, "/");
 		auto_free char *part = xprintf("%.*s", (int)(end - relative), relative);
-		struct verdict next = step(config, verdict, mount, part);
+		struct policy next = step(config, policy, mount, part);
 
-		matched = next.mode_rank == verdict.mode_rank ? matched : (size_t)(end - path);
-		verdict = next;
+		matched = next.mode_rank == policy.mode_rank ? matched : (size_t)(end - path);
+		policy = next;
 	}
 	auto_free char *where = xprintf("%.*s", (int)matched, path);
 
-	print_verdict(config, verdict, path, where);
+	print_policy(config, policy, path, where);
 }
 
 /* Returns a file that holds the settings of the daemon, which may differ from those in any file on disk. */
@@ -147,7 +147,7 @@ static int fetch_settings(const char *mount)
 
 	if (fd >= 0 && dprintf(fd, "%s", text) >= 0)
 		return take_fd(&fd);
-	say("cannot keep the settings of %s: %s", mount, strerror(errno));
+	log_line("cannot keep the settings of %s: %s", mount, strerror(errno));
 	return -EIO;
 }
 
@@ -163,7 +163,7 @@ static enum exit_code load(const struct arguments *arguments, const char *mount,
 	if (config_load(mount && !is_live ? mount : NO_MOUNT, is_live ? file : arguments->config_file,
 	                arguments->options.items, ret_config, &message) >= 0)
 		return EXIT_DONE;
-	say("%s", message);
+	log_line("%s", message);
 	return EXIT_MISUSED;
 }
 
@@ -190,7 +190,7 @@ static bool take_path(const char *typed, char **ret_path)
 {
 	*ret_path = typed ? resolve(typed) : NULL;
 	if (typed && !*ret_path)
-		say("cannot use %s: %s", typed, strerror(errno));
+		log_line("cannot use %s: %s", typed, strerror(errno));
 	return !typed || *ret_path;
 }
 
@@ -209,7 +209,7 @@ enum exit_code run_config(const struct arguments *arguments)
 		mount = mount_above(inside);
 	}
 	if (subject && !path_is_under(subject, strcmp(mount, "/") ? mount : "")) {
-		say("%s is not under %s, so no rule governs it", subject, mount);
+		log_line("%s is not under %s, so no rule governs it", subject, mount);
 		return EXIT_MISUSED;
 	}
 	return show(arguments, mount, subject);

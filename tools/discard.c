@@ -7,7 +7,7 @@ enum exit_code run_discard(const struct arguments *arguments)
 	auto_free char *text = NULL;
 
 	if (!arguments->export) {
-		say("discard saves the queue first; give a folder for that with --export DIR");
+		log_line("discard saves the queue first; give a folder for that with --export DIR");
 		return EXIT_MISUSED;
 	}
 	auto_close int folder = client_open(arguments->path);
@@ -18,8 +18,8 @@ enum exit_code run_discard(const struct arguments *arguments)
 		return EXIT_FAILED;
 	fputs(text, stdout);
 	if (control.result == -EXDEV)
-		say("%s is on the mount itself; give a folder on a local disk", arguments->export);
+		log_line("%s is on the mount itself; give a folder on a local disk", arguments->export);
 	else if (control.result < 0)
-		say("the queue is not dropped: %s", strerror(-control.result));
+		log_line("the queue is not dropped: %s", strerror(-control.result));
 	return control.result < 0 ? EXIT_FAILED : EXIT_DONE;
 }

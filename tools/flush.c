@@ -17,7 +17,7 @@ static void *give_up(void *argument)
 	if (TEMP_FAILURE_RETRY(
 	            sem_clockwait(&opened, CLOCK_MONOTONIC, &(struct timespec){end / SECOND, end % SECOND})) >= 0)
 		return NULL;
-	say("timed out while opening %s, so the share may hang. Publishing goes on", arguments->path);
+	log_line("timed out while opening %s, so the share may hang. Publishing goes on", arguments->path);
 	_exit(EXIT_FAILED);
 }
 

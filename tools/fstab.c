@@ -46,9 +46,10 @@ static bool take_option(char *option, struct request *request)
 	} else if (strcmp(option, "foreground") == 0) {
 		request->arguments.foreground = true;
 	} else {
-		say("unknown mount option \"%s\"; give config=FILE or KEY=VALUE. ro and noexec go on the share's own "
-		    "line, and soakfs follows them",
-		    option);
+		log_line("unknown mount option \"%s\"; give config=FILE or KEY=VALUE. ro and noexec go on the share's "
+		         "own "
+		         "line, and soakfs follows them",
+		         option);
 		return false;
 	}
 	return true;
@@ -67,7 +68,7 @@ static bool read_request(int count, char **words, struct request *request)
 				return false;
 	}
 	if (!is_valid || count - optind != 2) {
-		say("Usage: mount.soakfs soakfs PATH [-f] [-o config=FILE,KEY=VALUE,nofail]");
+		log_line("Usage: mount.soakfs soakfs PATH [-f] [-o config=FILE,KEY=VALUE,nofail]");
 		return false;
 	}
 	request->arguments.path = words[count - 1];
@@ -107,7 +108,7 @@ static int carry_out(const struct request *request)
 		return code;
 	if (!request->may_fail || request->is_fake || request->is_remount)
 		return EXIT_NOT_DONE;
-	say("%s is left as it was, and nofail lets that pass", arguments->path);
+	log_line("%s is left as it was, and nofail lets that pass", arguments->path);
 	return EXIT_DONE;
 }
 
@@ -124,7 +125,7 @@ static int detach(const char *path, int flags)
 {
 	if (umount2(path, flags) >= 0)
 		return EXIT_DONE;
-	say("cannot unmount %s: %s", path, strerror(errno));
+	log_line("cannot unmount %s: %s", path, strerror(errno));
 	return EXIT_NOT_DONE;
 }
 
@@ -141,7 +142,7 @@ int fstab_unmount(int count, char **words)
 		flags |= letter == 'l' ? MNT_DETACH : letter == 'f' ? MNT_FORCE : 0;
 	}
 	if (!is_valid || count - optind != 1) {
-		say("Usage: umount.fuse.soakfs PATH [-f] [-l]");
+		log_line("Usage: umount.fuse.soakfs PATH [-f] [-l]");
 		return EXIT_USAGE;
 	}
 	arguments.path = words[optind];

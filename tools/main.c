@@ -1,5 +1,5 @@
 /* Reads the command line and runs a subcommand. */
-#include "cache/batch/parcel.h"
+#include "cache/batch/shipped.h"
 #include "cache/inode/status.h"
 #include "cache/util/spelling.h"
 #include "cache/util/units.h"
@@ -100,12 +100,12 @@ static bool take_option(int letter, char *value, struct arguments *arguments)
 {
 	if ((letter == 't' || letter == 'O') &&
 	    parse_duration(value, letter == 't' ? &arguments->timeout : &arguments->older_than) < 0) {
-		say("--%s: '%s' is not a duration; write it like 30s or 5m", letter == 't' ? "timeout" : "older-than",
-		    value);
+		log_line("--%s: '%s' is not a duration; write it like 30s or 5m",
+		         letter == 't' ? "timeout" : "older-than", value);
 		return false;
 	}
 	if (letter == 'u' && !parse_user(value, &arguments->uid)) {
-		say("--user: there is no user '%s'; give a name or a uid", value);
+		log_line("--user: there is no user '%s'; give a name or a uid", value);
 		return false;
 	}
 	if (letter == 'c')
@@ -158,8 +158,8 @@ static enum exit_code run(const struct command *command, int count, char **words
 		} else if (letter == 1 && command->operands == TWO_PATHS && !arguments->second) {
 			arguments->second = optarg;
 		} else if (!strchr(command->flags, letter)) {
-			say("%s '%s'. Usage: soakfs %s %s", letter == ':' ? "a value must follow" : "unexpected",
-			    words[at], command->name, command->synopsis);
+			log_line("%s '%s'. Usage: soakfs %s %s", letter == ':' ? "a value must follow" : "unexpected",
+			         words[at], command->name, command->synopsis);
 			return EXIT_MISUSED;
 		} else if (!take_option(letter, optarg, arguments)) {
 			return EXIT_MISUSED;
@@ -168,7 +168,7 @@ static enum exit_code run(const struct command *command, int count, char **words
 	const char *wanted = take_operands(command->operands, words + optind, arguments);
 
 	if (wanted) {
-		say("give %s. Usage: soakfs %s %s", wanted, command->name, command->synopsis);
+		log_line("give %s. Usage: soakfs %s %s", wanted, command->name, command->synopsis);
 		return EXIT_MISUSED;
 	}
 	VEC_PUSH(arguments->options, NULL);
@@ -193,8 +193,8 @@ static enum exit_code dispatch(int count, char **words, struct arguments *argume
 			return run(&commands[i], count - 1, words + 1, arguments);
 		names[i] = commands[i].summary ? commands[i].name : NULL;
 	}
-	say("there is no command '%s'; the nearest is '%s'. See `soakfs --help`", words[1],
-	    nearest_word(words[1], names));
+	log_line("there is no command '%s'; the nearest is '%s'. See `soakfs --help`", words[1],
+	         nearest_word(words[1], names));
 	return EXIT_MISUSED;
 }
 
@@ -211,7 +211,7 @@ int main(int count, char **words)
 
 	free(arguments.options.items);
 	if (fflush(stdout) == EOF && code == EXIT_DONE) {
-		say("cannot write the output: %s", strerror(errno));
+		log_line("cannot write the output: %s", strerror(errno));
 		return EXIT_FAILED;
 	}
 	return code;

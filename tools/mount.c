@@ -40,7 +40,7 @@ static enum exit_code serve(const struct arguments *arguments, struct config *co
 
 	/* A working folder would keep some mount busy. */
 	if (chdir("/") < 0)
-		say("cannot leave the working folder: %s", strerror(errno));
+		log_line("cannot leave the working folder: %s", strerror(errno));
 	int r = handover < 0             ? supervise(&supervision)
 	        : getenv(CHECK_VARIABLE) ? supervise_check(&supervision, handover)
 	                                 : supervise_again(&supervision, handover);
@@ -57,9 +57,9 @@ static void mention_batches(const char *path)
 	auto_free char *text = NULL;
 
 	if (client_run(path, &control, &text) >= 0 && control.foreign_batches)
-		say("other nodes have %u unpublished batches on the share. If those nodes are lost, run: soakfs "
-		    "recover %s",
-		    control.foreign_batches, path);
+		log_line("other nodes have %u unpublished batches on the share. If those nodes are lost, run: soakfs "
+		         "recover %s",
+		         control.foreign_batches, path);
 }
 
 pid_t mount_start(const struct arguments *arguments, struct config *config, const char *path, bool is_lasting)
@@ -69,7 +69,7 @@ pid_t mount_start(const struct arguments *arguments, struct config *config, cons
 	pid_t child = pipe2(ends, O_CLOEXEC) < 0 ? -1 : fork();
 
 	if (child < 0) {
-		say("cannot start the daemon: %s", strerror(errno));
+		log_line("cannot start the daemon: %s", strerror(errno));
 		return -1;
 	}
 	close(ends[child ? 1 : 0]);
@@ -89,7 +89,7 @@ pid_t mount_start(const struct arguments *arguments, struct config *config, cons
 	if (read(ready, &byte, 1) == 1)
 		return child;
 	if (waitpid(child, &status, 0) == child && WIFSIGNALED(status))
-		say("the daemon died while it was starting: %s", strsignal(WTERMSIG(status)));
+		log_line("the daemon died while it was starting: %s", strsignal(WTERMSIG(status)));
 	return -1;
 }
 
@@ -122,7 +122,7 @@ enum exit_code run_take_over(const struct arguments *arguments)
 
 	/* The path is canonical already, and there may be no daemon to ask about it. */
 	if (config_load(arguments->path, arguments->config_file, arguments->options.items, &config, &message) < 0)
-		say("%s", message);
+		log_line("%s", message);
 	else
 		code = serve(arguments, config, arguments->path, -1, false);
 	config_free(config);
@@ -136,6 +136,6 @@ enum exit_code run_vacate(const struct arguments *arguments)
 	/* Any other fault is for `mount` to explain. */
 	if (cover_resolve(arguments->path, &path) < 0 || cover_clear_dead(path) != -EBUSY)
 		return EXIT_DONE;
-	say("%s is already mounted, and is left as it is", path);
+	log_line("%s is already mounted, and is left as it is", path);
 	return EXIT_FAILED;
 }

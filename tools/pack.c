@@ -61,7 +61,7 @@ static enum exit_code ask_daemon(const struct arguments *arguments)
 		return EXIT_FAILED;
 	if (control.result != -EACCES && control.result != -EINVAL)
 		return packing_end(&packing, arguments->path, control.result);
-	say(ONLY_OWNER, arguments->path);
+	log_line(ONLY_OWNER, arguments->path);
 	return EXIT_FAILED;
 }
 
@@ -72,16 +72,16 @@ static enum exit_code pack_in_place(const struct arguments *arguments, const cha
 	enum exit_code code = site_find(arguments, path, &site);
 
 	if (code == EXIT_DONE && (!site.is_owner || !*site.tree)) {
-		say(ONLY_OWNER, path);
+		log_line(ONLY_OWNER, path);
 		code = EXIT_FAILED;
 	}
 	if (code == EXIT_DONE) {
-		int r = shelf_pack_all(&site.shelf, site.tree, &packing);
+		int r = pack_dir_pack_all(&site.pack_dir, site.tree, &packing);
 
 		code = packing_end(&packing, path, r);
 		if ((r == -EACCES || r == -EPERM) && !packing.culprit)
-			say("packs go in the state folder. As a user who may, run: mkdir -m 1777 %.*s%s",
-			    (int)(strlen(path) - strlen(site.tree)), path, site.config->state_dir);
+			log_line("packs go in the state folder. As a user who may, run: mkdir -m 1777 %.*s%s",
+			         (int)(strlen(path) - strlen(site.tree)), path, site.config->state_dir);
 	}
 	site_clear(&site);
 	return code;
@@ -94,7 +94,7 @@ enum exit_code run_pack(const struct arguments *arguments)
 	int r = cover_resolve(arguments->path, &path);
 
 	if (r < 0) {
-		say("cannot pack %s: %s; give a folder", arguments->path, strerror(-r));
+		log_line("cannot pack %s: %s; give a folder", arguments->path, strerror(-r));
 		return EXIT_FAILED;
 	}
 	if (arguments->to)

@@ -34,7 +34,8 @@ static int recover_directly(const struct arguments *arguments, const char *path,
 	if (r >= 0 && geteuid() && arguments->uid != ALL_USERS && arguments->uid != geteuid())
 		r = -EPERM;
 	if (r < 0)
-		say("cannot recover under %s: %s", path, r == -EPERM ? "only root can for another user" : strerror(-r));
+		log_line("cannot recover under %s: %s", path,
+		         r == -EPERM ? "only root can for another user" : strerror(-r));
 	return r < 0 ? r : recover(&recovery);
 }
 

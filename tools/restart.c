@@ -7,14 +7,15 @@
 static void explain(const char *path, int error, bool is_reload)
 {
 	if (error == -EACCES)
-		say("only root can %s %s, and not from inside a container", is_reload ? "reload" : "restart", path);
+		log_line("only root can %s %s, and not from inside a container", is_reload ? "reload" : "restart",
+		         path);
 	else if (error == -EPIPE)
-		say("the supervisor of %s has gone; unmount, and mount again", path);
+		log_line("the supervisor of %s has gone; unmount, and mount again", path);
 	else if (error == -ENOEXEC && is_reload)
-		say("%s keeps its old settings", path);
+		log_line("%s keeps its old settings", path);
 	else
-		say("the daemon of %s goes on as it was: %s", path,
-		    error == -ENOEXEC ? "this program cannot take over" : strerror(-error));
+		log_line("the daemon of %s goes on as it was: %s", path,
+		         error == -ENOEXEC ? "this program cannot take over" : strerror(-error));
 }
 
 /* The next daemon reads the config afresh, so no part of a running one has to cope with a change. */

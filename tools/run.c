@@ -20,7 +20,7 @@ static int become_command(char **command)
 	execvp(command[0], command);
 	int code = errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
 
-	say("cannot run %s: %s", command[0], strerror(errno));
+	log_line("cannot run %s: %s", command[0], strerror(errno));
 	return code;
 }
 
@@ -50,7 +50,7 @@ static int await_command(char **command)
 		_exit(become_command(command));
 	}
 	if (child < 0)
-		say("cannot run %s: %s", command[0], strerror(errno));
+		log_line("cannot run %s: %s", command[0], strerror(errno));
 	/* What the terminal sends has reached the command already. */
 	while (child > 0 && !waitpid(child, &status, WNOHANG))
 		if (sigwaitinfo(&signals, &info) > 0 && info.si_signo != SIGCHLD && info.si_code != SI_KERNEL)
@@ -89,7 +89,7 @@ static bool enter_again(const char *path)
 
 	if (!here || !path_is_under(here, path) || chdir(here) >= 0)
 		return true;
-	say("cannot enter %s through the mount: %s; run from another folder", here, strerror(errno));
+	log_line("cannot enter %s through the mount: %s; run from another folder", here, strerror(errno));
 	return false;
 }
 
@@ -106,7 +106,7 @@ static int run_mounted(const struct arguments *arguments, const char *path, stru
 	int r = sandbox_enter();
 
 	if (r < 0)
-		say("cannot make a mount namespace: %s", strerror(-r));
+		log_line("cannot make a mount namespace: %s", strerror(-r));
 	pid_t supervisor = r < 0 ? r : mount_start(arguments, config, path, false);
 
 	if (supervisor < 0)
@@ -115,7 +115,7 @@ static int run_mounted(const struct arguments *arguments, const char *path, stru
 
 	if (end_mount(supervisor))
 		return code;
-	say("to publish the rest, run on this node: soakfs run %s -o dir=%s -- true", path, config->cache_dir);
+	log_line("to publish the rest, run on this node: soakfs run %s -o dir=%s -- true", path, config->cache_dir);
 	return code ? code : EXIT_FAILED;
 }
 
@@ -157,7 +157,7 @@ static int run_at(const struct arguments *arguments, const char *path, struct co
 
 	if (!trial.error)
 		return run_privately(arguments, path, config);
-	say("FUSE is not allowed here: %s", trial.obstacle);
+	log_line("FUSE is not allowed here: %s", trial.obstacle);
 	scratch_redirect_tools(path);
 	return become_command(arguments->command);
 }

@@ -37,9 +37,9 @@ static char *own_folder(const char *path)
 			return folder;
 		free(folder);
 	}
-	say("neither /var/tmp nor /tmp has room for a private soakfs-%u on local disk; give a folder with -o "
-	    "dir=FOLDER",
-	    geteuid());
+	log_line("neither /var/tmp nor /tmp has room for a private soakfs-%u on local disk; give a folder with -o "
+	         "dir=FOLDER",
+	         geteuid());
 	return NULL;
 }
 
@@ -64,7 +64,7 @@ char *scratch_claim_cache(const char *path, int *ret_lock)
 			return xprintf("%s/%s.%u", folder, name, number);
 		}
 		if (r != -EWOULDBLOCK) {
-			say("cannot lock %s: %s; give a cache with -o dir=FOLDER", lock_file, strerror(-r));
+			log_line("cannot lock %s: %s; give a cache with -o dir=FOLDER", lock_file, strerror(-r));
 			break;
 		}
 	}
@@ -93,7 +93,7 @@ static void redirect(const char *variable, const char *folder, const char *name)
 	auto_free char *place = path_join(folder, name);
 
 	setenv(variable, place, true);
-	say("  %s=%s", variable, place);
+	log_line("  %s=%s", variable, place);
 }
 
 int scratch_redirect_tools(const char *path)
@@ -108,7 +108,7 @@ int scratch_redirect_tools(const char *path)
 	auto_free char *temporary = path_join(folder, "tmp");
 
 	mkdir(temporary, 0700);
-	say("running without soakfs. These are on local disk, so other nodes will not see them:");
+	log_line("running without soakfs. These are on local disk, so other nodes will not see them:");
 	redirect("TMPDIR", folder, "tmp");
 	redirect("PIP_CACHE_DIR", folder, "pip");
 	redirect("UV_CACHE_DIR", folder, "uv");

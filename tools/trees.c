@@ -59,7 +59,7 @@ enum exit_code packing_end(struct packing *packing, const char *path, int result
 
 	progress_clear(&bar);
 	if (result < 0)
-		say("%s failed at %s: %s", (char *)packing->context, full, cause_of(result));
+		log_line("%s failed at %s: %s", (char *)packing->context, full, cause_of(result));
 	return result < 0 ? EXIT_FAILED : EXIT_DONE;
 }
 
@@ -83,9 +83,9 @@ enum exit_code site_find(const struct arguments *arguments, const char *path, st
 	auto_free char *message = NULL;
 	struct stat status;
 
-	*ret_site = (struct site){.shelf = {.root = -1}};
+	*ret_site = (struct site){.pack_dir = {.root = -1}};
 	if (config_load("/", arguments->config_file, arguments->options.items, &ret_site->config, &message) < 0) {
-		say("%s", message);
+		log_line("%s", message);
 		return EXIT_MISUSED;
 	}
 	size_t length = top_of(path, ret_site->config->state_dir);
@@ -93,12 +93,12 @@ enum exit_code site_find(const struct arguments *arguments, const char *path, st
 	int root = stat(path, &status) < 0 ? -errno : checked(open(top, O_PATH | O_DIRECTORY | O_CLOEXEC));
 
 	if (root < 0) {
-		say("cannot use %s: %s", path, strerror(-root));
+		log_line("cannot use %s: %s", path, strerror(-root));
 		return EXIT_FAILED;
 	}
 	ret_site->owner = cred_confirm(&(struct cred){.uid = status.st_uid, .gid = status.st_gid});
-	ret_site->shelf =
-	        (struct shelf){root, ret_site->config->state_dir, ret_site->owner, ret_site->config->pack_size};
+	ret_site->pack_dir =
+	        (struct pack_dir){root, ret_site->config->state_dir, ret_site->owner, ret_site->config->pack_size};
 	ret_site->tree = xstrdup(path + length + !!path[length]);
 	ret_site->is_owner = ret_site->owner->uid == status.st_uid;
 	return EXIT_DONE;
@@ -106,7 +106,7 @@ enum exit_code site_find(const struct arguments *arguments, const char *path, st
 
 void site_clear(struct site *site)
 {
-	close_at_exit(&site->shelf.root);
+	closep(&site->pack_dir.root);
 	config_free(site->config);
 	free(site->owner);
 	free(site->tree);

@@ -1,7 +1,7 @@
 /* What `pack`, `unpack` and `warm` share. */
 #pragma once
 
-#include "cache/pack/shelf.h"
+#include "cache/pack/pack_dir.h"
 #include "tools/command.h"
 
 /* With a progress bar on a terminal. End it with packing_end(). */
@@ -13,7 +13,7 @@ enum exit_code packing_end(struct packing *packing, const char *path, int result
 struct site {
 	struct config *config;
 	struct cred *owner;
-	struct shelf shelf;
+	struct pack_dir pack_dir;
 	bool is_owner; /* or root, who acts as the owner */
 	char *tree;    /* from the share's top */
 };

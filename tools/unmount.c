@@ -21,17 +21,19 @@ static enum exit_code uncover(const struct arguments *arguments, const char *pat
 	int r = cover_unmount(path);
 
 	if (r == -EBUSY)
-		say("%s is published but busy; end the processes that `fuser -m %s` lists, and try again", path, path);
+		log_line("%s is published but busy; end the processes that `fuser -m %s` lists, and try again", path,
+		         path);
 	else if (r < 0)
-		say("cannot unmount %s: %s", path, strerror(-r));
+		log_line("cannot unmount %s: %s", path, strerror(-r));
 	if (r < 0)
 		return EXIT_FAILED;
 	while (daemon >= 0 && poll(&(struct pollfd){daemon, POLLIN, 0}, 1, POLL_MILLISECONDS) <= 0) {
 		if (monotonic_now() - start > arguments->timeout) {
-			say("%s is unmounted here, but timed out waiting for its daemon, pid %d. A container may still "
-			    "have "
-			    "the mount",
-			    path, pid);
+			log_line("%s is unmounted here, but timed out waiting for its daemon, pid %d. A container may "
+			         "still "
+			         "have "
+			         "the mount",
+			         path, pid);
 			return EXIT_FAILED;
 		}
 	}
@@ -46,11 +48,11 @@ enum exit_code run_unmount(const struct arguments *arguments)
 	int r = cover_resolve(arguments->path, &path);
 
 	if (r < 0)
-		say("cannot unmount %s: %s", arguments->path, strerror(-r));
+		log_line("cannot unmount %s: %s", arguments->path, strerror(-r));
 	else if (!is_covered(path))
-		say("soakfs is not mounted at %s; `findmnt -t " FS_TYPE "` lists its mounts", path);
+		log_line("soakfs is not mounted at %s; `findmnt -t " FS_TYPE "` lists its mounts", path);
 	else if (geteuid())
-		say("only root can unmount %s; `soakfs flush` publishes your own changes", path);
+		log_line("only root can unmount %s; `soakfs flush` publishes your own changes", path);
 	else if (publish(arguments, &daemon) >= 0)
 		return uncover(arguments, path, daemon, start);
 	return EXIT_FAILED;

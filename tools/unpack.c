@@ -43,7 +43,7 @@ static enum exit_code unpack_tree(const struct arguments *arguments, const char 
 	struct site site;
 	enum exit_code code = site_find(arguments, path, &site);
 
-	if (code == EXIT_DONE && shelf_load(&site.shelf, site.tree, PACK_ALL, NULL, &previous) >= 0)
+	if (code == EXIT_DONE && pack_dir_load(&site.pack_dir, site.tree, PACK_ALL, NULL, &previous) >= 0)
 		SHARE(ADVISE, NULL, .fd = previous->fd, .flags = POSIX_FADV_SEQUENTIAL);
 	site_clear(&site);
 	if (code != EXIT_DONE)
@@ -63,7 +63,7 @@ enum exit_code run_unpack(const struct arguments *arguments)
 	int r = cover_resolve(arguments->path, &path);
 
 	if (r < 0 && r != -ENOTDIR) {
-		say("cannot unpack %s: %s", arguments->path, strerror(-r));
+		log_line("cannot unpack %s: %s", arguments->path, strerror(-r));
 		return EXIT_FAILED;
 	}
 	bool existed = access(arguments->second, F_OK) == 0;

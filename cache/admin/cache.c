@@ -1,16 +1,16 @@
-#include "cache/admin/upkeep.h"
+#include "cache/admin/housekeeping.h"
 #include "cache/db/folder.h"
 #include "cache/db/index_files.h"
 #include "cache/inode/anchor.h"
 #include "cache/inode/failover.h"
-#include "cache/inode/roster.h"
+#include "cache/inode/handle_table.h"
 #include "cache/inode/status.h"
-#include "cache/prefetch/ahead.h"
+#include "cache/prefetch/prefetch.h"
 #include "cache/queue/lease.h"
 #include "cache/queue/lockset.h"
 #include "cache/queue/space.h"
 #include "cache/remote/fetch.h"
-#include "cache/remote/observe.h"
+#include "cache/remote/refresh.h"
 #include "cache/remote/traits.h"
 #include "cache/remote/watch.h"
 #include "cache/share/engine.h"
@@ -191,10 +191,10 @@ static int attach(struct op *op, char **ret_message)
 		root = inode_new(cache, ROOT_INO);
 		root->mode = S_IFDIR;
 	}
-	observe_inode(cache, root, &status, cache_now(cache));
+	refresh_inode(cache, root, &status, cache_now(cache));
 
 	/* So that the top folder can be served, and with it `status`, however soon the share hangs. */
-	op->errands = UINT_MAX;
+	op->queries = UINT_MAX;
 	while (fetch_acls(op, ROOT_INO) == -ERESTART)
 		continue;
 	return 0;
@@ -209,7 +209,7 @@ static int attach_again(struct cache *cache)
 	return index_get(cache->index, KEY(META, .name = "id"), &cache->id, sizeof(cache->id)) ? 0 : -EBADMSG;
 }
 
-static int load(struct cache *cache, int roster, char **ret_message)
+static int load(struct cache *cache, int handle_table, char **ret_message)
 {
 	ALLOW_BLOCKING;
 	struct op op;
@@ -221,7 +221,7 @@ static int load(struct cache *cache, int roster, char **ret_message)
 		return r;
 	}
 	cache->folder = cache_folder_claim(cache->config->cache_dir, cache->path, ret_message);
-	r = cache->folder < 0 ? cache->folder : roster_open(roster, &cache->roster);
+	r = cache->folder < 0 ? cache->folder : handle_table_open(handle_table, &cache->handle_table);
 	if (r >= 0)
 		r = open_files(cache, NULL);
 	if (r < 0)
@@ -230,9 +230,9 @@ static int load(struct cache *cache, int roster, char **ret_message)
 	live_get(cache, ROOT_INO);
 	r = queue_load(cache, ret_message);
 	if (r >= 0)
-		r = cache->roster->is_inherited ? attach_again(cache) : attach(&op, ret_message);
+		r = cache->handle_table->is_inherited ? attach_again(cache) : attach(&op, ret_message);
 	if (r >= 0) {
-		locks_load(&op, cache->roster->is_inherited);
+		locks_load(&op, cache->handle_table->is_inherited);
 		cache->has_rebooted = has_rebooted(cache, false);
 		r = queue_end_writes(&op);
 	}
@@ -254,9 +254,9 @@ static const struct upcalls upcalls = {
         .lease_is_here = lease_is_here,
         .lease_is_in_use = lease_is_in_use,
         .lease_is_held_by = lease_is_held_by,
-        .ahead_confirmed = ahead_confirmed,
-        .ahead_watch = ahead_watch,
-        .ahead_make_room = ahead_make_room,
+        .prefetch_confirmed = prefetch_confirmed,
+        .prefetch_watch = prefetch_watch,
+        .prefetch_make_room = prefetch_make_room,
 };
 
 static struct cache *cache_new(const struct config *config, const char *path, int share)
@@ -271,7 +271,7 @@ static struct cache *cache_new(const struct config *config, const char *path, in
 	cache->share = share;
 	TAILQ_INIT(&cache->anchors.by_use);
 	cache->work = work_queue_new();
-	cache->ahead = ahead_new();
+	cache->prefetcher = prefetcher_new();
 	cache->folder = cache->batch_folder = cache->failover_batches = -1;
 	pthread_mutexattr_init(&adaptive);
 	pthread_mutexattr_settype(&adaptive, PTHREAD_MUTEX_ADAPTIVE_NP);
@@ -279,7 +279,7 @@ static struct cache *cache_new(const struct config *config, const char *path, in
 	pthread_condattr_init(&monotonic);
 	pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
 	pthread_cond_init(&cache->changed, &monotonic);
-	pthread_cond_init(&cache->upkeep_due, &monotonic);
+	pthread_cond_init(&cache->housekeeping_due, &monotonic);
 	pthread_cond_init(&cache->cut_due, &monotonic);
 	return cache;
 }
@@ -308,12 +308,12 @@ int cache_open_to_read(const struct config *config, const char *path, struct cac
 	return MIN(r, 0);
 }
 
-int cache_open(const struct config *config, const char *path, int share, int roster, struct cache **ret_cache,
+int cache_open(const struct config *config, const char *path, int share, int handle_table, struct cache **ret_cache,
                char **ret_message)
 {
 	struct cache *cache = cache_new(config, path, share);
 	char *message = NULL;
-	int r = load(cache, roster, &message);
+	int r = load(cache, handle_table, &message);
 
 	if (r < 0) {
 		*ret_message = message ? message : explain(cache, r);
@@ -347,7 +347,7 @@ static int pin(struct op *op, const char *path)
 	for (char *rest = copy, *name; (name = strsep(&rest, "/"));) {
 		int r = op->cache->inherited ? 0 : fetch_name(op, ino, name);
 
-		ino = name_get(op->cache, ino, name).shown;
+		ino = name_get(op->cache, ino, name).local_ino;
 		if (r < 0 || !ino)
 			return r < 0 ? r : -ENOENT;
 		map_set(&op->cache->pinned, ino, true);
@@ -363,11 +363,11 @@ int cache_pin(struct cache *cache, const char *path)
 
 static int keep_content(struct cache *cache, uint64_t folder, const char *name)
 {
-	struct inode *inode = inode_get(cache, *name ? name_get(cache, folder, name).shown : folder);
+	struct inode *inode = inode_get(cache, *name ? name_get(cache, folder, name).local_ino : folder);
 
 	if (inode)
 		inode->flags |= INODE_KEEPS;
-	cache->verdict_epoch++;
+	cache->policy_epoch++;
 	return inode ? 0 : -ESTALE;
 }
 
@@ -381,7 +381,7 @@ int cache_start(struct cache *cache, const struct cache_hooks *hooks)
 	cache->hooks = *hooks;
 	int r = queue_start(cache);
 
-	return r < 0 ? r : upkeep_start(cache);
+	return r < 0 ? r : housekeeping_start(cache);
 }
 
 static void stop(struct cache *cache)
@@ -389,16 +389,16 @@ static void stop(struct cache *cache)
 	cache_lock(cache);
 	cache->stopping = true;
 	pthread_cond_signal(&cache->cut_due);
-	pthread_cond_signal(&cache->upkeep_due);
+	pthread_cond_signal(&cache->housekeeping_due);
 	while (cache->running_threads)
 		pthread_cond_wait(&cache->changed, &cache->lock);
 	cache_unlock(cache);
-	upkeep_stop(cache);
+	housekeeping_stop(cache);
 	queue_stop(cache);
 	work_queue_free(cache);
-	ahead_free(cache);
+	prefetcher_free(cache);
 	queues_free(cache);
-	if (cache->has_upkeep_thread)
+	if (cache->has_housekeeping_thread)
 		index_checkpoint(cache->index);
 }
 
@@ -408,7 +408,7 @@ void cache_close(struct cache *cache)
 		return;
 	stop(cache);
 	handles_free(cache);
-	roster_close(cache->roster);
+	handle_table_close(cache->handle_table);
 	map_clear(&cache->pinned);
 	listings_free(cache);
 	watches_free(cache);
@@ -430,9 +430,9 @@ void cache_close(struct cache *cache)
 	map_clear(&cache->creds_by_hash);
 	index_close(cache->index);
 	store_close(cache->store);
-	close_at_exit(&cache->batch_folder);
-	close_at_exit(&cache->failover_batches);
-	close_at_exit(&cache->folder);
+	closep(&cache->batch_folder);
+	closep(&cache->failover_batches);
+	closep(&cache->folder);
 	free(cache->path);
 	free(cache);
 }

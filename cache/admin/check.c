@@ -51,7 +51,7 @@ static bool check_files(struct op *op, FILE *report)
 
 	SCAN_FOREACH (scan, op->cache->index, KEY(INODE), true) {
 		scan_copy(&scan, &inode, sizeof(inode));
-		if (inode.flags & INODE_OWN && inode.names)
+		if (inode.flags & INODE_DIRTY && inode.names)
 			good &= check_content(op, &inode, report);
 		op_commit(op);
 	}

@@ -62,11 +62,11 @@ static void try_disk(struct op *op)
 	int64_t available = store_try(cache->store) < 0 ? -1 : free_space(cache);
 
 	op_return(op);
-	if (available < (int64_t)needed || !LIST_EMPTY(&cache->lanes) || index_fail_back(cache->index) < 0)
+	if (available < (int64_t)needed || !LIST_EMPTY(&cache->runs) || index_fail_back(cache->index) < 0)
 		return;
 	space_fit(cache, available);
 	cache->next_disk_trial = 0;
-	say("the cache %s works again", cache->config->cache_dir);
+	log_line("the cache %s works again", cache->config->cache_dir);
 }
 
 void health_tick(struct op *op)
@@ -80,11 +80,11 @@ void health_tick(struct op *op)
 	if (!cache->next_disk_trial) {
 		auto_free char *cause = describe_failure(cache);
 
-		say("%s", cause);
+		log_line("%s", cause);
 		queue_save_batches(cache);
 		cache->next_disk_trial = cache_now(cache) + RETRY_INTERVAL;
 	}
-	if (!queue_is_empty(cache) || !LIST_EMPTY(&cache->lanes)) {
+	if (!queue_is_empty(cache) || !LIST_EMPTY(&cache->runs)) {
 		queue_urge(cache);
 	} else if (cache_now(cache) >= cache->next_disk_trial) {
 		cache->next_disk_trial = cache_now(cache) + RETRY_INTERVAL;
@@ -145,8 +145,8 @@ static int set_aside(const struct config *config)
 		if (rename(from, to) < 0 && errno != ENOENT)
 			return -errno;
 	}
-	say("the cache %s is damaged, so it was set aside as %s, and a new one takes its place", config->cache_dir,
-	    aside);
+	log_line("the cache %s is damaged, so it was set aside as %s, and a new one takes its place", config->cache_dir,
+	         aside);
 	return 0;
 }
 
@@ -155,7 +155,7 @@ int health_set_aside(const struct config *config)
 	int r = set_aside(config);
 
 	if (r < 0)
-		say("cannot set the damaged cache %s aside: %s", config->cache_dir, strerror(-r));
+		log_line("cannot set the damaged cache %s aside: %s", config->cache_dir, strerror(-r));
 	return r;
 }
 

@@ -73,7 +73,8 @@ bool pattern_matches(const struct pattern *pattern, const struct split_path *pat
 	return !pattern->anchored || folders_match(pattern->steps.items, last, path->start, path->name);
 }
 
-/* The end of the set that starts here, or NULL. fnmatch() takes a bad set for plain text, or matches nothing with it.
+/*
+ * The end of the set that starts here, or NULL. fnmatch() takes a bad set for plain text, or matches nothing with it.
  */
 static const char *end_of_set(const char *start)
 {

@@ -30,23 +30,23 @@ const char *mode_name(enum mode mode)
 	return mode_names[mode];
 }
 
-static void apply_own(const struct rules *rules, struct verdict *verdict, const struct split_path *path, bool is_folder)
+static void apply_own(const struct rules *rules, struct policy *policy, const struct split_path *path, bool is_folder)
 {
 	for (size_t i = rules->own.count; i-- > 0;) {
 		const struct rule *rule = &rules->own.items[i];
 		uint32_t rank = RANK_FIRST_OWN + i;
-		bool wins_mode = rule->sets_mode && rank > verdict->rule_rank;
-		bool wins_cache_data = rule->sets_cache_data && rank > verdict->cache_data_rank;
+		bool wins_mode = rule->sets_mode && rank > policy->rule_rank;
+		bool wins_cache_data = rule->sets_cache_data && rank > policy->cache_data_rank;
 
 		if (!(wins_mode || wins_cache_data) || !pattern_matches(rule->pattern, path, is_folder))
 			continue;
 		if (wins_mode) {
-			verdict->rule_mode = rule->mode;
-			verdict->rule_rank = rank;
+			policy->rule_mode = rule->mode;
+			policy->rule_rank = rank;
 		}
 		if (wins_cache_data) {
-			verdict->cache_data = rule->cache_data;
-			verdict->cache_data_rank = rank;
+			policy->cache_data = rule->cache_data;
+			policy->cache_data_rank = rank;
 		}
 	}
 }
@@ -57,7 +57,7 @@ static bool is_cache_zone(enum zone zone)
 }
 
 /* People keep their own files in a venv's top folder, and the lock that installers take there is no part of a tree. */
-static bool leaves_tree(const struct verdict *parent, const char *name, bool is_folder)
+static bool leaves_tree(const struct policy *parent, const char *name, bool is_folder)
 {
 	if (parent->zone == ZONE_PREFIX_TOP)
 		return !is_folder || !builtin_is_prefix_part(name);
@@ -65,87 +65,87 @@ static bool leaves_tree(const struct verdict *parent, const char *name, bool is_
 }
 
 /* The outermost match is the tree or the cache. */
-static void enter_folder(struct verdict *verdict, const struct verdict *parent, const struct split_path *path)
+static void enter_folder(struct policy *policy, const struct policy *parent, const struct split_path *path)
 {
 	uint32_t length = path->name + path->name_length - path->start;
-	bool is_packages = !is_cache_zone(verdict->zone) && builtin_is_packages(path);
-	bool is_outside = !verdict->tree && verdict->zone == ZONE_NONE;
+	bool is_packages = !is_cache_zone(policy->zone) && builtin_is_packages(path);
+	bool is_outside = !policy->tree && policy->zone == ZONE_NONE;
 
-	if (is_packages || verdict->rule_mode == MODE_PACKAGE) {
-		verdict->zone = ZONE_PACKAGES;
-		verdict->is_top = !verdict->tree;
-		verdict->packages = is_packages && !verdict->packages ? verdict->id : verdict->packages;
-		verdict->package_top = verdict->package_top ? verdict->package_top : length;
-	} else if (is_outside && (verdict->zone = builtin_cache_zone(path, parent->markers))) {
-		verdict->cache = parent->id;
-	} else if (is_outside && verdict->markers & TREE_MARKERS) {
-		verdict->zone = verdict->markers & PREFIX_MARKERS ? ZONE_PREFIX_TOP : ZONE_NONE;
-		verdict->is_top = true;
-		verdict->package_top = verdict->markers & MARKER_CONDA_META ? length : 0;
+	if (is_packages || policy->rule_mode == MODE_PACKAGE) {
+		policy->zone = ZONE_PACKAGES;
+		policy->is_top = !policy->tree;
+		policy->packages = is_packages && !policy->packages ? policy->id : policy->packages;
+		policy->package_top = policy->package_top ? policy->package_top : length;
+	} else if (is_outside && (policy->zone = builtin_cache_zone(path, parent->markers))) {
+		policy->cache = parent->id;
+	} else if (is_outside && policy->markers & TREE_MARKERS) {
+		policy->zone = policy->markers & PREFIX_MARKERS ? ZONE_PREFIX_TOP : ZONE_NONE;
+		policy->is_top = true;
+		policy->package_top = policy->markers & MARKER_CONDA_META ? length : 0;
 	}
-	if (verdict->is_top)
-		verdict->tree = verdict->id;
+	if (policy->is_top)
+		policy->tree = policy->id;
 }
 
-static void choose_mode(const struct rules *rules, struct verdict *verdict)
+static void choose_mode(const struct rules *rules, struct policy *policy)
 {
-	enum mode mode = verdict->rule_mode;
-	bool has_built_in = mode == MODE_AUTO || (verdict->rule_rank == RANK_DEFAULT && mode != MODE_THROUGH);
+	enum mode mode = policy->rule_mode;
+	bool has_built_in = mode == MODE_AUTO || (policy->rule_rank == RANK_DEFAULT && mode != MODE_THROUGH);
 
-	if ((has_built_in && is_cache_zone(verdict->zone)) ||
-	    (verdict->is_bytecode && (has_built_in || mode == MODE_PACKAGE)))
+	if ((has_built_in && is_cache_zone(policy->zone)) ||
+	    (policy->is_bytecode && (has_built_in || mode == MODE_PACKAGE)))
 		mode = MODE_CACHE;
-	else if (has_built_in && (verdict->zone == ZONE_PACKAGES || verdict->zone == ZONE_PREFIX))
+	else if (has_built_in && (policy->zone == ZONE_PACKAGES || policy->zone == ZONE_PREFIX))
 		mode = MODE_PACKAGE;
-	verdict->installers_only = mode == MODE_PACKAGE && verdict->zone == ZONE_PREFIX;
-	verdict->mode_rank = mode == verdict->rule_mode ? verdict->rule_rank : RANK_BUILT_IN;
-	verdict->mode = rules->absorbs || mode == MODE_LOCAL || mode == MODE_BYPASS ? mode : MODE_THROUGH;
-	verdict->installers_only &= rules->absorbs;
+	policy->installers_only = mode == MODE_PACKAGE && policy->zone == ZONE_PREFIX;
+	policy->mode_rank = mode == policy->rule_mode ? policy->rule_rank : RANK_BUILT_IN;
+	policy->mode = rules->absorbs || mode == MODE_LOCAL || mode == MODE_BYPASS ? mode : MODE_THROUGH;
+	policy->installers_only &= rules->absorbs;
 }
 
-struct verdict rules_root(const struct rules *rules)
+struct policy rules_root(const struct rules *rules)
 {
-	struct verdict verdict = {.rule_mode = rules->root.mode, .cache_data = rules->root.cache_data, .id = ROOT_ID};
+	struct policy policy = {.rule_mode = rules->root.mode, .cache_data = rules->root.cache_data, .id = ROOT_ID};
 
-	if (verdict.rule_mode == MODE_PACKAGE) {
-		verdict.zone = ZONE_PACKAGES;
-		verdict.is_top = true;
-		verdict.tree = ROOT_ID;
+	if (policy.rule_mode == MODE_PACKAGE) {
+		policy.zone = ZONE_PACKAGES;
+		policy.is_top = true;
+		policy.tree = ROOT_ID;
 	}
-	verdict.cache = verdict.rule_mode == MODE_CACHE ? ROOT_ID : 0;
-	choose_mode(rules, &verdict);
-	return verdict;
+	policy.cache = policy.rule_mode == MODE_CACHE ? ROOT_ID : 0;
+	choose_mode(rules, &policy);
+	return policy;
 }
 
-struct verdict rules_step(const struct rules *rules, struct verdict parent, const struct subject *subject)
+struct policy rules_step(const struct rules *rules, struct policy parent, const struct subject *subject)
 {
 	const char *slash = strrchr(subject->path, '/'), *name = slash ? slash + 1 : subject->path;
 	struct split_path path = {.start = subject->path, .name = name, .name_length = strlen(name)};
-	struct verdict verdict = parent;
+	struct policy policy = parent;
 
-	verdict.id = subject->id;
-	verdict.markers = subject->markers;
-	verdict.is_top = false;
-	if (builtin_is_bulk_data(&path, subject->is_folder) && verdict.cache_data_rank < RANK_BUILT_IN) {
-		verdict.cache_data = true;
-		verdict.cache_data_rank = RANK_BUILT_IN;
+	policy.id = subject->id;
+	policy.markers = subject->markers;
+	policy.is_top = false;
+	if (builtin_is_bulk_data(&path, subject->is_folder) && policy.cache_data_rank < RANK_BUILT_IN) {
+		policy.cache_data = true;
+		policy.cache_data_rank = RANK_BUILT_IN;
 	}
-	apply_own(rules, &verdict, &path, subject->is_folder);
+	apply_own(rules, &policy, &path, subject->is_folder);
 	if (leaves_tree(&parent, name, subject->is_folder)) {
-		verdict.zone = ZONE_NONE;
-		verdict.tree = verdict.packages = verdict.package_top = 0;
+		policy.zone = ZONE_NONE;
+		policy.tree = policy.packages = policy.package_top = 0;
 	} else if (parent.zone == ZONE_PREFIX_TOP) {
-		verdict.zone = ZONE_PREFIX;
+		policy.zone = ZONE_PREFIX;
 	}
 	if (subject->is_folder)
-		enter_folder(&verdict, &parent, &path);
-	if (verdict.rule_mode == MODE_CACHE && !verdict.cache)
-		verdict.cache = parent.id;
+		enter_folder(&policy, &parent, &path);
+	if (policy.rule_mode == MODE_CACHE && !policy.cache)
+		policy.cache = parent.id;
 	/* In a tool's cache, bytecode is a part of some entry. */
-	verdict.is_bytecode = !is_cache_zone(verdict.zone) && verdict.rule_mode != MODE_CACHE &&
-	                      builtin_is_bytecode(parent.is_bytecode ? "__pycache__" : "", name, subject->is_folder);
-	choose_mode(rules, &verdict);
-	return verdict;
+	policy.is_bytecode = !is_cache_zone(policy.zone) && policy.rule_mode != MODE_CACHE &&
+	                     builtin_is_bytecode(parent.is_bytecode ? "__pycache__" : "", name, subject->is_folder);
+	choose_mode(rules, &policy);
+	return policy;
 }
 
 struct rules *rules_new(void)

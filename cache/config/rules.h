@@ -1,6 +1,6 @@
 /*
  * Which mode governs a path, and which tree or cache it is in. A match covers all that is beneath it, so a path's
- * verdict follows from its parent's verdict and its own last step. The config's rules are ranked, from `[path /]` on,
+ * policy follows from its parent's policy and its own last step. The config's rules are ranked, from `[path /]` on,
  * and the highest rank wins. Rules do not change once they are loaded, and any thread may read them.
  */
 #pragma once
@@ -27,7 +27,7 @@ enum zone {
 	ZONE_CONDA_CACHE, /* one whose entries are unpacked in place */
 };
 
-struct verdict {
+struct policy {
 	enum mode mode;
 	bool cache_data;      /* a rule asks to keep content, whatever the mode */
 	bool installers_only; /* other processes get `rule_mode` */
@@ -70,10 +70,10 @@ struct subject {
 
 struct rules;
 
-/* The verdict for the mount's own folder. */
-struct verdict rules_root(const struct rules *rules);
-/* The verdict for `subject`, given that of its parent. */
-struct verdict rules_step(const struct rules *rules, struct verdict parent, const struct subject *subject);
+/* The policy for the mount's own folder. */
+struct policy rules_root(const struct rules *rules);
+/* The policy for `subject`, given that of its parent. */
+struct policy rules_step(const struct rules *rules, struct policy parent, const struct subject *subject);
 const char *mode_name(enum mode mode);
 
 /* Loading. A rule is known by its rank, and sets nothing until it is told to. */

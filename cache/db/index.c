@@ -40,7 +40,8 @@ struct journal_position {
 
 struct index {
 	struct levels levels;
-	/* With the caller's lock, it guards the choice of files and the frozen level. Either is enough to read those.
+	/*
+	 * With the caller's lock, it guards the choice of files and the frozen level. Either is enough to read those.
 	 */
 	pthread_mutex_t checkpoint_lock;
 	uint64_t active_start; /* in the journal */
@@ -59,7 +60,7 @@ struct index {
 /* The size of the numbers in a key. */
 static size_t prefix_of(enum table table)
 {
-	bool two = table == TABLE_HOME || table == TABLE_EXTENT || table == TABLE_QUEUE;
+	bool two = table == TABLE_SHARE_LINK || table == TABLE_EXTENT || table == TABLE_QUEUE;
 
 	return table == TABLE_META ? 0 : (two ? 2 : 1) * sizeof(uint64_t);
 }
@@ -134,9 +135,9 @@ static int replay_record(void *context, const void *record, size_t size, bool sy
 static void break_down(struct index *index, int error)
 {
 	if (error == -EBADMSG || error == -EUCLEAN)
-		say("the cache is damaged");
+		log_line("the cache is damaged");
 	else
-		say("the cache disk has failed: %s", strerror(-error));
+		log_line("the cache disk has failed: %s", strerror(-error));
 	index->broken = -EIO;
 }
 
@@ -291,7 +292,7 @@ static int open_files(struct index *index, const char *folder)
 	if (r < 0)
 		return r;
 	tables_close(index->levels.tables);
-	close_at_exit(&index->journal_folder);
+	closep(&index->journal_folder);
 	index->levels.tables = tables;
 	index->journal_folder = take_fd(&journals);
 	return 0;
@@ -307,7 +308,7 @@ static int move_files(struct index *index, const char *folder)
 	r = journals < 0 ? journals : journal_open(journals, index->journal.number, &journal);
 	if (r >= 0)
 		r = open_files(index, folder);
-	close_at_exit(r < 0 ? &journal.fd : &index->journal.fd);
+	closep(r < 0 ? &journal.fd : &index->journal.fd);
 	if (r < 0 && !index->failure)
 		index_files_remove(folder);
 	if (r < 0)
@@ -339,7 +340,7 @@ static int move_to_failover(struct index *index, int error)
 	int r = can_fail_over(index, error) ? move_to(index, index->failover) : error;
 
 	if (r < 0 && can_fail_over(index, error))
-		say("cannot move the index to %s: %s; set cache.failover_dir", index->failover, strerror(-r));
+		log_line("cannot move the index to %s: %s; set cache.failover_dir", index->failover, strerror(-r));
 	index->failure = r < 0 ? index->failure : error;
 	return r < 0 ? error : 0;
 }
@@ -530,7 +531,7 @@ int index_checkpoint(struct index *index)
 		return r;
 	lock_take(&index->checkpoint_lock, LOCK_CHECKPOINT);
 	r = write_levels(index, index->levels.active, (struct journal_position){next.number, 0});
-	close_at_exit(r < 0 ? &next.fd : &index->journal.fd);
+	closep(r < 0 ? &next.fd : &index->journal.fd);
 	if (r >= 0) {
 		index->journal = next;
 		level_free(follow_tables(index, 0));
@@ -593,7 +594,7 @@ static bool has_records(struct index *index)
 
 		found |= *number > 1 ||
 		         (journal_open(index->journal_folder, *number, &journal) >= 0 && !journal_is_empty(&journal));
-		close_at_exit(&journal.fd);
+		closep(&journal.fd);
 	}
 	free(numbers.items);
 	return found;
@@ -697,8 +698,8 @@ void index_close(struct index *index)
 	level_free(index->levels.active);
 	level_free(index->levels.frozen);
 	tables_close(index->levels.tables);
-	close_at_exit(&index->journal.fd);
-	close_at_exit(&index->journal_folder);
+	closep(&index->journal.fd);
+	closep(&index->journal_folder);
 	free(index->record.items);
 	free(index->path);
 	free(index->failover);

@@ -12,21 +12,21 @@
 
 /* The numbers are part of the format. A key is up to two numbers, then a name. */
 enum table {
-	TABLE_META,    /* name */
-	TABLE_INODE,   /* ino */
-	TABLE_NAME,    /* folder, name */
-	TABLE_HOME,    /* ino, folder, name */
-	TABLE_KNOWN,   /* the share's file id */
-	TABLE_EXTENT,  /* ino, end of the extent in the file */
-	TABLE_XATTR,   /* ino, name */
-	TABLE_ORPHAN,  /* ino */
-	TABLE_QUEUE,   /* the queue's id, seq */
-	TABLE_BATCH,   /* id */
-	TABLE_CRED,    /* id */
-	TABLE_NOTICE,  /* seq */
-	TABLE_TOTALS,  /* the queue's id */
-	TABLE_WRITING, /* ino */
-	TABLE_LOCK,    /* ino */
+	TABLE_META,       /* name */
+	TABLE_INODE,      /* ino */
+	TABLE_NAME,       /* folder, name */
+	TABLE_SHARE_LINK, /* ino, folder, name */
+	TABLE_KNOWN,      /* the share's file id */
+	TABLE_EXTENT,     /* ino, end of the extent in the file */
+	TABLE_XATTR,      /* ino, name */
+	TABLE_ORPHAN,     /* ino */
+	TABLE_QUEUE,      /* the queue's id, seq */
+	TABLE_BATCH,      /* id */
+	TABLE_CRED,       /* id */
+	TABLE_NOTICE,     /* seq */
+	TABLE_TOTALS,     /* the queue's id */
+	TABLE_WRITING,    /* ino */
+	TABLE_LOCK,       /* ino */
 	TABLE_COUNT,
 };
 

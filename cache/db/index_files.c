@@ -90,7 +90,7 @@ int index_files_clone(const char *from, const char *path)
 		/* One that is not whole is missed only if the tables name it. */
 		if (r >= 0 && journal_open(journals, *number, &journal) >= 0)
 			r = copy_journal(&journal, folder);
-		close_at_exit(&journal.fd);
+		closep(&journal.fd);
 	}
 	free(numbers.items);
 	return r < 0 ? r : copy_tables(tables, folder);

@@ -11,7 +11,7 @@
 
 struct piece {
 	uint32_t segment, offset, size;
-	uint32_t offset_high; /* only in a parcel */
+	uint32_t offset_high; /* only in a shipped batch */
 	uint64_t checksum;
 };
 

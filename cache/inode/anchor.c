@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include "cache/inode/holders.h"
-#include "cache/inode/place.h"
 #include "cache/inode/policy.h"
+#include "cache/inode/share_path.h"
 #include "cache/inode/work.h"
 
 #define ANCHOR_LIMIT 2048
@@ -77,7 +77,7 @@ struct inode *anchor_find(struct cache *cache, const struct statx *status)
 
 bool anchor_is_possible(struct cache *cache, const struct inode *folder)
 {
-	return folder && is_folder(folder) && folder->ino != ROOT_INO && folder->homes && folder->seen.id &&
+	return folder && is_folder(folder) && folder->ino != ROOT_INO && folder->share_links && folder->seen.id &&
 	       !anchor_of(cache, folder->ino);
 }
 
@@ -85,7 +85,7 @@ bool anchor_is_due(struct cache *cache, const struct inode *folder)
 {
 	if (!anchor_is_possible(cache, folder))
 		return false;
-	return !is_tool_mode(verdict_in(cache, folder->parent).mode);
+	return !is_tool_mode(policy_in(cache, folder->parent).mode);
 }
 
 /* Drops the half that was used least lately, but for folders that something is seen to hold. */
@@ -111,21 +111,21 @@ int anchor_take(struct op *op, uint64_t ino, const struct cred *cred)
 	struct anchors *anchors = &op->cache->anchors;
 	struct statx status = {0};
 	auto_close int fd = -1;
-	PLACE(place);
+	SHARE_PATH(where);
 	int r;
 
 	if (anchors->by_ino.count >= limit() && !anchors->is_trimming)
 		trim(op);
 	if (anchors->by_ino.count >= 2 * limit() || !anchor_is_possible(op->cache, inode_get(op->cache, ino)))
 		return 0;
-	while ((r = place_of(op, ino, 0, &place)) == -ERESTART && !op->error)
+	while ((r = share_path_of(op, ino, 0, &where)) == -ERESTART && !op->error)
 		continue;
 	if (r < 0)
 		return r;
 	op_go_to_share(op);
-	r = place_open(op, cred, &place);
+	r = share_path_open(op, cred, &where);
 	if (r >= 0)
-		r = fd = share_open_folder(place.fd, cred, place.name);
+		r = fd = share_open_folder(where.fd, cred, where.name);
 	if (r >= 0)
 		r = SHARE(IDENTIFY, cred, .fd = fd, .flags = AT_STATX_DONT_SYNC, .buffer = &status);
 	op_return(op);

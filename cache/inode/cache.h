@@ -45,10 +45,10 @@ struct cache_hooks {
  * Opens the cache that `config` names, for the share whose root is open as `share` and is known to users as `path`.
  * `config` and `share` must outlive it. On failure `*ret_message` says what to do, and the caller frees it.
  *
- * `roster` is -1, an empty memory file, or one that an earlier daemon of this mount has used: then its open files and
- * locks go on.
+ * `handle_table` is -1, an empty memory file, or one that an earlier daemon of this mount has used: then its open files
+ * and locks go on.
  */
-int cache_open(const struct config *config, const char *path, int share, int roster, struct cache **ret_cache,
+int cache_open(const struct config *config, const char *path, int share, int handle_table, struct cache **ret_cache,
                char **ret_message);
 /* Opens it without the share and writes nothing. `*ret_message` may be set on success too: a part is damaged. */
 int cache_open_to_read(const struct config *config, const char *path, struct cache **ret_cache, char **ret_message);
@@ -59,7 +59,7 @@ bool cache_wants_passthrough(const struct cache *cache);
 bool cache_adopt(struct cache *cache, uint64_t key, int fd);
 /* Something is mounted on this folder, which the kernel would detach if a lookup on the way there ever failed. */
 int cache_pin(struct cache *cache, const char *path);
-/* Starts publishing and upkeep. */
+/* Starts publishing and housekeeping. */
 int cache_start(struct cache *cache, const struct cache_hooks *hooks);
 /* Stops publishing wherever it is. What is queued stays in the cache. No call may be in progress. */
 void cache_close(struct cache *cache);

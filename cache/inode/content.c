@@ -126,7 +126,7 @@ void content_fill(struct cache *cache, struct inode *inode, const struct extent 
 		inode->flags |= INODE_PARTIAL;
 	}
 	if (!has_content(inode) && inode->stored == inode->size)
-		inode->flags = (inode->flags & ~INODE_PARTIAL) | (inode->nlink ? INODE_CACHED : INODE_OWN);
+		inode->flags = (inode->flags & ~INODE_PARTIAL) | (inode->nlink ? INODE_CACHED : INODE_DIRTY);
 }
 
 bool content_can_be_kept(struct cache *cache, const struct inode *inode)
@@ -215,11 +215,11 @@ int content_damaged(struct op *op, uint64_t ino)
 {
 	struct inode *inode = inode_get(op->cache, ino);
 
-	if (inode && inode->flags & INODE_OWN) {
+	if (inode && inode->flags & INODE_DIRTY) {
 		auto_free char *path = inode_path(op->cache, ino, NULL);
 
-		say("the queued content of %s/%s is damaged on the cache disk; remove the file or write it again",
-		    op->cache->path, path);
+		log_line("the queued content of %s/%s is damaged on the cache disk; remove the file or write it again",
+		         op->cache->path, path);
 		return -EIO;
 	}
 	if (inode)

@@ -5,7 +5,7 @@
 
 static inline bool has_content(const struct inode *inode)
 {
-	return inode->flags & (INODE_OWN | INODE_CACHED);
+	return inode->flags & (INODE_DIRTY | INODE_CACHED);
 }
 
 /* Whether all or some of the share's file is here. */

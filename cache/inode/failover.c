@@ -19,7 +19,7 @@ int failover_begin(struct op *op, int error)
 {
 	if (op_commit(op) < 0 || index_fail_over(op->cache->index, error) < 0)
 		return error;
-	pthread_cond_signal(&op->cache->upkeep_due);
+	pthread_cond_signal(&op->cache->housekeeping_due);
 	return -ERESTART;
 }
 

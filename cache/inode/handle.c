@@ -1,18 +1,18 @@
 #include "cache/inode/handle.h"
 
-#include "cache/inode/roster.h"
+#include "cache/inode/handle_table.h"
 
 #include <sys/resource.h>
 #include <unistd.h>
 
-/* A handle's id is a serial number, its place in the roster, its credentials' id, then its access mode. */
+/* A handle's id is a serial number, its slot in the handle table, its credentials' id, then its access mode. */
 #define ACCESS_BITS 2
 #define CRED_BITS 22
 #define FEW_HANDLES 16
 
-static uint32_t place_in_roster(uint64_t id)
+static uint32_t slot_of(uint64_t id)
 {
-	return id >> (CRED_BITS + ACCESS_BITS) & ((1 << ROSTER_BITS) - 1);
+	return id >> (CRED_BITS + ACCESS_BITS) & ((1 << HANDLE_TABLE_BITS) - 1);
 }
 
 static void count_handle(struct cache *cache, const struct handle *handle, int change)
@@ -62,9 +62,9 @@ struct handle *handle_add(struct op *op, uint64_t ino, int access)
 {
 	struct cache *cache = op->cache;
 	const struct live *live = live_get(cache, ino);
-	uint32_t place = roster_take(cache->roster);
-	struct roster_entry *entry = &cache->roster->memory->entries[place];
-	uint64_t serial = ++cache->roster->memory->serial << ROSTER_BITS | place;
+	uint32_t slot = handle_table_take(cache->handle_table);
+	struct handle_table_entry *entry = &cache->handle_table->memory->entries[slot];
+	uint64_t serial = ++cache->handle_table->memory->serial << HANDLE_TABLE_BITS | slot;
 	uint64_t id = (serial << CRED_BITS | op->caller.cred->id) << ACCESS_BITS | access;
 
 	entry->ino = ino;
@@ -76,14 +76,15 @@ struct handle *handle_add(struct op *op, uint64_t ino, int access)
 
 void handle_strike_off(struct cache *cache, uint64_t id)
 {
-	cache->roster->memory->entries[place_in_roster(id)].id = 0;
+	cache->handle_table->memory->entries[slot_of(id)].id = 0;
 }
 
 void handles_inherit(struct cache *cache)
 {
-	const struct roster_memory *memory = cache->roster->memory;
+	const struct handle_table_memory *memory = cache->handle_table->memory;
 
-	for (const struct roster_entry *entry = memory->entries + 1; entry < memory->entries + memory->count; entry++) {
+	for (const struct handle_table_entry *entry = memory->entries + 1; entry < memory->entries + memory->count;
+	     entry++) {
 		if (!entry->id)
 			continue;
 		handle_get(cache, entry->ino, entry->id)->unflushed = opens_to_write(entry->id & O_ACCMODE);
@@ -94,12 +95,13 @@ void handles_inherit(struct cache *cache)
 
 uint64_t handle_key(const struct handle *handle)
 {
-	return (uint64_t)place_in_roster(handle->id) << 1 | 1;
+	return (uint64_t)slot_of(handle->id) << 1 | 1;
 }
 
 bool handle_adopt(struct cache *cache, uint64_t key, int fd)
 {
-	uint64_t id = key >> 1 < cache->roster->memory->count ? cache->roster->memory->entries[key >> 1].id : 0;
+	uint64_t id =
+	        key >> 1 < cache->handle_table->memory->count ? cache->handle_table->memory->entries[key >> 1].id : 0;
 	struct handle *handle = (struct handle *)map_get(&cache->handles, id);
 
 	if (handle) {
@@ -117,7 +119,7 @@ void handle_free(struct cache *cache, struct handle *handle)
 	LIST_REMOVE(handle, link);
 	map_remove(&cache->handles, handle->id);
 	count_handle(cache, handle, -1);
-	roster_give_back(cache->roster, place_in_roster(handle->id));
+	handle_table_give_back(cache->handle_table, slot_of(handle->id));
 	free(handle);
 	live->foreign_rights &= !LIST_EMPTY(&live->handles);
 	live_check(cache, live);
@@ -126,7 +128,7 @@ void handle_free(struct cache *cache, struct handle *handle)
 void handles_free(struct cache *cache)
 {
 	MAP_FOREACH (slot, cache->handles) {
-		close_at_exit(&((struct handle *)slot->value)->fd);
+		closep(&((struct handle *)slot->value)->fd);
 		free((void *)slot->value);
 	}
 	map_clear(&cache->handles);

@@ -18,9 +18,10 @@ struct handle {
 	bool has_edited;    /* the file on the share, since its tree's version was last moved */
 	bool is_kept;       /* a copy of `fd` outlives the daemon, since no name leads to the file */
 	bool is_start;      /* its reads are worth learning from */
-	uint64_t streak, streak_end, read_ahead; /* the bytes read in a row, their end, and that of those asked for */
-	uint64_t forgotten;                      /* the end of those that the share's client need not keep */
-	int error;                               /* from closing `fd` in its user's absence */
+	uint64_t sequential, sequential_end,
+	        read_ahead; /* the bytes read in a row, their end, and that of those asked for */
+	uint64_t forgotten; /* the end of those that the share's client need not keep */
+	int error;          /* from closing `fd` in its user's absence */
 };
 
 static inline bool opens_to_write(int flags)
@@ -30,13 +31,15 @@ static inline bool opens_to_write(int flags)
 
 /* Each open file may need one of the daemon's descriptors. A user gets -ENFILE once they have as many as are left. */
 int handle_check_quota(struct op *op);
-/* Lists a new handle in the roster, with the file's passthrough as it is. */
+/* Lists a new handle in the handle table, with the file's passthrough as it is. */
 struct handle *handle_add(struct op *op, uint64_t ino, int access);
 /* Builds the handle again if this daemon has not seen it. */
 struct handle *handle_get(struct cache *cache, uint64_t ino, uint64_t id);
-/* Takes it out of the roster. This needs no lock, so that a daemon that dies waiting for it leaves nothing open. */
+/*
+ * Takes it out of the handle table. This needs no lock, so that a daemon that dies waiting for it leaves nothing open.
+ */
 void handle_strike_off(struct cache *cache, uint64_t id);
-/* Builds the handles that are in the roster. */
+/* Builds the handles that are in the handle table. */
 void handles_inherit(struct cache *cache);
 /* For cache_keep(). Handles have odd keys. */
 uint64_t handle_key(const struct handle *handle);

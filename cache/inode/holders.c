@@ -87,7 +87,7 @@ static void add_path(struct cache *cache, struct map *holds, const struct held_p
 	for (char *rest = held->path, *name; ino && (name = strsep(&rest, "/"));) {
 		if (*name && !(held->hold & HOLD_USED))
 			add_hold(holds, ino, HOLD_ABOVE_MOUNT);
-		ino = *name ? name_get(cache, ino, name).shown : ino;
+		ino = *name ? name_get(cache, ino, name).local_ino : ino;
 	}
 	add_hold(holds, ino, held->hold);
 }

@@ -13,6 +13,7 @@ struct intent {
 
 struct op;
 
-/* Sets `op->intent`, in which a hidden call may open for anything. It returns -ERESTART if it had to let the lock go.
+/*
+ * Sets `op->intent`, in which a hidden call may open for anything. It returns -ERESTART if it had to let the lock go.
  */
 int intent_find(struct op *op);

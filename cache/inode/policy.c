@@ -6,8 +6,8 @@
 
 _Static_assert(ROOT_ID == ROOT_INO, "the rules know folders by their inode numbers");
 
-static struct verdict step(struct cache *cache, struct verdict above, const char *path, bool for_folder,
-                           const struct inode *inode)
+static struct policy step(struct cache *cache, struct policy above, const char *path, bool for_folder,
+                          const struct inode *inode)
 {
 	struct subject subject = {.path = path, .is_folder = for_folder};
 
@@ -15,38 +15,38 @@ static struct verdict step(struct cache *cache, struct verdict above, const char
 		subject.id = inode->ino;
 		subject.markers = inode->markers;
 	}
-	struct verdict verdict = rules_step(cache->config->rules, above, &subject);
+	struct policy policy = rules_step(cache->config->rules, above, &subject);
 
 	/* Calls arrive for a bypassed folder only if it could not be mounted. */
-	if (verdict.mode == MODE_BYPASS || strcmp(path, cache->config->state_dir) == 0)
-		verdict = (struct verdict){.mode = MODE_THROUGH,
-		                           .rule_mode = MODE_THROUGH,
-		                           .rule_rank = UINT32_MAX,
-		                           .cache_data_rank = UINT32_MAX};
-	verdict.cache_data |= inode && inode->flags & INODE_KEEPS;
-	return verdict;
+	if (policy.mode == MODE_BYPASS || strcmp(path, cache->config->state_dir) == 0)
+		policy = (struct policy){.mode = MODE_THROUGH,
+		                         .rule_mode = MODE_THROUGH,
+		                         .rule_rank = UINT32_MAX,
+		                         .cache_data_rank = UINT32_MAX};
+	policy.cache_data |= inode && inode->flags & INODE_KEEPS;
+	return policy;
 }
 
 /* With `name`, `*ret_path` is the path of that name in the folder. A folder that is live remembers its own. */
-static struct verdict judge(struct cache *cache, uint64_t folder, const char *name, char **ret_path)
+static struct policy judge(struct cache *cache, uint64_t folder, const char *name, char **ret_path)
 {
 	struct live *live = live_find(cache, folder);
 	char *path = NULL;
-	struct verdict verdict;
+	struct policy policy;
 
-	if (live && live->path && live->verdict_epoch == cache->verdict_epoch) {
+	if (live && live->path && live->policy_epoch == cache->policy_epoch) {
 		if (name)
 			*ret_path = path_join(live->path, name);
-		return live->verdict;
+		return live->policy;
 	}
 	const struct inode *inode = inode_get(cache, folder);
 
 	if (inode && inode->parent) {
-		verdict = judge(cache, inode->parent, inode->name, &path);
-		verdict = step(cache, verdict, path, true, inode);
+		policy = judge(cache, inode->parent, inode->name, &path);
+		policy = step(cache, policy, path, true, inode);
 	} else {
-		verdict = rules_root(cache->config->rules);
-		verdict.cache_data |= inode && inode->flags & INODE_KEEPS;
+		policy = rules_root(cache->config->rules);
+		policy.cache_data |= inode && inode->flags & INODE_KEEPS;
 		path = xstrdup("");
 	}
 	if (name)
@@ -54,31 +54,31 @@ static struct verdict judge(struct cache *cache, uint64_t folder, const char *na
 	free(live ? live->path : path);
 	if (live) {
 		live->path = path;
-		live->verdict = verdict;
-		live->verdict_epoch = cache->verdict_epoch;
+		live->policy = policy;
+		live->policy_epoch = cache->policy_epoch;
 	}
-	return verdict;
+	return policy;
 }
 
-struct verdict verdict_in(struct cache *cache, uint64_t folder)
+struct policy policy_in(struct cache *cache, uint64_t folder)
 {
 	return judge(cache, folder, NULL, NULL);
 }
 
-struct verdict verdict_for(struct cache *cache, uint64_t folder, const char *name, bool for_folder,
-                           const struct inode *inode)
+struct policy policy_for(struct cache *cache, uint64_t folder, const char *name, bool for_folder,
+                         const struct inode *inode)
 {
 	auto_free char *path = NULL;
-	struct verdict above = judge(cache, folder, name, &path);
+	struct policy above = judge(cache, folder, name, &path);
 
 	return step(cache, above, path, for_folder, inode);
 }
 
-struct verdict verdict_of(struct cache *cache, const struct inode *inode)
+struct policy policy_of(struct cache *cache, const struct inode *inode)
 {
 	if (is_folder(inode) || !inode->parent)
-		return verdict_in(cache, is_folder(inode) ? inode->ino : ROOT_INO);
-	return verdict_for(cache, inode->parent, inode->name, false, inode);
+		return policy_in(cache, is_folder(inode) ? inode->ino : ROOT_INO);
+	return policy_for(cache, inode->parent, inode->name, false, inode);
 }
 
 char *folder_path(struct cache *cache, uint64_t folder, size_t *ret_package_top)

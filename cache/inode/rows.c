@@ -82,7 +82,7 @@ void inode_delete(struct cache *cache, struct inode *inode)
 
 static void track_orphan(struct cache *cache, struct inode *inode)
 {
-	bool orphan = !inode->names && !inode->homes && !inode->pending && !inode->busy && inode->ino != ROOT_INO;
+	bool orphan = !inode->names && !inode->share_links && !inode->pending && !inode->busy && inode->ino != ROOT_INO;
 
 	if (orphan == !!(inode->flags & INODE_ORPHAN))
 		return;
@@ -181,8 +181,8 @@ void folder_drop_busy(struct cache *cache, uint64_t ino)
 	for (struct inode *folder = inode_get(cache, ino); folder && !--folder->busy;
 	     folder = inode_get(cache, folder->parent)) {
 		/* Outside `back`, other nodes change this folder too, so its mtime is the share's to decide. */
-		if (!(folder->flags & INODE_NEW) && !folder->pending && !same_time(folder->mtime, folder->seen.mtime) &&
-		    verdict_of(cache, folder).mode != MODE_BACK) {
+		if (!(folder->flags & INODE_UNPUBLISHED) && !folder->pending &&
+		    !same_time(folder->mtime, folder->seen.mtime) && policy_of(cache, folder).mode != MODE_BACK) {
 			folder->mtime = folder->seen.mtime;
 			folder->flags &= folder->flags & INODE_MADE_HERE ? ~0 : ~INODE_OWN_TIMES;
 			cache_invalidate(cache, folder->ino);
@@ -202,7 +202,7 @@ static void change_kept(struct cache *cache, uint64_t ino, int change)
 
 void folder_set_markers(struct cache *cache, struct inode *folder, unsigned markers)
 {
-	cache->verdict_epoch += folder->markers != markers;
+	cache->policy_epoch += folder->markers != markers;
 	folder->markers = markers;
 }
 
@@ -232,7 +232,7 @@ static void show(struct cache *cache, struct inode *inode, uint64_t parent, cons
 
 	folder_note_marker(cache, parent, text, inode);
 	if (is_folder(inode) && old_parent)
-		cache->verdict_epoch++;
+		cache->policy_epoch++;
 	inode->names++;
 	inode->parent = parent;
 	*(char *)mempcpy(inode->name, text, strnlen(text, NAME_MAX)) = '\0';
@@ -261,27 +261,27 @@ void name_put(struct cache *cache, uint64_t folder, const char *text, const stru
 	struct name old = name_get(cache, folder, text);
 	struct inode *inode;
 
-	if (old.shown != name->shown && (inode = inode_get(cache, name->shown)))
+	if (old.local_ino != name->local_ino && (inode = inode_get(cache, name->local_ino)))
 		show(cache, inode, folder, text);
-	if (old.shown != name->shown && (inode = inode_get(cache, old.shown))) {
+	if (old.local_ino != name->local_ino && (inode = inode_get(cache, old.local_ino))) {
 		inode->names--;
-		if (!name->shown)
+		if (!name->local_ino)
 			drop_marker(cache, folder, text, inode);
 		if (inode->flags & INODE_LOCAL)
 			change_kept(cache, folder, -1);
 	}
-	if (old.held != name->held && (inode = inode_get(cache, name->held))) {
-		index_put(cache->index, KEY(HOME, .a = name->held, .b = folder, .name = text), NULL, 0);
+	if (old.share_ino != name->share_ino && (inode = inode_get(cache, name->share_ino))) {
+		index_put(cache->index, KEY(SHARE_LINK, .a = name->share_ino, .b = folder, .name = text), NULL, 0);
 		read_sets_note_inode(cache, inode->ino);
-		inode->homes++;
+		inode->share_links++;
 	}
-	if (old.held != name->held && (inode = inode_get(cache, old.held))) {
-		index_delete(cache->index, KEY(HOME, .a = old.held, .b = folder, .name = text));
+	if (old.share_ino != name->share_ino && (inode = inode_get(cache, old.share_ino))) {
+		index_delete(cache->index, KEY(SHARE_LINK, .a = old.share_ino, .b = folder, .name = text));
 		read_sets_note_inode(cache, inode->ino);
-		inode->homes--;
+		inode->share_links--;
 	}
 	/* An empty row with a stamp is a cached miss, and voids older observations of the name. */
-	if (name->shown || name->held || name->pending || name->checked)
+	if (name->local_ino || name->share_ino || name->pending || name->checked)
 		index_put(cache->index, KEY(NAME, .a = folder, .name = text), name, sizeof(*name));
 	else
 		index_delete(cache->index, KEY(NAME, .a = folder, .name = text));
@@ -291,9 +291,9 @@ void name_hold(struct cache *cache, uint64_t folder, const char *text, uint64_t 
 {
 	struct name name = name_get(cache, folder, text);
 
-	name.held = ino;
+	name.share_ino = ino;
 	if (!name.pending && !(name.flags & NAME_LOCAL))
-		name.shown = ino;
+		name.local_ino = ino;
 	name.checked = cache_now(cache);
 	name.flags &= ~NAME_DOUBT;
 	name_put(cache, folder, text, &name);
@@ -301,9 +301,9 @@ void name_hold(struct cache *cache, uint64_t folder, const char *text, uint64_t 
 
 void name_revert(struct cache *cache, uint64_t folder, const char *text, struct name *name)
 {
-	if (name->shown != name->held)
+	if (name->local_ino != name->share_ino)
 		cache_invalidate_name(cache, folder, text);
-	name->shown = name->held;
+	name->local_ino = name->share_ino;
 }
 
 void name_doubt(struct cache *cache, uint64_t folder, const char *text)
@@ -314,7 +314,7 @@ void name_doubt(struct cache *cache, uint64_t folder, const char *text)
 	name.flags |= NAME_DOUBT;
 	name.checked = MAX(name.checked, 1);
 	name_put(cache, folder, text, &name);
-	if (inode && !(inode->flags & INODE_NEW))
+	if (inode && !(inode->flags & INODE_UNPUBLISHED))
 		inode->flags &= ~INODE_COMPLETE;
 }
 
@@ -325,7 +325,7 @@ bool folder_shows_nothing(struct cache *cache, uint64_t folder)
 
 	SCAN_FOREACH (scan, cache->index, KEY(NAME, .a = folder), false) {
 		scan_copy(&scan, &name, sizeof(name));
-		if (name.shown)
+		if (name.local_ino)
 			return false;
 	}
 	return true;

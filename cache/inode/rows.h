@@ -9,8 +9,8 @@
 #define SEVERAL_QUEUES UINT32_MAX
 
 enum inode_flag {
-	INODE_NEW = 1 << 0,         /* it has never been on the share */
-	INODE_OWN = 1 << 1,         /* a file whose content and attributes here are newer than the share's */
+	INODE_UNPUBLISHED = 1 << 0, /* it has never been on the share */
+	INODE_DIRTY = 1 << 1,       /* a file whose content and attributes here are newer than the share's */
 	INODE_LOCAL = 1 << 2,       /* never published; always NEW */
 	INODE_CACHED = 1 << 3,      /* a file whose content here is that of `seen` */
 	INODE_COMPLETE = 1 << 4,    /* a folder all of whose names have rows */
@@ -53,7 +53,7 @@ struct inode {
 	int64_t confirmed; /* when the server last said that a folder had not changed; when a racy file was first seen
 	                    */
 
-	uint32_t names, homes;           /* the name rows that show it, and that hold it */
+	uint32_t names, share_links;     /* the name rows that show it, and that hold it */
 	uint32_t pending, pending_queue; /* the queue entries about it, all one user's; the last one's queue */
 	uint32_t busy, busy_queue;       /* the queue entries in this folder, plus its busy subfolders */
 	uint32_t kept;                   /* the same for local names */
@@ -73,10 +73,10 @@ enum name_flag {
 	NAME_DOUBT = 1 << 1, /* ask the share, however fresh its folder's listing is */
 };
 
-/* Unless a name is pending or local, `shown` equals `held`. Zero is no inode. */
+/* Unless a name is pending or local, `local_ino` equals `share_ino`. Zero is no inode. */
 struct name {
-	uint64_t shown; /* by the mount */
-	uint64_t held;  /* by the share */
+	uint64_t local_ino; /* the inode that the mount shows under the name */
+	uint64_t share_ino; /* the inode that stands for what the share has there */
 	int64_t checked;
 	uint32_t pending, pending_queue;
 	uint32_t flags, unused;
@@ -105,7 +105,7 @@ void inode_set_seen(struct cache *cache, struct inode *inode, const struct versi
 
 /* A name with no row reads as all zeros. */
 struct name name_get(struct cache *cache, uint64_t folder, const char *text);
-/* Also keeps the home rows and the inodes' counts right. */
+/* Also keeps the share link rows and the inodes' counts right. */
 void name_put(struct cache *cache, uint64_t folder, const char *text, const struct name *name);
 /* Records what the share has under a name as of now, which the mount shows too unless the name is pending. */
 void name_hold(struct cache *cache, uint64_t folder, const char *text, uint64_t ino);

@@ -110,7 +110,7 @@ int op_commit(struct op *op)
 
 	if (cache->dozing && cache->dozing != op) {
 		cache->dozing = NULL;
-		pthread_cond_signal(&cache->upkeep_due);
+		pthread_cond_signal(&cache->housekeeping_due);
 	}
 	rows_write_back(cache);
 	cache->up->queues_write_back(cache);
@@ -118,7 +118,7 @@ int op_commit(struct op *op)
 
 	if (r < 0) {
 		op->error = op->error ? op->error : r;
-		cache->verdict_epoch++;
+		cache->policy_epoch++;
 		read_sets_note_subject(cache, NULL);
 		cache->up->queues_recount(cache);
 	}
@@ -133,7 +133,7 @@ int64_t op_end(struct op *op, int64_t result)
 	if ((result == -EDQUOT || result == -ENOSPC) && op->blocked && op->caller.cred &&
 	    op->start > cache->next_room) {
 		cache->next_room = op->start + 10 * SECOND;
-		op->cache->up->ahead_make_room(op, op->caller.cred);
+		op->cache->up->prefetch_make_room(op, op->caller.cred);
 	}
 	op_commit(op);
 	if (op->blocked && op->caller.last_seen)
@@ -143,7 +143,7 @@ int64_t op_end(struct op *op, int64_t result)
 	LIST_REMOVE(op, link);
 	op_stand_back(op);
 	cache_unlock(cache);
-	free(op->trail.items);
+	free(op->path_pins.items);
 	return op->error && result >= 0 ? op->error : result;
 }
 
@@ -165,9 +165,9 @@ void op_go_to_share(struct op *op)
 void op_return(struct op *op)
 {
 	enter(op);
-	if (op->trail.count)
+	if (op->path_pins.count)
 		cache_wake(op->cache);
-	op->trail.count = 0;
+	op->path_pins.count = 0;
 }
 
 /* The mutex is not fair: a thread that takes it again at once would get there before one that has to be woken. */
@@ -192,9 +192,9 @@ void op_wait_on(struct op *op, pthread_cond_t *condition, int64_t longest)
 	int64_t end = monotonic_now() + longest;
 
 	op_commit(op);
-	if (op->trail.count)
+	if (op->path_pins.count)
 		cache_wake(op->cache);
-	op->trail.count = 0;
+	op->path_pins.count = 0;
 	will_block(op);
 	if (longest == FOREVER)
 		pthread_cond_wait(condition, &op->cache->lock);
@@ -204,10 +204,10 @@ void op_wait_on(struct op *op, pthread_cond_t *condition, int64_t longest)
 
 void op_stand_back(struct op *op)
 {
-	if (op->moving.count || op->keeping || op->trail.count)
+	if (op->moving.count || op->keeping || op->path_pins.count)
 		cache_wake(op->cache);
 	map_clear(&op->moving);
-	op->keeping = op->trail.count = 0;
+	op->keeping = op->path_pins.count = 0;
 }
 
 int op_wait(struct op *op, int64_t longest)

@@ -21,7 +21,7 @@
 #include <stdatomic.h>
 #include <sys/queue.h>
 
-/* A call in progress, or a background thread. Other calls look at the fields from `trail` on. */
+/* A call in progress, or a background thread. Other calls look at the fields from `path_pins` on. */
 struct op {
 	struct cache *cache;
 	struct caller caller;
@@ -36,9 +36,9 @@ struct op {
 	struct read_set *read_set;
 	int error; /* of a commit */
 	bool blocked;
-	bool is_lane;     /* so it must not wait for the queue */
-	bool takes_stale; /* the share hangs */
-	bool asks_server; /* about the name that it looks up, past every cache */
+	bool is_publisher; /* so it must not wait for the queue */
+	bool takes_stale;  /* the share hangs */
+	bool asks_server;  /* about the name that it looks up, past every cache */
 
 	/* What it has found out or tried already, and must not do again when it starts over. */
 	bool cannot_lease;
@@ -47,21 +47,21 @@ struct op {
 	bool cannot_list;                 /* the folder that it is removing */
 	bool has_anchored, has_borrowed, has_probed, has_published, has_listed, has_hinted;
 	bool has_drained; /* the queue of the owner of a folder that it is shutting */
-	unsigned errands; /* that it has sent */
+	unsigned queries; /* that it has sent */
 	unsigned fetches, reopenings;
 	uint64_t asked_pack; /* one more than the position that it last asked a pack for */
-	uint64_t made_room;  /* one more than the cache's `lanes_ended` when it last tried */
+	uint64_t made_room;  /* one more than the cache's `runs_ended` when it last tried */
 
 	LIST_ENTRY(op) link;
-	number_list trail;    /* the inodes whose paths on the share it is using */
-	struct map moving;    /* the inodes whose paths on the share it is changing */
-	uint64_t renaming[2]; /* the folders in which it is renaming on the share */
-	uint64_t keeping;     /* an open file that it is taking off the share */
-	uint64_t listing;     /* a folder whose names it is reading from the share */
-	bool is_listing;      /* at this moment */
-	bool wants_lease;     /* of `awaited`, or wants nobody to have it */
-	uint64_t awaited;     /* a tree for whose lease on another node it is waiting */
-	uint64_t changing;    /* a tree whose lease it counts on */
+	number_list path_pins; /* the inodes whose paths on the share it is using */
+	struct map moving;     /* the inodes whose paths on the share it is changing */
+	uint64_t renaming[2];  /* the folders in which it is renaming on the share */
+	uint64_t keeping;      /* an open file that it is taking off the share */
+	uint64_t listing;      /* a folder whose names it is reading from the share */
+	bool is_listing;       /* at this moment */
+	bool wants_lease;      /* of `awaited`, or wants nobody to have it */
+	uint64_t awaited;      /* a tree for whose lease on another node it is waiting */
+	uint64_t changing;     /* a tree whose lease it counts on */
 	struct {
 		uint64_t ino, start, end;
 	} fetching;
@@ -94,8 +94,8 @@ struct live {
 	bool is_guarded;          /* its rights are about to change */
 	uint32_t guarded_lookups; /* since its ACL was last asked for */
 	int64_t anchor_asked, grants_asked, acl_asked;
-	uint64_t verdict_epoch;
-	struct verdict verdict;
+	uint64_t policy_epoch;
+	struct policy policy;
 	char *path;
 };
 
@@ -145,7 +145,7 @@ struct cache {
 
 	uint64_t id;        /* tells this cache's batches from other nodes' */
 	uint64_t inherited; /* the kernel may know inodes up to this one from an earlier daemon */
-	struct roster *roster;
+	struct handle_table *handle_table;
 	bool has_rebooted;
 
 	atomic_bool stopping;
@@ -154,7 +154,7 @@ struct cache {
 
 	pthread_mutex_t lock;   /* guards the rest; see util/lock.h */
 	pthread_cond_t changed; /* something that a call may wait for has happened */
-	pthread_cond_t upkeep_due, cut_due;
+	pthread_cond_t housekeeping_due, cut_due;
 	struct index *index;
 	struct traits traits;
 	bool may_chown; /* root may, as of: */
@@ -176,15 +176,15 @@ struct cache {
 	struct known_thread threads[KNOWN_THREADS];
 	LIST_HEAD(, queue) queues;
 	uint32_t last_queue_id;
-	unsigned running_threads, overdue_errands;
+	unsigned running_threads, overdue_queries;
 	struct survey *survey;
 	struct work_queue *work;
-	struct ahead *ahead;
-	uint64_t verdict_epoch;
+	struct prefetcher *prefetcher;
+	uint64_t policy_epoch;
 	VEC(struct cred *) creds;
 	struct map creds_by_hash;
-	LIST_HEAD(, lane) lanes;
-	uint64_t lanes_ended; /* attempts, whatever their result, and shipments */
+	LIST_HEAD(, batch_run) runs;
+	uint64_t runs_ended; /* attempts, whatever their result, and shipments */
 	VEC(struct queue *) unsaved_queues;
 	LIST_HEAD(, lockset) lagging_locks;
 	bool warned_of_locks;
@@ -192,17 +192,17 @@ struct cache {
 	int64_t last_shut;   /* when a folder last lost its owner's right to search it */
 	struct counters counters;
 
-	const struct op *dozing; /* the upkeep thread's, while any other call is to wake it */
-	pthread_t upkeep_thread, cut_thread;
-	bool has_upkeep_thread, has_cut_thread;
+	const struct op *dozing; /* the housekeeping thread's, while any other call is to wake it */
+	pthread_t housekeeping_thread, cut_thread;
+	bool has_housekeeping_thread, has_cut_thread;
 	bool reclaiming, is_checkpointing;
 	int failover_batches; /* a folder, or -1 */
 	uint64_t size, segment_size;
-	uint64_t index_bytes;    /* its part of `size`, as of the last upkeep */
+	uint64_t index_bytes;    /* its part of `size`, as of the last housekeeping */
 	int64_t next_disk_trial; /* 0 unless a failover has been noted */
 	uint64_t irreducible;    /* the use of the store at which reclaiming last found nothing to free */
 	uint64_t incoming;       /* bytes that are being fetched */
-	int64_t next_trim, next_room;
+	int64_t next_eviction, next_room;
 	uint64_t garbage; /* bytes of the store that rows have let go of since space was last reclaimed */
 };
 

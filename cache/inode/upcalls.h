@@ -1,6 +1,6 @@
 /*
  * All that the inode and remote layers need from those above them. admin/cache.c fills it in. The functions of the same
- * names in queue/queue.h, queue/lease.h and prefetch/ahead.h say what each does.
+ * names in queue/queue.h, queue/lease.h and prefetch/prefetch.h say what each does.
  */
 #pragma once
 
@@ -25,7 +25,7 @@ struct upcalls {
 	bool (*lease_is_in_use)(struct cache *cache, uint64_t top);
 	bool (*lease_is_held_by)(struct cache *cache, uint64_t top, uint32_t uid);
 
-	void (*ahead_confirmed)(struct op *op, uint64_t folder);
-	void (*ahead_watch)(struct op *op, const struct inode *folder);
-	bool (*ahead_make_room)(struct op *op, const struct cred *cred);
+	void (*prefetch_confirmed)(struct op *op, uint64_t folder);
+	void (*prefetch_watch)(struct op *op, const struct inode *folder);
+	bool (*prefetch_make_room)(struct op *op, const struct cred *cred);
 };

@@ -58,7 +58,7 @@ static void *serve(void *argument)
 
 	while (await_work(cache, &work)) {
 		op_begin(&op, cache, &(struct caller){.cred = work.cred});
-		op.errands = UINT_MAX;
+		op.queries = UINT_MAX;
 		work.run(&op, &work);
 		op_end(&op, 0);
 	}

@@ -108,7 +108,8 @@ static int place_draft(int top, const struct cred *cred, const char *draft, cons
 		r = SHARE(RENAME, cred, .fd = top, .name = draft, .fd2 = top, .name2 = LEASE_NAME);
 		if (r >= 0)
 			return 0;
-		/* The client may remember that there was no lease. And a rename that reports failure may have happened.
+		/*
+		 * The client may remember that there was no lease. And a rename that reports failure may have happened.
 		 */
 		share_revalidate(top, cred, ".");
 		if (mark_read(top, cred, &found) >= 0)

@@ -15,7 +15,7 @@ void pack_free(struct pack *pack)
 {
 	if (!pack)
 		return;
-	close_at_exit(&pack->fd);
+	closep(&pack->fd);
 	free(pack->entries.items);
 	free(pack->ranges.items);
 	free(pack->text.items);

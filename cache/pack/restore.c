@@ -28,8 +28,8 @@ struct cursor {
 
 static void cursor_close(struct cursor *cursor)
 {
-	close_at_exit(&cursor->folder_fd);
-	close_at_exit(&cursor->file_fd);
+	closep(&cursor->folder_fd);
+	closep(&cursor->file_fd);
 }
 
 #define CURSOR(name, of) __attribute__((cleanup(cursor_close))) struct cursor name = {of, NONE, NONE, -1, -1}
@@ -41,7 +41,7 @@ static int folder_of(struct cursor *cursor, uint32_t entry)
 	if (cursor->folder != pack->entries.items[entry].folder) {
 		auto_free char *path = pack_path(pack, cursor->folder = pack->entries.items[entry].folder);
 
-		close_at_exit(&cursor->folder_fd);
+		closep(&cursor->folder_fd);
 		cursor->folder_fd = share_open_folder(cursor->restorer->to, NULL, path);
 	}
 	return cursor->folder_fd;
@@ -52,7 +52,7 @@ static int open_file(struct cursor *cursor, uint32_t entry)
 	int folder = folder_of(cursor, entry);
 
 	if (folder >= 0 && cursor->file != entry) {
-		close_at_exit(&cursor->file_fd);
+		closep(&cursor->file_fd);
 		cursor->file = entry;
 		cursor->file_fd = SHARE(OPEN, NULL, .fd = folder, .name = pack_name(cursor->restorer->pack, entry),
 		                        .flags = O_WRONLY | O_CREAT, .mode = 0600);

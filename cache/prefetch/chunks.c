@@ -1,12 +1,12 @@
 /* Takes the share's content into the cache: a small file whole, and a large one in chunks as it is read. */
 #include "cache/prefetch/chunks.h"
 #include "cache/inode/content.h"
-#include "cache/inode/place.h"
 #include "cache/inode/policy.h"
-#include "cache/prefetch/ahead.h"
+#include "cache/inode/share_path.h"
+#include "cache/prefetch/prefetch.h"
 #include "cache/queue/space.h"
 #include "cache/remote/connect.h"
-#include "cache/remote/observe.h"
+#include "cache/remote/refresh.h"
 
 bool is_being_fetched(const struct op *op, uint64_t ino, uint64_t position)
 {
@@ -47,7 +47,7 @@ int fetch_content(struct op *op, uint64_t ino, const struct cred *cred, int fd, 
 	struct cache *cache = op->cache;
 	struct inode *inode = inode_get(cache, ino);
 	struct version wanted = inode->seen;
-	bool is_bulk = !is_tool_mode(verdict_of(cache, inode).mode);
+	bool is_bulk = !is_tool_mode(policy_of(cache, inode).mode);
 	int64_t when = cache_now(cache);
 	extent_list extents = {0};
 	struct statx status;
@@ -59,7 +59,7 @@ int fetch_content(struct op *op, uint64_t ino, const struct cred *cred, int fd, 
 		return -EAGAIN;
 	end = MAX(MIN(end, wanted.size), start);
 	if (!space_has_room(cache, end - start)) {
-		pthread_cond_signal(&cache->upkeep_due);
+		pthread_cond_signal(&cache->housekeeping_due);
 		return -ENOSPC;
 	}
 	claim(op, ino, start, MAX(end, 1));
@@ -79,7 +79,7 @@ int fetch_content(struct op *op, uint64_t ino, const struct cred *cred, int fd, 
 	struct version found = r < 0 ? wanted : version_of(&status);
 
 	if (r >= 0 && inode)
-		observe_inode(cache, inode, &status, when);
+		refresh_inode(cache, inode, &status, when);
 	if (r >= 0 && (!inode || !version_matches(&wanted, &found) || !version_matches(&inode->seen, &found) ||
 	               inode->size != found.size || (live && (live->written >= when || live->backing))))
 		r = -EAGAIN;
@@ -106,9 +106,9 @@ int fetch_file(struct op *op, uint64_t ino, const struct cred *cred)
 	int r = fd < 0 ? fd : -EFBIG;
 
 	if (fd >= 0 && inode)
-		observe_inode(op->cache, inode, &request.status, when);
+		refresh_inode(op->cache, inode, &request.status, when);
 	if (fd >= 0 && inode && inode->size <= op->cache->config->large_file) {
-		place_keep(op, ino);
+		share_path_pin(op, ino);
 		r = fetch_content(op, ino, cred, fd, 0, UINT64_MAX);
 	}
 	claim(op, 0, 0, 0);
@@ -151,14 +151,14 @@ int fetch_range(struct op *op, struct handle *handle, const struct inode *inode,
 	    has_writers(op->cache, inode->ino))
 		return 0;
 	end = MIN(end, inode->size);
-	lead_reader(op, handle, inode, start, end, true);
+	readahead_advance(op, handle, inode, start, end, true);
 	uint64_t gap = content_first_gap(op->cache, inode, start, end);
 
 	if (gap == end)
 		return 1;
 	if (is_being_fetched(op, inode->ino, gap))
 		return op_wait(op, FOREVER);
-	int r = ahead_supply(op, inode, gap);
+	int r = prefetch_supply(op, inode, gap);
 
 	if (r >= 0)
 		r = handle_connect(op, handle);

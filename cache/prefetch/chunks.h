@@ -17,5 +17,5 @@ void fetch_chunk(struct op *op, const struct work *work);
 bool is_being_fetched(const struct op *op, uint64_t ino, uint64_t position);
 
 /* Has what follows a sequential read fetched, into the cache or only by the share's client. It keeps the lock. */
-void lead_reader(struct op *op, struct handle *handle, const struct inode *inode, uint64_t start, uint64_t end,
-                 bool keeps);
+void readahead_advance(struct op *op, struct handle *handle, const struct inode *inode, uint64_t start, uint64_t end,
+                       bool keeps);

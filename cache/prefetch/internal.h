@@ -1,8 +1,8 @@
-/* What the parts of ahead/ share. The cache's lock guards all of it. */
+/* What the parts of prefetch/ share. The cache's lock guards all of it. */
 #pragma once
 
-#include "cache/pack/shelf.h"
-#include "cache/prefetch/ahead.h"
+#include "cache/pack/pack_dir.h"
+#include "cache/prefetch/prefetch.h"
 
 /* A program that waits for the share this often in a row, with no longer pause, is taken to go on. */
 #define WALK_LENGTH 4
@@ -23,7 +23,7 @@ struct visit {
 };
 
 /* A pack that has been read, and the order in which to fetch what it speaks of. */
-struct itinerary {
+struct prefetch_plan {
 	struct pack *pack;
 	struct tree *tree;
 	unsigned users;
@@ -42,7 +42,7 @@ struct tree {
 	uint64_t root;
 	int64_t used;
 	unsigned pending_work, misses;
-	struct itinerary *packs[PACK_KINDS];
+	struct prefetch_plan *packs[PACK_KINDS];
 	int64_t checked[PACK_KINDS];
 	bool is_loading[PACK_KINDS];
 
@@ -61,7 +61,7 @@ struct catalog {
 	int64_t listed;
 };
 
-struct ahead {
+struct prefetcher {
 	struct map trees, catalogs;
 	bool is_packing;
 	struct map watched; /* folders */
@@ -70,23 +70,23 @@ struct ahead {
 };
 
 /* trees.c */
-struct shelf shelf_of(const struct cache *cache, const struct cred *cred);
+struct pack_dir pack_dir_of(const struct cache *cache, const struct cred *cred);
 struct tree *tree_get(struct cache *cache, const char *path, uint32_t uid);
 void tree_note_packed(struct cache *cache, struct tree *tree);
 void end_trace(struct tree *tree);
 void tree_free(struct tree *tree);
 
-/* itinerary.c */
-struct itinerary *itinerary_new(struct tree *tree, struct pack *pack, enum pack_kind kind);
-void itinerary_release(struct itinerary *itinerary);
+/* plan.c */
+struct prefetch_plan *prefetch_plan_new(struct tree *tree, struct pack *pack, enum pack_kind kind);
+void prefetch_plan_release(struct prefetch_plan *plan);
 /* The range that has this byte of the file as the share has it now, or NONE. UINT64_MAX: its first. */
-uint32_t itinerary_find(const struct itinerary *itinerary, const struct inode *inode, uint64_t position);
-struct block *itinerary_block(const struct itinerary *itinerary, uint32_t range);
-void itinerary_fetch(struct op *op, struct itinerary *itinerary, struct block *block);
+uint32_t prefetch_plan_find(const struct prefetch_plan *plan, const struct inode *inode, uint64_t position);
+struct block *prefetch_plan_block(const struct prefetch_plan *plan, uint32_t range);
+void prefetch_plan_fetch(struct op *op, struct prefetch_plan *plan, struct block *block);
 /* A start has come to this range. Returns whether that was foreseen. */
-bool itinerary_advance(struct op *op, struct itinerary *itinerary, uint32_t range);
+bool prefetch_plan_advance(struct op *op, struct prefetch_plan *plan, uint32_t range);
 
-/* nearby.c */
+/* guesser.c */
 void siblings_fetch(struct op *op, const struct inode *inode);
 void subfolders_list(struct op *op, uint64_t folder);
 /* Keeps ahead of a program that lists a folder's subfolders in the order in which it was given them. */

@@ -5,7 +5,7 @@
 #include "cache/inode/status.h"
 #include "cache/prefetch/internal.h"
 #include "cache/queue/queue.h"
-#include "cache/remote/observe.h"
+#include "cache/remote/refresh.h"
 
 #define IDLE (3 * SECOND)
 #define FEWEST_CHANGES 64
@@ -51,7 +51,7 @@ static int read_cached(struct op *op, const struct pack_entry *entry, const stru
 	index_get(op->cache->index, KEY(KNOWN, .a = entry->version.id), &ino, sizeof(ino));
 	const struct inode *inode = inode_get(op->cache, ino);
 
-	if (!inode || inode->flags & INODE_OWN || inode->seen.id != entry->version.id ||
+	if (!inode || inode->flags & INODE_DIRTY || inode->seen.id != entry->version.id ||
 	    !version_matches(&inode->seen, &entry->version) || !has_ctime(op, inode, entry) ||
 	    content_first_gap(op->cache, inode, range->start, end) < end)
 		return -ENOENT;
@@ -166,23 +166,23 @@ static void prune(struct pack *pack)
 }
 
 /* With the lock let go. */
-static int pack_start(const struct shelf *shelf, const char *tree, struct packing *packing, struct start *start)
+static int pack_start(const struct pack_dir *pack_dir, const char *tree, struct packing *packing, struct start *start)
 {
-	auto_close int root = packing->root = share_open_folder(shelf->root, shelf->cred, tree);
+	auto_close int root = packing->root = share_open_folder(pack_dir->root, pack_dir->cred, tree);
 	auto_pack struct pack *pack = pack_new();
 	auto_pack struct pack *previous = NULL;
 	size_t fresh = start->wishes.count;
 
-	if (shelf_load(shelf, tree, PACK_START, NULL, &previous) >= 0)
+	if (pack_dir_load(pack_dir, tree, PACK_START, NULL, &previous) >= 0)
 		add_previous(previous, start);
 	packing->previous = previous;
 	int r = root < 0 ? root : pack_walk(packing, &start->folders, pack);
 
 	/* What reads nearly every file in its folders is a copy or a search, and the other pack is in its order. */
-	if (r >= 0 && plan_start(pack, start, fresh, shelf->cred->uid) * 10 < pack->by_id.count * 9 &&
+	if (r >= 0 && plan_start(pack, start, fresh, pack_dir->cred->uid) * 10 < pack->by_id.count * 9 &&
 	    pack->ranges.count) {
 		prune(pack);
-		r = shelf_store(shelf, tree, PACK_START, packing, pack);
+		r = pack_dir_store(pack_dir, tree, PACK_START, packing, pack);
 	}
 	packing->previous = NULL;
 	return r;
@@ -203,7 +203,7 @@ static void pack_tree(struct op *op, const struct work *work)
 	                          .cached = on_cached,
 	                          .progress = on_progress,
 	                          .context = &builder};
-	struct shelf shelf = shelf_of(cache, work->cred);
+	struct pack_dir pack_dir = pack_dir_of(cache, work->cred);
 	struct start start = {0};
 	bool packs_all = tree->changes >= FEWEST_CHANGES;
 
@@ -212,12 +212,12 @@ static void pack_tree(struct op *op, const struct work *work)
 	end_trace(tree);
 	tree->changes *= !packs_all;
 	op_go_to_share(op);
-	int r = start.wishes.count ? pack_start(&shelf, tree->path, &packing, &start) : 0;
+	int r = start.wishes.count ? pack_start(&pack_dir, tree->path, &packing, &start) : 0;
 
 	if (r >= 0 && packs_all)
-		r = shelf_pack_all(&shelf, tree->path, &packing);
+		r = pack_dir_pack_all(&pack_dir, tree->path, &packing);
 	if (r == -ENOENT || r == -ENOSPC || r == -EDQUOT)
-		shelf_clear(&shelf, tree->path);
+		pack_dir_clear(&pack_dir, tree->path);
 	op_return(op);
 	if (r >= 0)
 		tree_note_packed(cache, tree);
@@ -227,7 +227,7 @@ static void pack_tree(struct op *op, const struct work *work)
 	free(start.wishes.items);
 	map_clear(&start.folders);
 	tree->pending_work--;
-	cache->ahead->is_packing = false;
+	cache->prefetcher->is_packing = false;
 	cache_wake(cache);
 }
 
@@ -242,21 +242,21 @@ static bool consider(struct op *op, struct tree *tree, int64_t idle)
 			end_trace(tree);
 		return false;
 	}
-	if (!cache->ahead->is_packing && now - tree->last_news >= idle && !queue_has_user(cache, tree->uid)) {
-		cache->ahead->is_packing = true;
+	if (!cache->prefetcher->is_packing && now - tree->last_news >= idle && !queue_has_user(cache, tree->uid)) {
+		cache->prefetcher->is_packing = true;
 		tree->pending_work++;
 		work_add(cache, (struct work){.run = pack_tree, .cred = tree->owner, .subject = tree});
 	}
 	return true;
 }
 
-int64_t ahead_tick(struct op *op)
+int64_t prefetch_tick(struct op *op)
 {
-	struct ahead *ahead = op->cache->ahead;
+	struct prefetcher *prefetcher = op->cache->prefetcher;
 	number_list idle = {0};
 	bool has_work = false;
 
-	MAP_FOREACH (slot, ahead->trees) {
+	MAP_FOREACH (slot, prefetcher->trees) {
 		struct tree *tree = (struct tree *)slot->value;
 
 		if (consider(op, tree, IDLE) || tree->pending_work)
@@ -265,11 +265,11 @@ int64_t ahead_tick(struct op *op)
 			VEC_PUSH(idle, slot->key);
 	}
 	VEC_FOREACH (key, idle) {
-		tree_free((struct tree *)map_get(&ahead->trees, *key));
-		map_remove(&ahead->trees, *key);
+		tree_free((struct tree *)map_get(&prefetcher->trees, *key));
+		map_remove(&prefetcher->trees, *key);
 	}
 	free(idle.items);
-	return has_work ? SECOND : ahead->trees.count ? FORGET_AFTER / 10 : FOREVER;
+	return has_work ? SECOND : prefetcher->trees.count ? FORGET_AFTER / 10 : FOREVER;
 }
 
 void cache_finish_packs(struct cache *cache)
@@ -278,31 +278,31 @@ void cache_finish_packs(struct cache *cache)
 
 	op_begin(&op, cache, NULL);
 	for (int64_t left; (left = op.start + FINISH_LIMIT - cache_now(cache)) > 0; op_wait(&op, left)) {
-		MAP_FOREACH (slot, cache->ahead->trees)
+		MAP_FOREACH (slot, cache->prefetcher->trees)
 			consider(&op, (struct tree *)slot->value, 0);
-		if (!cache->ahead->is_packing)
+		if (!cache->prefetcher->is_packing)
 			break;
 	}
 	op_end(&op, 0);
 }
 
-bool ahead_make_room(struct op *op, const struct cred *cred)
+bool prefetch_make_room(struct op *op, const struct cred *cred)
 {
 	struct cache *cache = op->cache;
-	struct shelf shelf = shelf_of(cache, cred);
+	struct pack_dir pack_dir = pack_dir_of(cache, cred);
 
-	MAP_FOREACH (slot, cache->ahead->trees) {
+	MAP_FOREACH (slot, cache->prefetcher->trees) {
 		struct tree *tree = (struct tree *)slot->value;
 
 		/* A pack that is still open would go on taking its room. */
 		for (int kind = 0; kind < PACK_KINDS && tree->uid == cred->uid; kind++) {
-			itinerary_release(tree->packs[kind]);
+			prefetch_plan_release(tree->packs[kind]);
 			tree->packs[kind] = NULL;
 			tree->no_pack_before = cache_now(cache) + PAUSE_AFTER_FAILURE;
 		}
 	}
 	op_go_to_share(op);
-	int count = shelf_clear(&shelf, NULL);
+	int count = pack_dir_clear(&pack_dir, NULL);
 
 	op_return(op);
 	return count;
@@ -318,15 +318,15 @@ int cache_pack(struct cache *cache, const struct caller *caller, uint64_t folder
 	op_begin(&op, cache, caller);
 	const struct inode *inode = inode_get(cache, folder);
 
-	if (!inode || inode->flags & INODE_NEW || folder == ROOT_INO)
+	if (!inode || inode->flags & INODE_UNPUBLISHED || folder == ROOT_INO)
 		return op_end(&op, -EINVAL);
 	auto_free char *path = inode_path(cache, folder, NULL);
 	struct cred claimed = {.uid = inode->uid, .gid = inode->gid};
 
 	op_go_to_share(&op);
 	auto_free struct cred *owner = caller->cred->uid ? NULL : cred_confirm(&claimed);
-	struct shelf shelf = shelf_of(cache, owner ? owner : caller->cred);
-	int r = shelf.cred->uid == claimed.uid ? shelf_pack_all(&shelf, path, &packing) : -EACCES;
+	struct pack_dir pack_dir = pack_dir_of(cache, owner ? owner : caller->cred);
+	int r = pack_dir.cred->uid == claimed.uid ? pack_dir_pack_all(&pack_dir, path, &packing) : -EACCES;
 
 	op_return(&op);
 	if (r >= 0)

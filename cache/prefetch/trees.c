@@ -14,9 +14,9 @@
 #define SOURCE_DISTANCE 8
 #define NO_GROUP 65534
 
-struct shelf shelf_of(const struct cache *cache, const struct cred *cred)
+struct pack_dir pack_dir_of(const struct cache *cache, const struct cred *cred)
 {
-	return (struct shelf){cache->share, cache->config->state_dir, cred, cache->config->pack_size};
+	return (struct pack_dir){cache->share, cache->config->state_dir, cred, cache->config->pack_size};
 }
 
 /* A teammate's call must find the owner's packs. What is in them reaches nobody who may not read the plain file. */
@@ -30,11 +30,11 @@ static struct cred *reader_for(uint32_t uid)
 
 static struct catalog *catalog_get(struct cache *cache, uint32_t uid)
 {
-	struct catalog *catalog = (struct catalog *)map_get(&cache->ahead->catalogs, (uint64_t)uid + 1);
+	struct catalog *catalog = (struct catalog *)map_get(&cache->prefetcher->catalogs, (uint64_t)uid + 1);
 
 	if (!catalog) {
 		catalog = xcalloc(1, sizeof(*catalog));
-		map_set(&cache->ahead->catalogs, (uint64_t)uid + 1, (uintptr_t)catalog);
+		map_set(&cache->prefetcher->catalogs, (uint64_t)uid + 1, (uintptr_t)catalog);
 	}
 	return catalog;
 }
@@ -43,11 +43,11 @@ static void list_packs(struct op *op, const struct work *work)
 {
 	struct catalog *catalog = work->subject;
 	auto_free struct cred *reader = reader_for(work->a);
-	struct shelf shelf = shelf_of(op->cache, reader);
+	struct pack_dir pack_dir = pack_dir_of(op->cache, reader);
 	struct map trees = {0};
 
 	op_go_to_share(op);
-	shelf_list(&shelf, &trees);
+	pack_dir_list(&pack_dir, &trees);
 	op_return(op);
 	map_clear(&catalog->trees);
 	catalog->trees = trees;
@@ -55,7 +55,7 @@ static void list_packs(struct op *op, const struct work *work)
 
 	/* The file that asked is the first of its start. */
 	if (inode && trees.count)
-		ahead_open(op, inode, false);
+		prefetch_open(op, inode, false);
 }
 
 static bool is_old(const struct op *op, int64_t stamp)
@@ -72,13 +72,13 @@ static uint64_t key_of(const char *path, uint32_t uid)
 
 struct tree *tree_get(struct cache *cache, const char *path, uint32_t uid)
 {
-	struct tree *tree = (struct tree *)map_get(&cache->ahead->trees, key_of(path, uid));
+	struct tree *tree = (struct tree *)map_get(&cache->prefetcher->trees, key_of(path, uid));
 
 	if (!tree) {
 		tree = xcalloc(1, sizeof(*tree));
 		tree->path = xstrdup(path);
 		tree->uid = uid;
-		map_set(&cache->ahead->trees, key_of(path, uid), (uintptr_t)tree);
+		map_set(&cache->prefetcher->trees, key_of(path, uid), (uintptr_t)tree);
 	}
 	tree->used = cache_now(cache);
 	return tree;
@@ -99,7 +99,7 @@ void end_trace(struct tree *tree)
 void tree_free(struct tree *tree)
 {
 	for (int kind = 0; kind < PACK_KINDS; kind++)
-		itinerary_release(tree->packs[kind]);
+		prefetch_plan_release(tree->packs[kind]);
 	map_clear(&tree->traced);
 	free(tree->trace.items);
 	free(tree->path);
@@ -125,8 +125,8 @@ static struct tree *find_tree(struct cache *cache, uint64_t folder, uint32_t uid
 	}
 	if (ret_is_packed)
 		*ret_is_packed = *path;
-	if ((!*path && !top) || (cache->ahead->trees.count >= TREE_LIMIT &&
-	                         !map_get(&cache->ahead->trees, key_of(*path ? path : top_path, uid))))
+	if ((!*path && !top) || (cache->prefetcher->trees.count >= TREE_LIMIT &&
+	                         !map_get(&cache->prefetcher->trees, key_of(*path ? path : top_path, uid))))
 		return NULL;
 	struct tree *tree = tree_get(cache, *path ? path : top_path, uid);
 
@@ -143,30 +143,31 @@ static void load_pack(struct op *op, const struct work *work)
 {
 	struct tree *tree = work->subject;
 	enum pack_kind kind = work->a;
-	struct itinerary *old = tree->packs[kind];
+	struct prefetch_plan *old = tree->packs[kind];
 	auto_free struct cred *reader = reader_for(tree->uid);
-	struct shelf shelf = shelf_of(op->cache, reader);
+	struct pack_dir pack_dir = pack_dir_of(op->cache, reader);
 	struct pack *pack = NULL;
 
 	if (old)
 		old->users++;
 	op_go_to_share(op);
-	int r = op->cache->stopping ? -EALREADY : shelf_load(&shelf, tree->path, kind, old ? old->pack : NULL, &pack);
+	int r = op->cache->stopping ? -EALREADY
+	                            : pack_dir_load(&pack_dir, tree->path, kind, old ? old->pack : NULL, &pack);
 	/* An index must not take the memory that the rest needs, whoever has made it. */
 	bool fits = pack && pack->ranges.count &&
 	            (pack->entries.count + pack->ranges.count) * 256 <= op->cache->config->memory / 2;
-	struct itinerary *fresh = fits ? itinerary_new(tree, pack, kind) : NULL;
+	struct prefetch_plan *fresh = fits ? prefetch_plan_new(tree, pack, kind) : NULL;
 
 	if (!fits)
 		pack_free(pack);
 	op_return(op);
 	if (r != -EALREADY) {
-		itinerary_release(tree->packs[kind]);
+		prefetch_plan_release(tree->packs[kind]);
 		tree->packs[kind] = fresh;
 	}
-	itinerary_release(old);
+	prefetch_plan_release(old);
 	if (kind == PACK_START && tree->packs[kind] && !op->cache->stopping && work->b)
-		itinerary_advance(op, tree->packs[kind], 0);
+		prefetch_plan_advance(op, tree->packs[kind], 0);
 	tree->is_loading[kind] = false;
 	tree->pending_work--;
 	cache_wake(op->cache);
@@ -209,12 +210,12 @@ static bool trace(struct op *op, struct tree *tree, struct use use, bool is_fore
 
 static bool follow(struct op *op, struct tree *tree, const struct inode *inode, uint64_t position)
 {
-	uint32_t range = itinerary_find(tree->packs[PACK_START], inode, position);
+	uint32_t range = prefetch_plan_find(tree->packs[PACK_START], inode, position);
 
-	return range != NONE ? itinerary_advance(op, tree->packs[PACK_START], range) : tree->is_loading[PACK_START];
+	return range != NONE ? prefetch_plan_advance(op, tree->packs[PACK_START], range) : tree->is_loading[PACK_START];
 }
 
-bool ahead_open(struct op *op, struct inode *inode, bool is_start)
+bool prefetch_open(struct op *op, struct inode *inode, bool is_start)
 {
 	struct cache *cache = op->cache;
 	struct catalog *catalog = catalog_get(cache, inode->uid);
@@ -222,7 +223,7 @@ bool ahead_open(struct op *op, struct inode *inode, bool is_start)
 
 	if (!cache->config->pack_size || inode->flags & INODE_LOCAL || !inode->nlink)
 		return false;
-	if (!(inode->flags & INODE_OWN) && is_old(op, catalog->listed)) {
+	if (!(inode->flags & INODE_DIRTY) && is_old(op, catalog->listed)) {
 		catalog->listed = op->start;
 		work_add(cache, (struct work){list_packs, op->caller.cred, catalog, inode->uid, inode->ino, 0});
 	}
@@ -244,7 +245,7 @@ bool ahead_open(struct op *op, struct inode *inode, bool is_start)
 	return is_packed;
 }
 
-void ahead_read(struct op *op, const struct inode *inode, uint64_t start, uint64_t size)
+void prefetch_read(struct op *op, const struct inode *inode, uint64_t start, uint64_t size)
 {
 	struct tree *tree = inode->size > SMALL_FILE ? find_tree(op->cache, inode->parent, inode->uid, NULL) : NULL;
 
@@ -252,7 +253,7 @@ void ahead_read(struct op *op, const struct inode *inode, uint64_t start, uint64
 		trace(op, tree, (struct use){inode->ino, start, size}, follow(op, tree, inode, start));
 }
 
-int ahead_supply(struct op *op, const struct inode *inode, uint64_t position)
+int prefetch_supply(struct op *op, const struct inode *inode, uint64_t position)
 {
 	bool is_packed = false;
 	struct tree *tree = find_tree(op->cache, inode->parent, inode->uid, &is_packed);
@@ -263,21 +264,21 @@ int ahead_supply(struct op *op, const struct inode *inode, uint64_t position)
 		if (kind == PACK_ALL && inode->size <= SMALL_FILE &&
 		    (!tree->packs[PACK_START] || ++tree->misses > STRAY_LIMIT) && !tree->is_loading[PACK_START])
 			check_pack(op, tree, PACK_ALL);
-		struct itinerary *itinerary = tree->packs[kind];
-		uint32_t range = itinerary_find(itinerary, inode, position);
+		struct prefetch_plan *plan = tree->packs[kind];
+		uint32_t range = prefetch_plan_find(plan, inode, position);
 
 		if (range == NONE)
 			continue;
-		struct block *block = itinerary_block(itinerary, range);
+		struct block *block = prefetch_plan_block(plan, range);
 
 		op->asked_pack = position + 1;
-		itinerary->users++;
+		plan->users++;
 		tree->pending_work++;
 		op_stand_back(op);
-		for (itinerary_fetch(op, itinerary, block); block->is_claimed;)
+		for (prefetch_plan_fetch(op, plan, block); block->is_claimed;)
 			op_wait(op, FOREVER);
 		tree->pending_work--;
-		itinerary_release(itinerary);
+		prefetch_plan_release(plan);
 		return -ERESTART;
 	}
 	return 0;
@@ -292,36 +293,36 @@ static bool has_packs(struct op *op, uint64_t folder, uint32_t uid, bool of_all)
 	        (of_all && tree->packs[PACK_START] && tree->misses <= STRAY_LIMIT) || tree->is_loading[PACK_ALL]);
 }
 
-void ahead_missed(struct op *op, const struct inode *inode)
+void prefetch_missed(struct op *op, const struct inode *inode)
 {
 	if (!has_packs(op, inode->parent, inode->uid, true))
 		siblings_fetch(op, inode);
 }
 
-void ahead_listed(struct op *op, const struct inode *folder)
+void prefetch_listed(struct op *op, const struct inode *folder)
 {
-	if (folder->busy || folder->flags & INODE_NEW || verdict_of(op->cache, folder).mode != MODE_PACKAGE ||
+	if (folder->busy || folder->flags & INODE_UNPUBLISHED || policy_of(op->cache, folder).mode != MODE_PACKAGE ||
 	    has_packs(op, folder->ino, folder->uid, false))
 		return;
 	subfolders_list(op, folder->ino);
 	successors_list(op, folder);
 }
 
-void ahead_confirmed(struct op *op, uint64_t ino)
+void prefetch_confirmed(struct op *op, uint64_t ino)
 {
 	const struct inode *folder = inode_get(op->cache, ino);
 	size_t top;
 	auto_free char *path = folder ? folder_path(op->cache, ino, &top) : NULL;
 
-	struct ahead *ahead = op->cache->ahead;
+	struct prefetcher *prefetcher = op->cache->prefetcher;
 
 	/* Most of what is at the top of a package tree has nothing to do with the caller. */
 	if (!path || !top || strlen(path) <= top)
 		return;
-	ahead->walk = op->start - ahead->last_walked < WALK_PAUSE ? ahead->walk + 1 : 1;
-	ahead->last_walked = op->start;
+	prefetcher->walk = op->start - prefetcher->last_walked < WALK_PAUSE ? prefetcher->walk + 1 : 1;
+	prefetcher->last_walked = op->start;
 	/* A pack foresees a start, but not an installer that goes from folder to folder. */
-	if ((ahead->walk >= WALK_LENGTH && queue_has_user(op->cache, op->caller.cred->uid)) ||
+	if ((prefetcher->walk >= WALK_LENGTH && queue_has_user(op->cache, op->caller.cred->uid)) ||
 	    !has_packs(op, ino, folder->uid, false))
 		neighbours_confirm(op, ino, strchr(path + top + 1, '/'));
 }
@@ -342,7 +343,7 @@ static void replace_source(struct op *op, struct tree *tree, const char *name, u
 	}
 }
 
-void ahead_changed(struct op *op, uint64_t folder, const char *name, uint64_t ino, struct verdict verdict)
+void prefetch_changed(struct op *op, uint64_t folder, const char *name, uint64_t ino, struct policy policy)
 {
 	struct tree *tree = find_tree(op->cache, folder, op->caller.cred->uid, NULL);
 	const struct inode *inode = inode_get(op->cache, ino);
@@ -352,31 +353,31 @@ void ahead_changed(struct op *op, uint64_t folder, const char *name, uint64_t in
 	tree->owner = op->caller.cred;
 	tree->changes++;
 	tree->last_news = op->start;
-	if (verdict.mode == MODE_CACHE && inode && S_ISREG(inode->mode)) {
+	if (policy.mode == MODE_CACHE && inode && S_ISREG(inode->mode)) {
 		replace_source(op, tree, name, ino);
-	} else if (verdict.mode != MODE_CACHE && tree->trace.count) {
+	} else if (policy.mode != MODE_CACHE && tree->trace.count) {
 		/* What an installer reads is no start. */
 		end_trace(tree);
 	}
 }
 
-struct ahead *ahead_new(void)
+struct prefetcher *prefetcher_new(void)
 {
-	return xcalloc(1, sizeof(struct ahead));
+	return xcalloc(1, sizeof(struct prefetcher));
 }
 
-void ahead_free(struct cache *cache)
+void prefetcher_free(struct cache *cache)
 {
-	struct ahead *ahead = cache->ahead;
+	struct prefetcher *prefetcher = cache->prefetcher;
 
-	MAP_FOREACH (slot, ahead->trees)
+	MAP_FOREACH (slot, prefetcher->trees)
 		tree_free((struct tree *)slot->value);
-	MAP_FOREACH (slot, ahead->catalogs) {
+	MAP_FOREACH (slot, prefetcher->catalogs) {
 		map_clear(&((struct catalog *)slot->value)->trees);
 		free((void *)slot->value);
 	}
-	map_clear(&ahead->trees);
-	map_clear(&ahead->watched);
-	map_clear(&ahead->catalogs);
-	free(ahead);
+	map_clear(&prefetcher->trees);
+	map_clear(&prefetcher->watched);
+	map_clear(&prefetcher->catalogs);
+	free(prefetcher);
 }

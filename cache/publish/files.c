@@ -9,8 +9,8 @@
 static void warn_once(struct publisher *p, const struct job *job, const char *what)
 {
 	if (!p->warned)
-		say("the share does not accept the %s of %s, and perhaps of others; publishing without", what,
-		    job->name);
+		log_line("the share does not accept the %s of %s, and perhaps of others; publishing without", what,
+		         job->name);
 	p->warned = true;
 }
 
@@ -32,10 +32,10 @@ bool wants_chmod(const struct node *node, const struct statx *status)
 
 static int note_made(struct publisher *p, const struct node *node)
 {
-	struct spot *spot = &p->spots[node - p->batch->nodes.items];
+	struct node_state *state = &p->states[node - p->batch->nodes.items];
 
-	spot->exists = true;
-	jobs_release(p, &spot->waiters);
+	state->exists = true;
+	jobs_release(p, &state->waiters);
 	return 0;
 }
 
@@ -52,8 +52,8 @@ int set_attributes(struct publisher *p, struct job *job)
 		return RESULT;
 	*job->version = version_of(&job->status);
 	job->version->ctime = (struct timespec){0};
-	if (job->fd >= 0 && job->version == &p->spots[node - p->batch->nodes.items].version)
-		p->spots[node - p->batch->nodes.items].fingerprint = share_fingerprint(job->fd, NULL);
+	if (job->fd >= 0 && job->version == &p->states[node - p->batch->nodes.items].version)
+		p->states[node - p->batch->nodes.items].fingerprint = share_fingerprint(job->fd, NULL);
 	if (wants_chown(job)) {
 		CALL(CHOWN, SUBJECT, .uid = node->flags & NODE_CHOWN ? node->uid : (uid_t)-1, .gid = node->gid);
 		if (RESULT == -EPERM || RESULT == -EINVAL)

@@ -21,7 +21,7 @@ struct task {
 };
 
 /* Where a node is on the share at this moment. */
-struct spot {
+struct node_state {
 	uint32_t folder; /* NONE: nowhere */
 	const char *name;
 	char *own_name; /* a hidden or a conflict name, which `name` may point to */
@@ -51,8 +51,8 @@ struct publisher {
 	struct engine *engine;
 	struct pace pace;
 	void *shipping;
-	struct spot *spots;       /* one for each node */
-	struct outcome *outcomes; /* one for each step */
+	struct node_state *states; /* one for each node */
+	struct outcome *outcomes;  /* one for each step */
 	VEC(uint32_t) open_folders, heap;
 	uint32_t unstarted; /* jobs */
 	struct map locked;  /* inodes */
@@ -87,7 +87,7 @@ struct job {
 	char *buffer;
 	uint32_t index;
 	uint64_t offset, size, written;
-	char hidden[HIDDEN_NAME_SIZE], shipped[PARCEL_NAME_SIZE];
+	char hidden[HIDDEN_NAME_SIZE], shipped[SHIPPED_NAME_SIZE];
 };
 
 #define JOB_WAITS 1
@@ -154,10 +154,10 @@ int job_open(struct publisher *p, struct job *job, uint32_t folder, bool create)
 /* The job has made or removed its name, so the folder can take the next. */
 void job_pass_turn(struct publisher *p, struct job *job);
 
-/* spots.c */
-void spots_reset(struct publisher *p);
-void spots_follow(struct publisher *p, uint32_t step);
-uint32_t spot_depth(const struct publisher *p, uint32_t node);
+/* node_state.c */
+void node_states_reset(struct publisher *p);
+void node_states_follow(struct publisher *p, uint32_t step);
+uint32_t node_state_depth(const struct publisher *p, uint32_t node);
 /* With `create`, a folder that another node has removed may be made again. Pair it with folder_close(). */
 int folder_open(struct publisher *p, uint32_t node, const struct cred *cred, bool create);
 void folder_close(struct publisher *p, uint32_t node);
@@ -165,7 +165,7 @@ void folders_forget(struct publisher *p);
 /* Opens the job's folder among the other calls, where folder_open() would hold them all up. */
 job_function find_folder;
 /* Records the path that a failure concerns, and returns `error`. */
-int blame(struct publisher *p, uint32_t folder, const char *name, int error);
+int set_error_path(struct publisher *p, uint32_t folder, const char *name, int error);
 
 /* files.c: each continues a job whose name exists, and is open as `fd` if it is a regular file */
 job_function write_content, write_xattrs, set_attributes;

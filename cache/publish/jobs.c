@@ -18,34 +18,34 @@ int64_t call_now(struct publisher *p, struct share_call *call)
 
 static uint32_t weight_at(const struct publisher *p, size_t at)
 {
-	return p->spots[p->heap.items[at]].weight;
+	return p->states[p->heap.items[at]].weight;
 }
 
 /* A call that waits for a folder's lock takes up the window, which pays only in a folder that will end last. */
-static uint32_t turns_of(const struct publisher *p, const struct spot *spot)
+static uint32_t turns_of(const struct publisher *p, const struct node_state *state)
 {
 	if (p->shipping)
 		return SHIPPING_TURNS;
-	return (uint64_t)spot->unstarted * pace_depth(&p->pace) >= (uint64_t)TURNS * p->unstarted ? TURNS : 1;
+	return (uint64_t)state->unstarted * pace_depth(&p->pace) >= (uint64_t)TURNS * p->unstarted ? TURNS : 1;
 }
 
-static bool is_ready(const struct publisher *p, const struct spot *spot)
+static bool is_ready(const struct publisher *p, const struct node_state *state)
 {
-	return spot->first && spot->naming < turns_of(p, spot);
+	return state->first && state->naming < turns_of(p, state);
 }
 
 /* The heap holds the folders that can start a job, the one with most work beneath it first. */
 static void offer(struct publisher *p, uint32_t folder)
 {
-	struct spot *spot = &p->spots[folder];
+	struct node_state *state = &p->states[folder];
 
-	if (spot->in_heap || !is_ready(p, spot))
+	if (state->in_heap || !is_ready(p, state))
 		return;
-	spot->in_heap = true;
+	state->in_heap = true;
 	VEC_PUSH(p->heap, folder);
 	size_t at = p->heap.count - 1;
 
-	for (; at && weight_at(p, (at - 1) / 2) < spot->weight; at = (at - 1) / 2)
+	for (; at && weight_at(p, (at - 1) / 2) < state->weight; at = (at - 1) / 2)
 		p->heap.items[at] = p->heap.items[(at - 1) / 2];
 	p->heap.items[at] = folder;
 }
@@ -55,10 +55,10 @@ static void withdraw_top(struct publisher *p)
 	uint32_t last = p->heap.items[--p->heap.count];
 	size_t at = 0;
 
-	p->spots[p->heap.items[0]].in_heap = false;
+	p->states[p->heap.items[0]].in_heap = false;
 	for (size_t child; (child = at * 2 + 1) < p->heap.count; at = child) {
 		child += child + 1 < p->heap.count && weight_at(p, child + 1) > weight_at(p, child);
-		if (weight_at(p, child) <= p->spots[last].weight)
+		if (weight_at(p, child) <= p->states[last].weight)
 			break;
 		p->heap.items[at] = p->heap.items[child];
 	}
@@ -67,11 +67,11 @@ static void withdraw_top(struct publisher *p)
 
 static void make_ready(struct publisher *p, struct task *task)
 {
-	struct spot *spot = &p->spots[task->folder];
+	struct node_state *state = &p->states[task->folder];
 
 	task->next = NULL;
-	*(spot->first ? &spot->last->next : &spot->first) = task;
-	spot->last = task;
+	*(state->first ? &state->last->next : &state->first) = task;
+	state->last = task;
 	offer(p, task->folder);
 }
 
@@ -80,7 +80,7 @@ void jobs_add(struct publisher *p, job_function *function, uint32_t folder, uint
 	struct task *task = xcalloc(1, sizeof(*task));
 
 	*task = (struct task){waiters ? *waiters : NULL, function, folder, subject};
-	p->spots[folder].unstarted++;
+	p->states[folder].unstarted++;
 	p->unstarted++;
 	if (waiters)
 		*waiters = task;
@@ -111,10 +111,10 @@ static void free_tasks(struct task **list)
 void jobs_drop(struct publisher *p)
 {
 	for (size_t i = 0; i < p->batch->nodes.count; i++) {
-		free_tasks(&p->spots[i].first);
-		free_tasks(&p->spots[i].waiters);
-		p->spots[i].in_heap = false;
-		p->spots[i].unstarted = 0;
+		free_tasks(&p->states[i].first);
+		free_tasks(&p->states[i].waiters);
+		p->states[i].in_heap = false;
+		p->states[i].unstarted = 0;
 	}
 	p->heap.count = p->unstarted = 0;
 }
@@ -147,7 +147,7 @@ void job_pass_turn(struct publisher *p, struct job *job)
 {
 	if (job->naming == NONE)
 		return;
-	p->spots[job->naming].naming--;
+	p->states[job->naming].naming--;
 	offer(p, job->naming);
 	job->naming = NONE;
 }
@@ -163,11 +163,11 @@ static int advance(struct publisher *p, struct job *job)
 	if (r == JOB_WAITS)
 		return r;
 	if (r < 0)
-		blame(p, job->folder != NONE ? job->folder : job->naming, job->name, r);
+		set_error_path(p, job->folder != NONE ? job->folder : job->naming, job->name, r);
 	job_pass_turn(p, job);
-	close_at_exit(&job->fd);
-	close_at_exit(&job->source_fd);
-	close_at_exit(&job->other_fd);
+	closep(&job->fd);
+	closep(&job->source_fd);
+	closep(&job->other_fd);
 	free(job->other_path);
 	folder_close(p, job->folder);
 	folder_close(p, job->second_folder);
@@ -178,18 +178,18 @@ static int advance(struct publisher *p, struct job *job)
 
 static struct job *start_next(struct publisher *p)
 {
-	struct spot *spot = &p->spots[p->heap.items[0]];
-	auto_free struct task *task = spot->first;
-	bool is_closed = !is_base(p, task->folder) && spot->fd < 0 && !p->doubts;
+	struct node_state *state = &p->states[p->heap.items[0]];
+	auto_free struct task *task = state->first;
+	bool is_closed = !is_base(p, task->folder) && state->fd < 0 && !p->doubts;
 	struct job *job = job_new(is_closed ? find_folder : task->function, task->subject);
 
 	job->after_finding = task->function;
-	spot->first = task->next;
-	spot->unstarted--;
+	state->first = task->next;
+	state->unstarted--;
 	p->unstarted--;
-	spot->naming++;
+	state->naming++;
 	job->naming = task->folder;
-	if (!is_ready(p, spot))
+	if (!is_ready(p, state))
 		withdraw_top(p);
 	return job;
 }

@@ -58,7 +58,7 @@ static const char *take_other_name(struct publisher *p, struct job *job)
 static int put_link(struct publisher *p, struct job *job)
 {
 	uint32_t node = step_at(p, job->subject)->node;
-	struct spot *source = &p->spots[node];
+	struct node_state *source = &p->states[node];
 	bool has_choice = node_at(p, node)->flags & (NODE_SEVERAL_NAMES | NODE_SPARE);
 	const char *path;
 	int r;
@@ -85,7 +85,7 @@ static int put_link(struct publisher *p, struct job *job)
 		path = is_gone(RESULT) && has_choice ? take_other_name(p, job) : NULL;
 		if (!path)
 			break;
-		close_at_exit(&job->other_fd);
+		closep(&job->other_fd);
 		CALL(OPEN, .fd = p->publication->root, .name = path, .flags = O_PATH | O_DIRECTORY);
 		job->other_fd = RESULT;
 		job->source_folder = RESULT == -ENOTDIR || RESULT == -ELOOP || RESULT == -EACCES ? -ENOENT : RESULT;
@@ -97,7 +97,7 @@ static int put_link(struct publisher *p, struct job *job)
 int put_later_link(struct publisher *p, struct job *job)
 {
 	const struct step *step = step_at(p, job->subject);
-	struct spot *source = &p->spots[step->node];
+	struct node_state *source = &p->states[step->node];
 
 	if (source->exists)
 		return THEN(put_link);

@@ -13,7 +13,7 @@ int start_put(struct publisher *p, struct job *job)
 	job->name = step->flags & STEP_INNER ? batch_text(p->batch, step->name) : job->hidden;
 	job->cred = cred_of(p, step);
 	job->node = node_at(p, step->node);
-	job->version = &p->spots[step->node].version;
+	job->version = &p->states[step->node].version;
 	return job_open(p, job, step->folder, true);
 }
 
@@ -35,15 +35,15 @@ static int put_folder(struct publisher *p, struct job *job)
 
 static int put_file(struct publisher *p, struct job *job)
 {
-	struct parcel file = {.kind = PARCEL_FILE, .id = p->batch->id, .node = step_at(p, job->subject)->node};
+	struct shipped_batch file = {.kind = SHIPPED_FILE, .id = p->batch->id, .node = step_at(p, job->subject)->node};
 	int r;
 
 	JOB_BEGIN
 	r = start_put(p, job);
-	if (r < 0 || !(job->node->flags & NODE_LARGE) || p->publication->depot < 0)
+	if (r < 0 || !(job->node->flags & NODE_LARGE) || p->publication->state_dir < 0)
 		return r < 0 ? r : THEN(create_node);
-	CALL(LINK, .fd = p->publication->depot, .name = parcel_name(&file, job->shipped), .fd2 = job->folder_fd,
-	     .name2 = job->name);
+	CALL(LINK, .fd = p->publication->state_dir, .name = shipped_batch_name(&file, job->shipped),
+	     .fd2 = job->folder_fd, .name2 = job->name);
 	JOB_END
 	if (RESULT < 0)
 		return refuses_link(RESULT) || is_gone(RESULT) ? THEN(create_node) : RESULT;
@@ -56,9 +56,9 @@ static void weigh_folders(struct publisher *p)
 	for (uint32_t i = p->publication->progress.done; i < p->batch->steps.count; i++) {
 		const struct step *step = step_at(p, i);
 
-		if (step->kind == STEP_PUT && spot_depth(p, step->folder) != NONE)
-			for (uint32_t folder = step->folder; folder != NONE; folder = p->spots[folder].folder)
-				p->spots[folder].weight++;
+		if (step->kind == STEP_PUT && node_state_depth(p, step->folder) != NONE)
+			for (uint32_t folder = step->folder; folder != NONE; folder = p->states[folder].folder)
+				p->states[folder].weight++;
 	}
 }
 
@@ -74,8 +74,8 @@ int prepare(struct publisher *p)
 
 			if (step->kind != STEP_PUT || S_ISDIR(node_at(p, step->node)->mode) != folders)
 				continue;
-			struct spot *folder = &p->spots[step->folder];
-			bool makes = !p->spots[step->node].exists && !has_maker[step->node];
+			struct node_state *folder = &p->states[step->folder];
+			bool makes = !p->states[step->node].exists && !has_maker[step->node];
 			job_function *make_file = makes ? put_file : put_later_link;
 
 			has_maker[step->node] = true;
@@ -122,7 +122,7 @@ int remove_prepared(struct publisher *p)
 		const struct step *step = step_at(p, i);
 		char name[HIDDEN_NAME_SIZE];
 
-		if (step->kind != STEP_PUT || step->flags & STEP_INNER || p->spots[step->folder].hidden)
+		if (step->kind != STEP_PUT || step->flags & STEP_INNER || p->states[step->folder].hidden)
 			continue;
 		name_hidden(p, i, name);
 		int r = folder_open(p, step->folder, cred_of(p, step), false);
@@ -133,21 +133,21 @@ int remove_prepared(struct publisher *p)
 			folder_close(p, step->folder);
 		}
 		if (r < 0 && !is_gone(r))
-			return blame(p, step->folder, name, r);
+			return set_error_path(p, step->folder, name, r);
 	}
 	return 0;
 }
 
 static int start_folder(struct publisher *p, struct job *job)
 {
-	const struct spot *spot = &p->spots[job->subject];
+	const struct node_state *state = &p->states[job->subject];
 
 	job->cred = p->batch->creds.items[0];
 	job->node = node_at(p, job->subject);
-	job->name = is_base(p, job->subject) ? "." : spot->name;
-	job->version = &p->spots[job->subject].version;
+	job->name = is_base(p, job->subject) ? "." : state->name;
+	job->version = &p->states[job->subject].version;
 	job_pass_turn(p, job);
-	return job_open(p, job, is_base(p, job->subject) ? job->subject : spot->folder, false);
+	return job_open(p, job, is_base(p, job->subject) ? job->subject : state->folder, false);
 }
 
 static int seal_folder(struct publisher *p, struct job *job)
@@ -161,7 +161,7 @@ static int seal_folder(struct publisher *p, struct job *job)
 static int leave_folder(struct publisher *p, struct job *job)
 {
 	const struct node *node = node_at(p, job->subject);
-	bool is_new = node->flags & NODE_NEW && !p->spots[job->subject].foreign;
+	bool is_new = node->flags & NODE_NEW && !p->states[job->subject].foreign;
 
 	JOB_BEGIN
 	RESULT = start_folder(p, job);
@@ -186,13 +186,13 @@ static int leave_folder(struct publisher *p, struct job *job)
 static bool needs_finishing(const struct publisher *p, uint32_t number, bool sealed)
 {
 	const struct node *node = node_at(p, number);
-	const struct spot *spot = &p->spots[number];
+	const struct node_state *state = &p->states[number];
 
 	if (!S_ISDIR(node->mode))
 		return false;
 	if (sealed)
-		return node->flags & NODE_SEALED && spot->hidden;
-	return spot->touched || (node->flags & (NODE_NEW | NODE_SEALED)) == NODE_NEW;
+		return node->flags & NODE_SEALED && state->hidden;
+	return state->touched || (node->flags & (NODE_NEW | NODE_SEALED)) == NODE_NEW;
 }
 
 /* Deepest first: a folder's final mode may shut its owner out of what is beneath it. */
@@ -202,7 +202,7 @@ int finish_folders(struct publisher *p, bool sealed)
 	int r = 0;
 
 	for (uint32_t i = 0; i < p->batch->nodes.count; i++) {
-		uint32_t depth = needs_finishing(p, i, sealed) ? spot_depth(p, i) : NONE;
+		uint32_t depth = needs_finishing(p, i, sealed) ? node_state_depth(p, i) : NONE;
 
 		if (depth == NONE)
 			continue;

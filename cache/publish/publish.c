@@ -55,7 +55,7 @@ static int remove_revealed(struct publisher *p)
 
 static int clear(struct publisher *p, void *unused)
 {
-	spots_reset(p);
+	node_states_reset(p);
 	int r = p->publication->attempted ? remove_revealed(p) : 0;
 
 	if (r >= 0 && p->publication->attempted)
@@ -85,7 +85,7 @@ static int prepare_all(struct publisher *p)
 
 	if (r < 0)
 		return r;
-	spots_reset(p);
+	node_states_reset(p);
 	p->publication->attempted = true;
 	r = prepare(p);
 	if (r >= 0)
@@ -122,7 +122,7 @@ static int attempt(struct publisher *p)
 
 	p->resuming = p->publication->progress.prepared || p->publication->progress.done;
 	if (p->publication->progress.prepared) {
-		spots_reset(p);
+		node_states_reset(p);
 		r = set_prepared(p, true);
 	} else {
 		r = prepare_all(p);
@@ -185,16 +185,16 @@ int with_publisher(struct publication *publication, int (*work)(struct publisher
 		p.all_hooks.unlock = ignore_inos;
 	}
 	pace_init(&p.pace, 0);
-	p.spots = xcalloc(batch->nodes.count, sizeof(*p.spots));
+	p.states = xcalloc(batch->nodes.count, sizeof(*p.states));
 	p.outcomes = xcalloc(batch->steps.count, sizeof(*p.outcomes));
 	r = work(&p, argument);
 	folders_forget(&p);
 	engine_free(p.engine);
 	for (size_t i = 0; i < batch->nodes.count; i++)
-		free(p.spots[i].own_name);
+		free(p.states[i].own_name);
 	for (size_t i = 0; i < batch->steps.count; i++)
 		outcome_clear(&p.outcomes[i]);
-	free(p.spots);
+	free(p.states);
 	free(p.outcomes);
 	free(p.open_folders.items);
 	free(p.heap.items);

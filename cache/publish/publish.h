@@ -6,7 +6,7 @@
 #pragma once
 
 #include "cache/batch/batch.h"
-#include "cache/batch/parcel.h"
+#include "cache/batch/shipped.h"
 #include "cache/config/config.h"
 #include "cache/util/map.h"
 
@@ -64,9 +64,9 @@ struct publish_hooks {
 
 struct publication {
 	const struct batch *batch;
-	int root;  /* the share */
-	int top;   /* the folder that is NODE_TOP, if the batch has one */
-	int depot; /* the folder that the batch is shipped to, or -1 */
+	int root;      /* the share */
+	int top;       /* the folder that is NODE_TOP, if the batch has one */
+	int state_dir; /* the folder that the batch is shipped to, or -1 */
 	enum engine_kind engine;
 	const struct publish_hooks *hooks;
 	void *context;
@@ -80,7 +80,7 @@ struct publication {
 int publish(struct publication *publication);
 /* Removes the hidden names that an earlier run may have left. */
 int publish_clear(struct publication *publication);
-/* Writes the batch and its content to `depot`, whose files belong to `owner`, as `parcel`. */
-int publish_ship(struct publication *publication, const struct parcel *parcel, uid_t owner);
+/* Writes the batch and its content to `state_dir`, whose files belong to `owner`, as `shipped`. */
+int publish_ship(struct publication *publication, const struct shipped_batch *shipped, uid_t owner);
 /* The outcome of a step that another node has made, as far as the batch tells. */
 struct outcome outcome_assumed(const struct batch *batch, uint32_t step);

@@ -8,16 +8,16 @@
 
 #include "cache/lease/mark.h"
 #include "cache/publish/publish.h"
-#include "cache/share/depot.h"
+#include "cache/share/state_dir.h"
 
 /* A node that returns later than this publishes its batches again, and they merge with what is there. */
 #define DONE_LIFETIME (SECOND * 3600 * 24 * 30)
 
-/* One parcel, in the hands of this node. */
+/* One shipped batch, in the hands of this node. */
 struct claim {
 	struct recovery *recovery;
-	struct depot depot;
-	struct parcel parcel;
+	struct state_dir state_dir;
+	struct shipped_batch shipped;
 	struct batch *batch;
 	uint64_t holder, plan_size;
 	int fd, file_fd, top;
@@ -27,13 +27,14 @@ struct claim {
 
 static int open_file(struct claim *c, uint32_t node)
 {
-	char name[PARCEL_NAME_SIZE];
+	char name[SHIPPED_NAME_SIZE];
 
 	if (c->file_fd < 0 || c->file != node) {
-		close_at_exit(&c->file_fd);
+		closep(&c->file_fd);
 		c->file = node;
-		parcel_name(&(struct parcel){.kind = PARCEL_FILE, .id = c->parcel.id, .node = node}, name);
-		c->file_fd = share_open_own(c->depot.fd, c->depot.cred, name, O_RDONLY);
+		shipped_batch_name(&(struct shipped_batch){.kind = SHIPPED_FILE, .id = c->shipped.id, .node = node},
+		                   name);
+		c->file_fd = share_open_own(c->state_dir.fd, c->state_dir.cred, name, O_RDONLY);
 	}
 	return c->file_fd == -ENOENT ? -EBADMSG : c->file_fd;
 }
@@ -46,7 +47,7 @@ static int on_read(void *context, const struct extent *extent, void *buffer)
 	uint64_t offset = piece->segment ? extent->start : c->plan_size + piece_offset(piece);
 	int r = fd < 0                           ? fd
 	        : offset > INT64_MAX - PIECE_MAX ? -EBADMSG
-	                                         : share_read(fd, c->depot.cred, buffer, extent->size, offset);
+	                                         : share_read(fd, c->state_dir.cred, buffer, extent->size, offset);
 
 	return r < 0 ? r : XXH3_64bits(buffer, extent->size) == piece->checksum ? 0 : -EBADMSG;
 }
@@ -60,7 +61,7 @@ static int on_go_on(void *context)
 	if (monotonic_now() - c->touched < HEARTBEAT)
 		return 0;
 	c->touched = monotonic_now();
-	return parcel_touch(c->depot, &c->parcel) == -ESRCH ? -ESRCH : 0;
+	return shipped_batch_touch(c->state_dir, &c->shipped) == -ESRCH ? -ESRCH : 0;
 }
 
 static void tell(struct claim *c, const char *what, const char *name)
@@ -88,7 +89,7 @@ static int on_report(void *context, const struct progress *progress, uint32_t fi
 		VEC_FOREACH (clash, outcomes[i].clashes)
 			tell(c, "the lost node's version is", clash->name);
 	}
-	return durably ? parcel_mark(c->depot, &c->parcel, c->holder, progress) : 0;
+	return durably ? shipped_batch_mark(c->state_dir, &c->shipped, c->holder, progress) : 0;
 }
 
 static void on_remade(void *context, const struct node *node, const char *name)
@@ -99,12 +100,12 @@ static void on_remade(void *context, const struct node *node, const char *name)
 /* What the batch says of its owner counts for nothing: the file's real owner does. */
 static int take_owner(struct claim *c, uint32_t folder_uid)
 {
-	if (c->batch->uid != folder_uid || !c->batch->creds.count || c->parcel.progress.done > c->batch->steps.count)
+	if (c->batch->uid != folder_uid || !c->batch->creds.count || c->shipped.progress.done > c->batch->steps.count)
 		return -EBADMSG;
 	VEC_FOREACH (cred, c->batch->creds) {
 		auto_free struct cred *claimed = *cred;
 
-		claimed->uid = c->depot.cred->uid;
+		claimed->uid = c->state_dir.cred->uid;
 		*cred = cred_confirm(claimed);
 	}
 	return 0;
@@ -112,15 +113,15 @@ static int take_owner(struct claim *c, uint32_t folder_uid)
 
 static int load(struct claim *c, uint32_t folder_uid)
 {
-	char name[PARCEL_NAME_SIZE], head[BATCH_HEAD_SIZE];
-	const struct cred *cred = c->depot.cred;
+	char name[SHIPPED_NAME_SIZE], head[BATCH_HEAD_SIZE];
+	const struct cred *cred = c->state_dir.cred;
 	struct statx status;
-	int64_t r = c->fd =
-	        SHARE(OPEN, cred, .fd = c->depot.fd, .name = parcel_name(&c->parcel, name), .flags = O_RDONLY);
+	int64_t r = c->fd = SHARE(OPEN, cred, .fd = c->state_dir.fd, .name = shipped_batch_name(&c->shipped, name),
+	                          .flags = O_RDONLY);
 
 	if (r >= 0)
 		r = SHARE(STAT, cred, .fd = c->fd, .buffer = &status);
-	if (r == -ELOOP || (r >= 0 && !depot_trusts(&status, cred->uid)))
+	if (r == -ELOOP || (r >= 0 && !state_dir_trusts(&status, cred->uid)))
 		return -EKEYREJECTED;
 	if (r >= 0)
 		r = share_read(c->fd, cred, head, sizeof(head), 0);
@@ -132,7 +133,7 @@ static int load(struct claim *c, uint32_t folder_uid)
 
 	r = share_read(c->fd, cred, plan, c->plan_size, 0);
 	if (r >= 0)
-		r = batch_decode(plan, c->plan_size, c->parcel.id, &c->batch);
+		r = batch_decode(plan, c->plan_size, c->shipped.id, &c->batch);
 	return r < 0 ? r : take_owner(c, folder_uid);
 }
 
@@ -148,14 +149,14 @@ static int verify(struct claim *c)
 		for (uint32_t i = 0; i < c->batch->steps.count; i++) {
 			const struct node *node = &c->batch->nodes.items[c->batch->steps.items[i].node];
 
-			if ((i >= c->parcel.progress.done) == is_left)
+			if ((i >= c->shipped.progress.done) == is_left)
 				memset(needed + node->first_extent, is_left, node->extent_count);
 		}
 	}
 	for (size_t i = 0; r >= 0 && i < c->batch->extents.count; i++)
 		if (needed[i] && (r = on_go_on(c)) >= 0)
 			r = on_read(c, &c->batch->extents.items[i], bytes);
-	close_at_exit(&(int){take_fd(&c->file_fd)});
+	closep(&(int){take_fd(&c->file_fd)});
 	return r;
 }
 
@@ -190,7 +191,7 @@ static int open_top(struct claim *c)
 	}
 	if (r < 0)
 		return r == -ENOENT || r == -ESTALE || r == -ENOTDIR || r == -ELOOP ? -ENOLINK : r;
-	return mark.origin == c->parcel.origin && mark.folder == c->batch->nodes.items[top].seen.id ? 0 : -ENOLINK;
+	return mark.origin == c->shipped.origin && mark.folder == c->batch->nodes.items[top].seen.id ? 0 : -ENOLINK;
 }
 
 static void release_lease(struct claim *c)
@@ -198,23 +199,24 @@ static void release_lease(struct claim *c)
 	const struct cred *cred = c->batch->creds.items[0];
 	struct mark mark;
 
-	if (mark_read(c->top, cred, &mark) >= 0 && mark.origin == c->parcel.origin)
+	if (mark_read(c->top, cred, &mark) >= 0 && mark.origin == c->shipped.origin)
 		mark_remove(c->top, cred, &mark);
 }
 
-/* The parcel goes last, so that a recovery that is cut short here is finished by the next. */
+/* The shipped batch goes last, so that a recovery that is cut short here is finished by the next. */
 static int finish(struct claim *c, bool is_last)
 {
-	char name[PARCEL_NAME_SIZE];
-	int r = SHARE(MKDIR, c->depot.cred, .fd = c->depot.fd,
-	              .name = parcel_name(&(struct parcel){.kind = PARCEL_DONE, .id = c->parcel.id}, name),
-	              .mode = 0700);
+	char name[SHIPPED_NAME_SIZE];
+	int r = SHARE(
+	        MKDIR, c->state_dir.cred, .fd = c->state_dir.fd,
+	        .name = shipped_batch_name(&(struct shipped_batch){.kind = SHIPPED_DONE, .id = c->shipped.id}, name),
+	        .mode = 0700);
 
 	if (r < 0 && r != -EEXIST)
 		return r;
 	if (c->top >= 0 && is_last && !c->recovery->only)
 		release_lease(c);
-	return parcels_remove(c->depot, c->parcel.id);
+	return shipped_batches_remove(c->state_dir, c->shipped.id);
 }
 
 static int publish_claim(struct claim *c, char **ret_culprit)
@@ -224,28 +226,28 @@ static int publish_claim(struct claim *c, char **ret_culprit)
 	struct publication publication = {.batch = c->batch,
 	                                  .root = c->recovery->root,
 	                                  .top = c->top,
-	                                  .depot = c->depot.fd,
+	                                  .state_dir = c->state_dir.fd,
 	                                  .engine = c->recovery->engine,
 	                                  .hooks = &hooks,
 	                                  .context = c,
-	                                  .progress = c->parcel.progress,
+	                                  .progress = c->shipped.progress,
 	                                  .remakes = c->top < 0,
 	                                  .attempted = true};
-	int r = parcel_touch(c->depot, &c->parcel);
+	int r = shipped_batch_touch(c->state_dir, &c->shipped);
 
 	if (r >= 0)
-		r = parcel_mark(c->depot, &c->parcel, c->holder, &c->parcel.progress);
+		r = shipped_batch_mark(c->state_dir, &c->shipped, c->holder, &c->shipped.progress);
 	if (r < 0)
 		return r;
 	c->touched = monotonic_now();
-	r = c->parcel.progress.prepared ? 0 : verify(c);
+	r = c->shipped.progress.prepared ? 0 : verify(c);
 	if (r >= 0)
 		r = publish(&publication);
 	*ret_culprit = publication.culprit;
-	if (r < 0 && parcel_mark(c->depot, &c->parcel, 0, &c->parcel.progress) == -ESRCH)
+	if (r < 0 && shipped_batch_mark(c->state_dir, &c->shipped, 0, &c->shipped.progress) == -ESRCH)
 		r = -ESRCH;
 	/* Whoever has taken it from us will not know of a tree that we have finished since. */
-	if (r == -ESRCH && !c->parcel.progress.prepared) {
+	if (r == -ESRCH && !c->shipped.progress.prepared) {
 		publication.culprit = NULL;
 		publish_clear(&publication);
 		free(publication.culprit);
@@ -270,18 +272,18 @@ static const char *cause_of(int error)
 	}
 }
 
-static int recover_parcel(struct recovery *recovery, struct depot depot, uint32_t uid, const struct parcel *parcel,
-                          bool is_last, bool is_published)
+static int recover_shipped(struct recovery *recovery, struct state_dir state_dir, uint32_t uid,
+                           const struct shipped_batch *shipped, bool is_last, bool is_published)
 {
 	struct claim c = {.recovery = recovery,
-	                  .depot = depot,
-	                  .parcel = *parcel,
+	                  .state_dir = state_dir,
+	                  .shipped = *shipped,
 	                  .holder = random_id(),
 	                  .fd = -1,
 	                  .file_fd = -1,
 	                  .top = -1};
 	auto_free char *culprit = NULL;
-	char name[PARCEL_NAME_SIZE];
+	char name[SHIPPED_NAME_SIZE];
 	int r = load(&c, uid);
 
 	if (r >= 0)
@@ -290,11 +292,11 @@ static int recover_parcel(struct recovery *recovery, struct depot depot, uint32_
 		r = 0;
 	else if (r >= 0)
 		r = publish_claim(&c, &culprit);
-	close_at_exit(&c.fd);
-	close_at_exit(&c.file_fd);
+	closep(&c.fd);
+	closep(&c.file_fd);
 	if (r >= 0)
 		r = finish(&c, is_last);
-	close_at_exit(&c.top);
+	closep(&c.top);
 	if (is_published) {
 		r = 0;
 	} else if (r >= 0) {
@@ -304,7 +306,7 @@ static int recover_parcel(struct recovery *recovery, struct depot depot, uint32_
 		recovery->in_use++;
 	} else {
 		fprintf(recovery->report, "skipped %s/%s/%" PRIu32 "/%s: ", recovery->path, recovery->state_dir, uid,
-		        parcel_name(&c.parcel, name));
+		        shipped_batch_name(&c.shipped, name));
 		write_printable(recovery->report, culprit ? culprit : "");
 		fprintf(recovery->report, "%s%s\n", culprit ? ": " : "", cause_of(r));
 		recovery->failed++;
@@ -314,65 +316,67 @@ static int recover_parcel(struct recovery *recovery, struct depot depot, uint32_
 	return r;
 }
 
-static bool has_kind(const parcel_list *parcels, uint64_t id, enum parcel_kind kind)
+static bool has_kind(const shipped_batch_list *shipped_batches, uint64_t id, enum shipped_batch_kind kind)
 {
-	VEC_FOREACH (parcel, *parcels)
-		if (parcel->id == id && parcel->kind == kind)
+	VEC_FOREACH (shipped, *shipped_batches)
+		if (shipped->id == id && shipped->kind == kind)
 			return true;
 	return false;
 }
 
-static bool is_last_of_origin(const parcel_list *parcels, const struct parcel *parcel)
+static bool is_last_of_origin(const shipped_batch_list *shipped_batches, const struct shipped_batch *shipped)
 {
-	VEC_FOREACH (other, *parcels)
-		if (other > parcel && other->kind == PARCEL_WHOLE && other->origin == parcel->origin)
+	VEC_FOREACH (other, *shipped_batches)
+		if (other > shipped && other->kind == SHIPPED_WHOLE && other->origin == shipped->origin)
 			return false;
 	return true;
 }
 
-/* A node publishes its parcels in order and touches the first, so that one speaks for all. */
-static void recover_parcels(struct recovery *recovery, struct depot depot, uint32_t uid, const parcel_list *parcels)
+/* A node publishes its shipped batches in order and touches the first, so that one speaks for all. */
+static void recover_each(struct recovery *recovery, struct state_dir state_dir, uint32_t uid,
+                         const shipped_batch_list *shipped_batches)
 {
 	uint64_t passed = 0, taken = 0;
 
-	VEC_FOREACH (parcel, *parcels) {
-		if (parcel->kind != PARCEL_WHOLE || parcel->origin == passed ||
-		    (recovery->only ? parcel->origin != recovery->only
-		                    : is_origin_of(parcel->origin, recovery->origin)))
+	VEC_FOREACH (shipped, *shipped_batches) {
+		if (shipped->kind != SHIPPED_WHOLE || shipped->origin == passed ||
+		    (recovery->only ? shipped->origin != recovery->only
+		                    : is_origin_of(shipped->origin, recovery->origin)))
 			continue;
-		bool is_free = !parcel->holder || (parcel->origin == taken && parcel->holder == parcel->origin) ||
-		               parcel_silence(depot, parcel) >= recovery->older_than;
-		bool is_last = is_last_of_origin(parcels, parcel);
+		bool is_free = !shipped->holder || (shipped->origin == taken && shipped->holder == shipped->origin) ||
+		               shipped_batch_silence(state_dir, shipped) >= recovery->older_than;
+		bool is_last = is_last_of_origin(shipped_batches, shipped);
 
 		recovery->in_use += !is_free;
-		if (has_kind(parcels, parcel->id, PARCEL_DONE))
-			recover_parcel(recovery, depot, uid, parcel, is_last, true);
-		else if (is_free && recover_parcel(recovery, depot, uid, parcel, is_last, false) >= 0)
-			taken = parcel->origin;
+		if (has_kind(shipped_batches, shipped->id, SHIPPED_DONE))
+			recover_shipped(recovery, state_dir, uid, shipped, is_last, true);
+		else if (is_free && recover_shipped(recovery, state_dir, uid, shipped, is_last, false) >= 0)
+			taken = shipped->origin;
 		else
-			passed = parcel->origin;
+			passed = shipped->origin;
 	}
 }
 
-static void clear_leftovers(struct recovery *recovery, struct depot depot, uint32_t uid, const parcel_list *parcels)
+static void clear_leftovers(struct recovery *recovery, struct state_dir state_dir, uint32_t uid,
+                            const shipped_batch_list *shipped_batches)
 {
-	char name[PARCEL_NAME_SIZE];
+	char name[SHIPPED_NAME_SIZE];
 	auto_map struct map in_use = {0};
 
 	/* While a batch is being shipped, any of its files may be the one that is written to. */
-	VEC_FOREACH (parcel, *parcels)
-		if (parcel->kind == PARCEL_WHOLE ||
-		    (parcel->kind != PARCEL_DONE && !has_kind(parcels, parcel->id, PARCEL_WHOLE) &&
-		     parcel_silence(depot, parcel) < recovery->older_than))
-			map_set(&in_use, parcel->id | 1, true);
-	VEC_FOREACH (parcel, *parcels) {
-		if (map_get(&in_use, parcel->id | 1) ||
-		    (parcel->kind == PARCEL_DONE && parcel_silence(depot, parcel) < DONE_LIFETIME))
+	VEC_FOREACH (shipped, *shipped_batches)
+		if (shipped->kind == SHIPPED_WHOLE ||
+		    (shipped->kind != SHIPPED_DONE && !has_kind(shipped_batches, shipped->id, SHIPPED_WHOLE) &&
+		     shipped_batch_silence(state_dir, shipped) < recovery->older_than))
+			map_set(&in_use, shipped->id | 1, true);
+	VEC_FOREACH (shipped, *shipped_batches) {
+		if (map_get(&in_use, shipped->id | 1) ||
+		    (shipped->kind == SHIPPED_DONE && shipped_batch_silence(state_dir, shipped) < DONE_LIFETIME))
 			continue;
-		int r = SHARE(UNLINK, depot.cred, .fd = depot.fd, .name = parcel_name(parcel, name),
-		              .flags = parcel->kind == PARCEL_DONE ? AT_REMOVEDIR : 0);
+		int r = SHARE(UNLINK, state_dir.cred, .fd = state_dir.fd, .name = shipped_batch_name(shipped, name),
+		              .flags = shipped->kind == SHIPPED_DONE ? AT_REMOVEDIR : 0);
 
-		if (r >= 0 && parcel->kind == PARCEL_PART)
+		if (r >= 0 && shipped->kind == SHIPPED_PART)
 			fprintf(recovery->report,
 			        "removed a torn batch of uid %" PRIu32 ": its node had not finished shipping it\n",
 			        uid);
@@ -381,22 +385,22 @@ static void clear_leftovers(struct recovery *recovery, struct depot depot, uint3
 
 static int visit(void *context, int folder, const struct cred *owner, uint32_t uid)
 {
-	struct depot depot = {folder, owner};
-	parcel_list parcels;
-	int r = parcels_list(depot, &parcels);
+	struct state_dir state_dir = {folder, owner};
+	shipped_batch_list shipped_batches;
+	int r = shipped_batches_list(state_dir, &shipped_batches);
 
 	if (r >= 0 && !((struct recovery *)context)->only)
-		clear_leftovers(context, depot, uid, &parcels);
+		clear_leftovers(context, state_dir, uid, &shipped_batches);
 	if (r >= 0)
-		recover_parcels(context, depot, uid, &parcels);
-	free(parcels.items);
+		recover_each(context, state_dir, uid, &shipped_batches);
+	free(shipped_batches.items);
 	((struct recovery *)context)->in_use += r == -EAGAIN;
 	return r == -EAGAIN ? 0 : r;
 }
 
 int recover(struct recovery *recovery)
 {
-	int r = depot_visit(recovery->root, recovery->state_dir, recovery->uid, visit, recovery);
+	int r = state_dir_visit(recovery->root, recovery->state_dir, recovery->uid, visit, recovery);
 
 	if (r < 0) {
 		fprintf(recovery->report, "cannot read all of %s/%s: %s\n", recovery->path, recovery->state_dir,

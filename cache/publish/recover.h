@@ -1,4 +1,4 @@
-/* Publishes the parcels of nodes that are lost. It needs no cache. */
+/* Publishes the shipped batches of nodes that are lost. It needs no cache. */
 #pragma once
 
 #include <stdio.h>
@@ -10,8 +10,8 @@ struct recovery {
 	const char *path, *state_dir;
 	enum engine_kind engine;
 	uint32_t uid;    /* or ALL_USERS */
-	uint64_t origin; /* this node's cache, whose parcels are left alone; or 0 */
-	uint64_t only;   /* just the parcels of this origin, whose lease the caller has taken over; or 0 */
+	uint64_t origin; /* this node's cache, whose shipped batches are left alone; or 0 */
+	uint64_t only;   /* just the shipped batches of this origin, whose lease the caller has taken over; or 0 */
 	int top;         /* with `only`: their tree */
 	int64_t older_than;
 	bool (*interrupted)(void *context);

@@ -10,7 +10,7 @@ static int remove_name(struct publisher *p, struct job *job)
 {
 	const struct step *step = step_at(p, job->subject);
 	struct outcome *outcome = &p->outcomes[job->subject];
-	struct spot *folder = &p->spots[step->from_folder];
+	struct node_state *folder = &p->states[step->from_folder];
 	bool is_folder = S_ISDIR(node_at(p, step->node)->mode);
 
 	JOB_BEGIN
@@ -48,7 +48,7 @@ static int remove_name(struct publisher *p, struct job *job)
 int make_removals(struct publisher *p, uint32_t first, uint32_t end)
 {
 	for (uint32_t i = first; i < end; i++) {
-		struct spot *folder = &p->spots[step_at(p, i)->from_folder];
+		struct node_state *folder = &p->states[step_at(p, i)->from_folder];
 
 		folder->weight = ++folder->removals_left;
 		if (!S_ISDIR(node_at(p, step_at(p, i)->node)->mode))
@@ -56,9 +56,9 @@ int make_removals(struct publisher *p, uint32_t first, uint32_t end)
 	}
 	for (uint32_t i = first; i < end; i++) {
 		const struct step *step = step_at(p, i);
-		struct spot *spot = &p->spots[step->node];
+		struct node_state *state = &p->states[step->node];
 
-		jobs_add(p, remove_name, step->from_folder, i, spot->removals_left ? &spot->waiters : NULL);
+		jobs_add(p, remove_name, step->from_folder, i, state->removals_left ? &state->waiters : NULL);
 	}
 	return jobs_run(p);
 }

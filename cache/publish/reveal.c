@@ -17,7 +17,7 @@ static const struct version *version_given(const struct publisher *p, uint32_t n
 {
 	if (source != NONE && p->outcomes[source].result == RESULT_OTHER)
 		return &p->outcomes[source].version;
-	return &p->spots[node].version;
+	return &p->states[node].version;
 }
 
 bool is_expected(struct publisher *p, uint32_t node, uint32_t source, const struct statx *found)
@@ -98,7 +98,7 @@ int remove_hidden(struct publisher *p, struct job *job)
 static void follow_merge(struct publisher *p, uint32_t first)
 {
 	for (uint32_t i = first, end = batch_group_end(p->batch, first); i < end; i++)
-		p->spots[step_at(p, i)->node].foreign = true;
+		p->states[step_at(p, i)->node].foreign = true;
 }
 
 static int make_put(struct publisher *p, uint32_t number, struct rename *m)
@@ -180,7 +180,7 @@ static int make_name(struct publisher *p, uint32_t number)
 		follow_merge(p, number);
 		folders_forget(p);
 	}
-	return blame(p, step->folder, m.name, r);
+	return set_error_path(p, step->folder, m.name, r);
 }
 
 static uint32_t run_end(const struct publisher *p, uint32_t first)
@@ -219,10 +219,10 @@ int reveal(struct publisher *p)
 
 		for (uint32_t i = first; i < end; i++) {
 			if (step_at(p, i)->kind != STEP_UPDATE && p->outcomes[i].result != RESULT_OTHER) {
-				p->outcomes[i].version = p->spots[step_at(p, i)->node].version;
-				p->outcomes[i].fingerprint = p->spots[step_at(p, i)->node].fingerprint;
+				p->outcomes[i].version = p->states[step_at(p, i)->node].version;
+				p->outcomes[i].fingerprint = p->states[step_at(p, i)->node].fingerprint;
 			}
-			spots_follow(p, i);
+			node_states_follow(p, i);
 		}
 		/* A run of PUTs onto free names is the only one that a power cut can safely take back. */
 		const struct step *following = end < p->batch->steps.count ? step_at(p, end) : NULL;

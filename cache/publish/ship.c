@@ -9,9 +9,9 @@
 #define WRITE_SIZE (8 * MIB)
 
 struct shipping {
-	struct parcel part;
+	struct shipped_batch part;
 	uid_t owner;
-	extent_list extents; /* as the parcel has them */
+	extent_list extents; /* as the shipped batch has them */
 	byte_list plan;
 };
 
@@ -42,13 +42,13 @@ static int close_file(struct publisher *p, struct job *job)
 /* It keeps its turn to the end, which limits how many large files are in flight. */
 static int ship_file(struct publisher *p, struct job *job)
 {
-	struct parcel file = {.kind = PARCEL_FILE, .id = p->batch->id, .node = step_at(p, job->subject)->node};
+	struct shipped_batch file = {.kind = SHIPPED_FILE, .id = p->batch->id, .node = step_at(p, job->subject)->node};
 
 	JOB_BEGIN
 	job->cred = cred_of(p, step_at(p, job->subject));
 	job->node = node_at(p, file.node);
 	job->after_content = close_file;
-	CALL(OPEN, .fd = p->publication->depot, .name = parcel_name(&file, job->shipped),
+	CALL(OPEN, .fd = p->publication->state_dir, .name = shipped_batch_name(&file, job->shipped),
 	     .flags = O_WRONLY | O_CREAT | O_EXCL, .mode = 0600);
 	JOB_END
 	job->fd = RESULT;
@@ -75,7 +75,7 @@ static int gather(struct publisher *p, struct job *job)
 	return 0;
 }
 
-static int ship_parcel(struct publisher *p, struct job *job)
+static int ship_shipped(struct publisher *p, struct job *job)
 {
 	struct shipping *s = p->shipping;
 	int r;
@@ -85,7 +85,7 @@ static int ship_parcel(struct publisher *p, struct job *job)
 	job->buffer = s->plan.items;
 	job->size = s->plan.count;
 	s->plan.items = NULL;
-	CALL(OPEN, .fd = p->publication->depot, .name = parcel_name(&s->part, job->shipped),
+	CALL(OPEN, .fd = p->publication->state_dir, .name = shipped_batch_name(&s->part, job->shipped),
 	     .flags = O_WRONLY | O_CREAT | O_EXCL, .mode = 0600);
 	job->fd = RESULT;
 	if (RESULT >= 0)
@@ -114,7 +114,7 @@ static int ship_parcel(struct publisher *p, struct job *job)
 static void choose_files(struct publisher *p, struct shipping *s)
 {
 
-	int depot_is_plain = -1;
+	int state_dir_is_plain = -1;
 
 	for (uint32_t i = 0; i < p->batch->steps.count; i++) {
 		const struct step *step = step_at(p, i);
@@ -123,9 +123,9 @@ static void choose_files(struct publisher *p, struct shipping *s)
 		if (step->kind != STEP_PUT || !(node->flags & NODE_LARGE) ||
 		    s->extents.items[node->first_extent].piece.segment)
 			continue;
-		if (depot_is_plain < 0)
-			depot_is_plain = !hands_on_acl(p, p->publication->depot);
-		if (!depot_is_plain)
+		if (state_dir_is_plain < 0)
+			state_dir_is_plain = !hands_on_acl(p, p->publication->state_dir);
+		if (!state_dir_is_plain)
 			continue;
 		for (uint32_t j = 0; j < node->extent_count; j++)
 			s->extents.items[node->first_extent + j].piece.segment = step->node;
@@ -157,7 +157,7 @@ static int describe_extents(struct publisher *p, struct shipping *s)
 	return 0;
 }
 
-/* The nodes as the parcel has them, and the number of extents that they need. */
+/* The nodes as the shipped batch has them, and the number of extents that they need. */
 static struct node *nodes_without_spares(const struct batch *batch, size_t *ret_extent_count)
 {
 	struct node *nodes = xcalloc(batch->nodes.count, sizeof(*nodes));
@@ -182,10 +182,10 @@ static int ship(struct publisher *p, void *argument)
 	auto_free struct node *nodes = nodes_without_spares(p->batch, &shipped.extents.count);
 
 	shipped.nodes.items = nodes;
-	spots_reset(p);
+	node_states_reset(p);
 	VEC_FOREACH (extent, shipped.extents)
 		VEC_PUSH(s->extents, (struct extent){.start = extent->start, .size = extent->size});
-	jobs_add(p, ship_parcel, ROOT_NODE, 0, NULL);
+	jobs_add(p, ship_shipped, ROOT_NODE, 0, NULL);
 	choose_files(p, s);
 	int r = describe_extents(p, s);
 
@@ -199,12 +199,13 @@ static int ship(struct publisher *p, void *argument)
 	return r;
 }
 
-int publish_ship(struct publication *publication, const struct parcel *parcel, uid_t owner)
+int publish_ship(struct publication *publication, const struct shipped_batch *shipped, uid_t owner)
 {
-	struct shipping s = {.part = {.kind = PARCEL_PART, .id = parcel->id}, .owner = owner};
+	struct shipping s = {.part = {.kind = SHIPPED_PART, .id = shipped->id}, .owner = owner};
 	int r = with_publisher(publication, ship, &s);
 
 	return r < 0 ? r
-	             : parcel_change((struct depot){publication->depot, publication->batch->creds.items[0]}, &s.part,
-	                             parcel);
+	             : shipped_batch_change(
+	                       (struct state_dir){publication->state_dir, publication->batch->creds.items[0]}, &s.part,
+	                       shipped);
 }

@@ -10,7 +10,7 @@ static int update_folder(struct publisher *p, const struct step *step, int folde
 		r = NOW(p, CHOWN, cred, .fd = folder, .name = name, .uid = step->set & SET_UID ? step->uid : (uid_t)-1,
 		        .gid = step->set & SET_GID ? step->gid : (gid_t)-1);
 		if (r == -EPERM || r == -EINVAL) {
-			say("the share does not accept the owner of %s; publishing without", name);
+			log_line("the share does not accept the owner of %s; publishing without", name);
 			r = 0;
 		}
 	}
@@ -25,9 +25,9 @@ static int start_update(struct publisher *p, struct job *job)
 
 	job->cred = cred_of(p, step);
 	job->node = node_at(p, step->node);
-	job->name = p->spots[step->node].name;
-	job->version = &p->spots[step->node].version;
-	return job_open(p, job, p->spots[step->node].folder, true);
+	job->name = p->states[step->node].name;
+	job->version = &p->states[step->node].version;
+	return job_open(p, job, p->states[step->node].folder, true);
 }
 
 /* How much of the file's start the batch has bytes for. */
@@ -67,7 +67,7 @@ static int make_copy(struct publisher *p, struct job *job)
 static int update_file(struct publisher *p, uint32_t number, int folder, const char *name)
 {
 	const struct step *step = step_at(p, number);
-	struct spot *spot = &p->spots[step->node];
+	struct node_state *state = &p->states[step->node];
 	char hidden[HIDDEN_NAME_SIZE];
 	struct statx status;
 	int r = NOW(p, STAT, cred_of(p, step), .fd = folder, .name = name, .flags = AT_STATX_FORCE_SYNC,
@@ -77,7 +77,7 @@ static int update_file(struct publisher *p, uint32_t number, int folder, const c
 
 	/* An attempt that was cut short has left a version that nobody recorded. */
 	if (r >= 0 && (is_expected(p, step->node, NONE, &status) ||
-	               (p->resuming && (!spot->version.id || status.stx_ino == spot->version.id))))
+	               (p->resuming && (!state->version.id || status.stx_ino == state->version.id))))
 		return job_run_alone(p, rewrite, number);
 	/* Another node has changed or removed it. New content must not be lost; new attributes are moot. */
 	if (!(step->set & SET_SIZE)) {
@@ -94,9 +94,9 @@ static int update_file(struct publisher *p, uint32_t number, int folder, const c
 int make_update(struct publisher *p, uint32_t number)
 {
 	const struct step *step = step_at(p, number);
-	struct spot *spot = &p->spots[step->node];
-	uint32_t above = is_base(p, step->node) ? step->node : spot->folder;
-	const char *name = is_base(p, step->node) ? "." : spot->name;
+	struct node_state *state = &p->states[step->node];
+	uint32_t above = is_base(p, step->node) ? step->node : state->folder;
+	const char *name = is_base(p, step->node) ? "." : state->name;
 	bool is_folder = S_ISDIR(node_at(p, step->node)->mode);
 	int r = above == NONE ? -ENOENT : folder_open(p, above, cred_of(p, step), !is_folder);
 
@@ -105,6 +105,6 @@ int make_update(struct publisher *p, uint32_t number)
 		folder_close(p, above);
 	}
 	if (p->outcomes[number].result != RESULT_OTHER)
-		p->outcomes[number].version = spot->version;
-	return is_folder && is_gone(r) ? 0 : blame(p, above, name, r);
+		p->outcomes[number].version = state->version;
+	return is_folder && is_gone(r) ? 0 : set_error_path(p, above, name, r);
 }

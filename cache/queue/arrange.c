@@ -1,4 +1,5 @@
-/* Decides which names appear with their new folder, in one step (promise 3), and which wait for their turn (promise 4).
+/*
+ * Decides which names appear with their new folder, in one step (promise 3), and which wait for their turn (promise 4).
  */
 #include "cache/queue/plan.h"
 

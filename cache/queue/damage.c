@@ -5,73 +5,73 @@
 #include "cache/inode/content.h"
 #include "cache/queue/internal.h"
 
-static bool is_damaged(struct lane *lane, const struct node *node, char *bytes)
+static bool is_damaged(struct batch_run *run, const struct node *node, char *bytes)
 {
-	const struct extent *extents = lane->batch->extents.items + node->first_extent;
+	const struct extent *extents = run->batch->extents.items + node->first_extent;
 
 	for (uint32_t i = 0; i < node->extent_count; i++)
-		if (store_read(lane->cache->store, &extents[i], bytes) == -EBADMSG)
+		if (store_read(run->cache->store, &extents[i], bytes) == -EBADMSG)
 			return true;
 	return false;
 }
 
 /* What cannot be read stays a hole. */
-static int save_rest(struct lane *lane, const struct node *node, char *bytes, const char *name)
+static int save_rest(struct batch_run *run, const struct node *node, char *bytes, const char *name)
 {
-	const struct extent *extents = lane->batch->extents.items + node->first_extent;
-	auto_close int folder = disk_folder(lane->cache->folder, "aside");
+	const struct extent *extents = run->batch->extents.items + node->first_extent;
+	auto_close int folder = disk_folder(run->cache->folder, "aside");
 	auto_close int fd = folder < 0 ? folder : checked(openat(folder, name, O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
 	int r = fd < 0 ? fd : checked(ftruncate(fd, node->size));
 
 	for (uint32_t i = 0; i < node->extent_count && r >= 0; i++)
-		if (store_read(lane->cache->store, &extents[i], bytes) >= 0)
+		if (store_read(run->cache->store, &extents[i], bytes) >= 0)
 			r = disk_write(fd, bytes, extents[i].size, extents[i].start);
 	return r < 0 ? r : disk_sync(fd);
 }
 
-static void leave_out(struct lane *lane, struct inode *inode, const char *name)
+static void leave_out(struct batch_run *run, struct inode *inode, const char *name)
 {
-	struct cache *cache = lane->cache;
+	struct cache *cache = run->cache;
 	auto_free char *cause = xprintf(
 	        "its content was damaged on the cache disk, so it is not published. What could be read is %s/aside/%s",
 	        cache->config->cache_dir, name);
 
-	notice_add(cache, lane->batch->uid, inode->ino, NULL, cause);
-	if (inode->flags & INODE_NEW) {
+	notice_add(cache, run->batch->uid, inode->ino, NULL, cause);
+	if (inode->flags & INODE_UNPUBLISHED) {
 		inode->flags |= INODE_DAMAGED;
 		return;
 	}
 	/* The share's version stands. */
 	content_drop(cache, inode);
-	inode->flags &= ~(INODE_OWN | INODE_OVERDUE | INODE_WRITING);
+	inode->flags &= ~(INODE_DIRTY | INODE_OVERDUE | INODE_WRITING);
 	inode->size = inode->seen.size;
 	inode->mtime = inode->seen.mtime;
 	inode->checked = 0;
 	inode_charge(cache, inode);
 }
 
-bool lane_leave_out_damaged(struct lane *lane)
+bool batch_run_leave_out_damaged(struct batch_run *run)
 {
 	auto_free char *bytes = xrealloc(NULL, PIECE_MAX);
 
 	/* A batch that has begun to show cannot be cut again. */
-	if (lane->state == LANE_ATTEMPTED || lane->row.progress.prepared || lane->row.progress.done)
+	if (run->state == RUN_ATTEMPTED || run->row.progress.prepared || run->row.progress.done)
 		return false;
-	VEC_FOREACH (node, lane->batch->nodes) {
+	VEC_FOREACH (node, run->batch->nodes) {
 		auto_free char *name = xprintf("%" PRIu64 ".damaged", node->ino);
 
-		op_step_out(lane->op);
-		bool is_saved = is_damaged(lane, node, bytes) && save_rest(lane, node, bytes, name) >= 0;
+		op_step_out(run->op);
+		bool is_saved = is_damaged(run, node, bytes) && save_rest(run, node, bytes, name) >= 0;
 
-		op_return(lane->op);
-		struct inode *inode = is_saved ? inode_get(lane->cache, node->ino) : NULL;
+		op_return(run->op);
+		struct inode *inode = is_saved ? inode_get(run->cache, node->ino) : NULL;
 
-		if (inode && inode->flags & INODE_OWN && inode->change == node->change &&
+		if (inode && inode->flags & INODE_DIRTY && inode->change == node->change &&
 		    !(inode->flags & INODE_DAMAGED))
-			leave_out(lane, inode, name);
-		lane->is_damaged |= is_saved;
+			leave_out(run, inode, name);
+		run->is_damaged |= is_saved;
 	}
-	return lane->is_damaged;
+	return run->is_damaged;
 }
 
 static bool check_queue(struct op *op, const struct queue *queue, FILE *report)

@@ -4,61 +4,61 @@
 
 #include "cache/db/disk.h"
 #include "cache/inode/content.h"
-#include "cache/inode/place.h"
+#include "cache/inode/share_path.h"
 #include "cache/queue/export.h"
 #include "cache/remote/watch.h"
 
 #define POLL (100 * MILLISECOND)
 #define RETRY_PAUSE (10 * SECOND)
 
-static struct lane *last_lane(struct cache *cache, const struct queue *queue, bool running)
+static struct batch_run *last_run(struct cache *cache, const struct queue *queue, bool running)
 {
-	struct lane *lane, *last = NULL;
+	struct batch_run *run, *last = NULL;
 
-	LIST_FOREACH (lane, &cache->lanes, link)
-		if (lane->queue == queue && (running ? lane->running : lane->state != LANE_ENDED) &&
-		    (!last || lane->row.order > last->row.order))
-			last = lane;
+	LIST_FOREACH (run, &cache->runs, link)
+		if (run->queue == queue && (running ? run->running : run->state != RUN_ENDED) &&
+		    (!last || run->row.order > last->row.order))
+			last = run;
 	return last;
 }
 
-static void cancel_lanes(struct cache *cache, const struct queue *queue, bool cancelled)
+static void cancel_runs(struct cache *cache, const struct queue *queue, bool cancelled)
 {
-	struct lane *lane;
+	struct batch_run *run;
 
-	LIST_FOREACH (lane, &cache->lanes, link)
-		if (lane->queue == queue)
-			lane->is_cancelled = cancelled;
+	LIST_FOREACH (run, &cache->runs, link)
+		if (run->queue == queue)
+			run->is_cancelled = cancelled;
 }
 
-static int stop_lanes(struct op *op, const struct queue *queue)
+static int stop_runs(struct op *op, const struct queue *queue)
 {
 	int r = 0;
 
-	cancel_lanes(op->cache, queue, true);
-	while (r >= 0 && last_lane(op->cache, queue, true)) {
+	cancel_runs(op->cache, queue, true);
+	while (r >= 0 && last_run(op->cache, queue, true)) {
 		op_wait(op, POLL);
 		r = op->caller.interrupted && op->caller.interrupted(op->caller.request) ? -EINTR : 0;
 	}
-	cancel_lanes(op->cache, queue, false);
+	cancel_runs(op->cache, queue, false);
 	return r;
 }
 
-static int withdraw(struct op *op, struct lane *lane, FILE *report)
+static int withdraw(struct op *op, struct batch_run *run, FILE *report)
 {
-	lane->op = op;
-	lane->waiters++;
-	int r = shipment_hold(lane);
+	run->op = op;
+	run->waiters++;
+	int r = shipment_hold(run);
 
 	if (r == HOLDING_OURS)
-		shipment_clear(lane);
-	if (r == HOLDING_THEIRS || r < 0 || shipment_remove(lane) < 0)
+		shipment_clear(run);
+	if (r == HOLDING_THEIRS || r < 0 || shipment_remove(run) < 0)
 		fprintf(report, "a copy of some of the queue stays in the state folder, where `soakfs recover` would "
 		                "publish it\n");
-	shipment_close(lane);
-	r = lane_forget(lane);
-	lane->waiters--;
-	lane->op = NULL;
+	shipment_close(run);
+	r = batch_run_forget(run);
+	run->waiters--;
+	run->op = NULL;
 	return r;
 }
 
@@ -66,25 +66,25 @@ static void set_shown(struct cache *cache, uint64_t folder, const char *text, ui
 {
 	struct name name = name_get(cache, folder, text);
 
-	name.shown = ino;
+	name.local_ino = ino;
 	name_put(cache, folder, text, &name);
 	cache_invalidate_name(cache, folder, text);
 }
 
 /* From the top down, or a folder could come to be beneath itself on the way. */
-static void bring_home(struct cache *cache, uint64_t ino)
+static void move_back(struct cache *cache, uint64_t ino)
 {
 	const struct inode *inode = inode_get(cache, ino);
 	char name[NAME_MAX + 1], shown_as[NAME_MAX + 1];
 	uint64_t folder;
 
-	if (!inode || !is_folder(inode) || !home_of(cache, ino, 0, &folder, name))
+	if (!inode || !is_folder(inode) || !share_link_of(cache, ino, 0, &folder, name))
 		return;
-	bring_home(cache, folder);
-	if (name_get(cache, folder, name).shown == ino)
+	move_back(cache, folder);
+	if (name_get(cache, folder, name).local_ino == ino)
 		return;
 	memcpy(shown_as, inode->name, sizeof(shown_as));
-	if (name_get(cache, inode->parent, shown_as).shown == ino)
+	if (name_get(cache, inode->parent, shown_as).local_ino == ino)
 		set_shown(cache, inode->parent, shown_as, 0);
 	set_shown(cache, folder, name, ino);
 }
@@ -99,11 +99,11 @@ static void revert(struct cache *cache, uint64_t ino)
 		inode->nlink = MAX(MIN(inode->nlink, inode->names), 1);
 	if (!inode || inode->pending)
 		return;
-	inode->nlink = !inode->homes ? 0 : is_folder(inode) ? 2 : inode->homes;
+	inode->nlink = !inode->share_links ? 0 : is_folder(inode) ? 2 : inode->share_links;
 	inode->checked = inode->acls_checked = 0;
-	if (inode->homes && inode->flags & INODE_OWN) {
+	if (inode->share_links && inode->flags & INODE_DIRTY) {
 		content_drop(cache, inode);
-		inode->flags &= ~(INODE_OWN | INODE_OVERDUE | INODE_WRITING | INODE_CHOWNED);
+		inode->flags &= ~(INODE_DIRTY | INODE_OVERDUE | INODE_WRITING | INODE_CHOWNED);
 		inode->size = inode->seen.size;
 		inode->mtime = inode->seen.mtime;
 		if (live_find(cache, ino))
@@ -127,7 +127,7 @@ static int drop_entries(struct op *op, struct queue *queue)
 				revert(cache, entry.ino);
 				revert(cache, entry.victim);
 			} else if (entry.kind == ENTRY_MOVE) {
-				bring_home(cache, entry.ino);
+				move_back(cache, entry.ino);
 			}
 			if (op_commit(op) < 0)
 				break;
@@ -143,8 +143,9 @@ static int drop(struct op *op, struct queue *queue, uint64_t last_saved, FILE *r
 	uint64_t count = queue->entries;
 	int r = 0;
 
-	for (struct lane *lane; r >= 0 && queue->last_seq <= last_saved && (lane = last_lane(op->cache, queue, false));)
-		r = withdraw(op, lane, report);
+	for (struct batch_run *run;
+	     r >= 0 && queue->last_seq <= last_saved && (run = last_run(op->cache, queue, false));)
+		r = withdraw(op, run, report);
 	if (r >= 0 && queue->last_seq > last_saved) {
 		fprintf(report,
 		        "uid %" PRIu32
@@ -161,7 +162,7 @@ static void end_discarding(struct cache *cache, struct queue *queue)
 {
 	queue->is_discarding = false;
 	queue->pins--;
-	cache->lanes_ended++;
+	cache->runs_ended++;
 	cache_wake(cache);
 	pthread_cond_signal(&cache->cut_due);
 }
@@ -184,7 +185,7 @@ int cache_discard(struct cache *cache, const struct caller *caller, uint32_t uid
 		}
 	}
 	VEC_FOREACH (id, ids)
-		r = r < 0 ? r : stop_lanes(&op, queue_by_id(cache, *id));
+		r = r < 0 ? r : stop_runs(&op, queue_by_id(cache, *id));
 	if (r >= 0)
 		r = export_queues(&op, &ids, to, report);
 	/* Damaged content is one reason to discard, and the report names what was lost. */
@@ -201,21 +202,21 @@ int cache_discard(struct cache *cache, const struct caller *caller, uint32_t uid
 /* Takes in the batches that another node has published, which are the first. */
 static void catch_up(struct op *op, struct queue *queue)
 {
-	for (struct lane *lane; (lane = last_lane(op->cache, queue, false));) {
-		struct lane *other;
+	for (struct batch_run *run; (run = last_run(op->cache, queue, false));) {
+		struct batch_run *other;
 
-		LIST_FOREACH (other, &op->cache->lanes, link)
-			if (other->queue == queue && other->state != LANE_ENDED && other->row.order < lane->row.order)
-				lane = other;
-		lane->op = op;
-		lane->waiters++;
+		LIST_FOREACH (other, &op->cache->runs, link)
+			if (other->queue == queue && other->state != RUN_ENDED && other->row.order < run->row.order)
+				run = other;
+		run->op = op;
+		run->waiters++;
 		bool is_published =
-		        (lane->row.finished || !lane->batch->steps.count || shipment_hold(lane) == HOLDING_PUBLISHED) &&
-		        shipment_remove(lane) >= 0 && lane_finish(lane) >= 0;
+		        (run->row.finished || !run->batch->steps.count || shipment_hold(run) == HOLDING_PUBLISHED) &&
+		        shipment_remove(run) >= 0 && batch_run_finish(run) >= 0;
 
-		shipment_close(lane);
-		lane->waiters--;
-		lane->op = NULL;
+		shipment_close(run);
+		run->waiters--;
+		run->op = NULL;
 		if (!is_published)
 			return;
 	}
@@ -246,7 +247,7 @@ static int set_aside(struct op *op, struct queue *queue, FILE *report)
 static int abandon(struct op *op, struct queue *queue, FILE *report)
 {
 	struct cache *cache = op->cache;
-	int r = stop_lanes(op, queue);
+	int r = stop_runs(op, queue);
 
 	if (!queue->lease.state)
 		queue->lease.valid_until = INT64_MAX;
@@ -255,11 +256,11 @@ static int abandon(struct op *op, struct queue *queue, FILE *report)
 	if (r >= 0 && !queue_has_reached(cache, queue, queue->last_leased))
 		r = set_aside(op, queue, report);
 	else if (r >= 0 && queue->entries)
-		say("dropping %llu changes to caches of uid %u, which their tools can make again: %s/%s: %s",
-		    (unsigned long long)queue->entries, queue->uid, cache->path, queue->culprit ? queue->culprit : "",
-		    strerror(-queue->doom));
-	for (struct lane *lane; r >= 0 && (lane = last_lane(cache, queue, false));)
-		r = withdraw(op, lane, report);
+		log_line("dropping %llu changes to caches of uid %u, which their tools can make again: %s/%s: %s",
+		         (unsigned long long)queue->entries, queue->uid, cache->path,
+		         queue->culprit ? queue->culprit : "", strerror(-queue->doom));
+	for (struct batch_run *run; r >= 0 && (run = last_run(cache, queue, false));)
+		r = withdraw(op, run, report);
 	if (r >= 0 && queue->entries)
 		r = drop_entries(op, queue);
 	return r;
@@ -280,8 +281,8 @@ int queue_abandon(struct op *op, struct queue *queue)
 
 	fclose(report);
 	if (r < 0)
-		say("cannot set a queue of uid %u aside in %s: %s", queue->uid, op->cache->config->cache_dir,
-		    strerror(-r));
+		log_line("cannot set a queue of uid %u aside in %s: %s", queue->uid, op->cache->config->cache_dir,
+		         strerror(-r));
 	queue->retry_at = r < 0 ? cache_now(op->cache) + RETRY_PAUSE : 0;
 	if (r >= 0)
 		queue->doom = queue->error = queue->backoff = 0;

@@ -102,7 +102,7 @@ static void count_inode(struct cache *cache, const struct inode *inode, int64_t 
 void inode_charge(struct cache *cache, struct inode *inode)
 {
 	uint64_t due =
-	        inode->pending && inode->nlink && inode->flags & INODE_OWN && S_ISREG(inode->mode) ? inode->size : 0;
+	        inode->pending && inode->nlink && inode->flags & INODE_DIRTY && S_ISREG(inode->mode) ? inode->size : 0;
 
 	if (due != inode->charged)
 		count_inode(cache, inode, 0, due - inode->charged);
@@ -138,7 +138,7 @@ static void hold_name(struct cache *cache, const struct queue *queue, uint64_t f
 		return;
 	struct name name = name_get(cache, folder, text);
 
-	name.shown = shown;
+	name.local_ino = shown;
 	name.pending++;
 	name.pending_queue = queue->id;
 	name_put(cache, folder, text, &name);
@@ -171,12 +171,12 @@ void queue_add(struct op *op, struct queue *queue, const struct cred *cred, stru
 /* The last number that a batch with the inode in it can know of, or 0. */
 static uint64_t cut_at(struct cache *cache, uint64_t ino)
 {
-	struct lane *lane;
+	struct batch_run *run;
 	uint64_t last = 0;
 
-	LIST_FOREACH (lane, &cache->lanes, link)
-		if (lane->state != LANE_ENDED && map_get(&lane->inos, ino))
-			last = MAX(last, lane->cut_at);
+	LIST_FOREACH (run, &cache->runs, link)
+		if (run->state != RUN_ENDED && map_get(&run->inos, ino))
+			last = MAX(last, run->cut_at);
 	return last;
 }
 
@@ -197,7 +197,7 @@ void queue_file_changed(struct op *op, struct inode *inode, const struct cred *c
 
 		struct queue *queue = queue_of(cache, inode);
 
-		entry.flags = verdict_of(cache, inode).mode == MODE_CACHE ? ENTRY_DISPOSABLE : 0;
+		entry.flags = policy_of(cache, inode).mode == MODE_CACHE ? ENTRY_DISPOSABLE : 0;
 		if (!queue_is_of(queue, cred->uid) || !queue->entries)
 			queue = queue_get(cache, cred->uid, QUEUE_BACK, 0);
 		queue_add(op, queue, cred, &entry);
@@ -217,7 +217,7 @@ void queue_file_closed(struct op *op, struct inode *inode)
 	struct entry_text text;
 	struct entry entry;
 
-	if (!queue || !(inode->flags & INODE_NEW) || inode->flags & INODE_CLOSED ||
+	if (!queue || !(inode->flags & INODE_UNPUBLISHED) || inode->flags & INODE_CLOSED ||
 	    inode->last_seq == queue->last_seq || inode->last_seq <= MAX(queue->barrier_seq, awaited_seq(queue)) ||
 	    queue_in_flight(cache, inode->ino) || !entry_get(cache, queue, inode->last_seq, &entry, &text) ||
 	    entry.kind != ENTRY_ADD)

@@ -97,7 +97,7 @@ static int save_name(struct export *e, uint64_t folder, const char *name, uint64
 	const struct inode *row = inode_get(cache, ino);
 	extent_list extents = {0};
 
-	if (!row || !(row->flags & (INODE_NEW | INODE_OWN)) || name_get(cache, folder, name).shown != ino)
+	if (!row || !(row->flags & (INODE_UNPUBLISHED | INODE_DIRTY)) || name_get(cache, folder, name).local_ino != ino)
 		return 0;
 	struct inode inode = *row;
 	auto_free char *above = inode_path(cache, folder, NULL);

@@ -1,38 +1,39 @@
 /* What a publisher asks of the cache whose batch it is. Each hook is called with the lock let go. */
-#include "cache/inode/place.h"
+#include "cache/inode/share_path.h"
 #include "cache/queue/internal.h"
 #include "cache/queue/lockset.h"
 #include "cache/remote/connect.h"
-#include "cache/remote/observe.h"
+#include "cache/remote/refresh.h"
 
 static int on_read(void *context, const struct extent *extent, void *buffer)
 {
-	return store_read(((struct lane *)context)->cache->store, extent, buffer);
+	return store_read(((struct batch_run *)context)->cache->store, extent, buffer);
 }
 
 static int on_report(void *context, const struct progress *progress, uint32_t first, const struct outcome *outcomes,
                      bool durably)
 {
-	struct lane *lane = context;
+	struct batch_run *run = context;
 
-	op_return(lane->op);
-	struct batch_row row = lane->row;
-	int r = report_steps(lane, first, progress->done, outcomes);
+	op_return(run->op);
+	struct batch_row row = run->row;
+	int r = report_steps(run, first, progress->done, outcomes);
 
 	row.progress = *progress;
-	op_stand_back(lane->op);
+	op_stand_back(run->op);
 	if (r >= 0)
-		r = lane_save_row(lane, &row, durably);
-	locks_catch_up(lane->op);
-	op_step_out(lane->op);
-	return r >= 0 && durably && lane->holds_parcel
-	               ? parcel_mark(lane->depot, &lane->parcel, queue_origin(lane->cache, lane->queue), progress)
+		r = batch_run_save_row(run, &row, durably);
+	locks_catch_up(run->op);
+	op_step_out(run->op);
+	return r >= 0 && durably && run->holds_shipped
+	               ? shipped_batch_mark(run->state_dir, &run->shipped, queue_origin(run->cache, run->queue),
+	                                    progress)
 	               : r;
 }
 
 static void on_moving(void *context, const struct node *node)
 {
-	struct op *op = ((struct lane *)context)->op;
+	struct op *op = ((struct batch_run *)context)->op;
 
 	op_return(op);
 	while (move_begin(op, node->ino) == -ERESTART)
@@ -46,7 +47,7 @@ static void on_moving(void *context, const struct node *node)
 
 static void on_unmoved(void *context, const struct node *node)
 {
-	struct op *op = ((struct lane *)context)->op;
+	struct op *op = ((struct batch_run *)context)->op;
 
 	op_return(op);
 	map_remove(&op->moving, node->ino);
@@ -56,19 +57,19 @@ static void on_unmoved(void *context, const struct node *node)
 
 static void on_find_locked(void *context, struct map *ret_inos)
 {
-	struct lane *lane = context;
+	struct batch_run *run = context;
 
-	op_return(lane->op);
-	lane->revealing = true;
-	VEC_FOREACH (node, lane->batch->nodes)
-		if (has_locks(lane->cache, node->ino))
+	op_return(run->op);
+	run->revealing = true;
+	VEC_FOREACH (node, run->batch->nodes)
+		if (has_locks(run->cache, node->ino))
 			map_set(ret_inos, node->ino, true);
-	op_step_out(lane->op);
+	op_step_out(run->op);
 }
 
 static void on_lock(void *context, const struct node *node, int folder, const char *name)
 {
-	struct op *op = ((struct lane *)context)->op;
+	struct op *op = ((struct batch_run *)context)->op;
 
 	op_return(op);
 	locks_take_early(op, node->ino, folder, name);
@@ -77,7 +78,7 @@ static void on_lock(void *context, const struct node *node, int folder, const ch
 
 static void on_unlock(void *context, const struct map *inos)
 {
-	struct op *op = ((struct lane *)context)->op;
+	struct op *op = ((struct batch_run *)context)->op;
 
 	op_return(op);
 	MAP_FOREACH (slot, *inos)
@@ -87,13 +88,13 @@ static void on_unlock(void *context, const struct map *inos)
 
 static bool on_is_ours(void *context, const struct node *node, const struct version *found)
 {
-	struct op *op = ((struct lane *)context)->op;
+	struct op *op = ((struct batch_run *)context)->op;
 
 	op_return(op);
 	const struct inode *inode = inode_get(op->cache, node->ino);
 	const struct live *live = live_find(op->cache, node->ino);
 	/* The publisher may have looked between two writes that have both been observed since. */
-	bool is_rewritten = live && live->written >= ((struct lane *)context)->cut_time;
+	bool is_rewritten = live && live->written >= ((struct batch_run *)context)->cut_time;
 	bool ours = inode && inode->seen.id == found->id &&
 	            ((version_matches(&inode->seen, found) &&
 	              (!inode->seen.ctime.tv_sec || same_time(inode->seen.ctime, found->ctime))) ||
@@ -105,21 +106,21 @@ static bool on_is_ours(void *context, const struct node *node, const struct vers
 
 static char *on_find_name(void *context, const struct node *node, unsigned which)
 {
-	struct op *op = ((struct lane *)context)->op;
-	PLACE(place);
+	struct op *op = ((struct batch_run *)context)->op;
+	SHARE_PATH(where);
 	int r;
 
 	op_return(op);
-	while ((r = place_of(op, node->ino, which, &place)) == -ERESTART)
+	while ((r = share_path_of(op, node->ino, which, &where)) == -ERESTART)
 		continue;
 	op_stand_back(op);
 	op_step_out(op);
-	return r < 0 || !place.path ? NULL : path_join(place.path, place.name);
+	return r < 0 || !where.path ? NULL : path_join(where.path, where.name);
 }
 
 static void on_left_folder(void *context, const struct node *node, const struct statx *status)
 {
-	struct op *op = ((struct lane *)context)->op;
+	struct op *op = ((struct batch_run *)context)->op;
 	struct version found = version_of(status);
 
 	op_return(op);
@@ -135,20 +136,20 @@ static void on_left_folder(void *context, const struct node *node, const struct 
 
 static void on_remade(void *context, const struct node *node, const char *name)
 {
-	struct lane *lane = context;
+	struct batch_run *run = context;
 	auto_free char *cause = xprintf(
 	        "another node removed or renamed this folder; what was queued in it goes into a new one, %s", name);
 
-	op_return(lane->op);
-	notice_add(lane->cache, lane->batch->uid, node->ino, NULL, cause);
-	op_step_out(lane->op);
+	op_return(run->op);
+	notice_add(run->cache, run->batch->uid, node->ino, NULL, cause);
+	op_step_out(run->op);
 }
 
-int lane_go_on(void *context)
+int batch_run_go_on(void *context)
 {
-	struct lane *lane = context;
-	struct cache *cache = lane->cache;
-	struct lease *lease = &lane->queue->lease;
+	struct batch_run *run = context;
+	struct cache *cache = run->cache;
+	struct lease *lease = &run->queue->lease;
 	int64_t now = cache_now(cache);
 
 	if (cache->config->iops) {
@@ -160,18 +161,18 @@ int lane_go_on(void *context)
 		if (turn > now)
 			sleep_for(turn - now);
 	}
-	while (cache_now(cache) >= lease->valid_until && !cache->stopping && !lane->is_cancelled)
+	while (cache_now(cache) >= lease->valid_until && !cache->stopping && !run->is_cancelled)
 		sleep_for(TICK);
-	if (cache->stopping || lane->is_cancelled)
+	if (cache->stopping || run->is_cancelled)
 		return -ECANCELED;
 	lease->progressed = now;
-	if (!lane->holds_parcel || now - lane->touched < HEARTBEAT)
+	if (!run->holds_shipped || now - run->touched < HEARTBEAT)
 		return 0;
-	lane->touched = now;
-	return parcel_touch(lane->depot, &lane->parcel) == -ESRCH ? -ESRCH : 0;
+	run->touched = now;
+	return shipped_batch_touch(run->state_dir, &run->shipped) == -ESRCH ? -ESRCH : 0;
 }
 
-struct publication lane_publication(struct lane *lane)
+struct publication batch_run_publication(struct batch_run *run)
 {
 	static const struct publish_hooks hooks = {.read = on_read,
 	                                           .report = on_report,
@@ -184,20 +185,20 @@ struct publication lane_publication(struct lane *lane)
 	                                           .find_name = on_find_name,
 	                                           .left_folder = on_left_folder,
 	                                           .remade = on_remade,
-	                                           .go_on = lane_go_on};
+	                                           .go_on = batch_run_go_on};
 
-	return (struct publication){.batch = lane->batch,
-	                            .root = lane->cache->share,
-	                            .top = lane->queue->lease.top,
-	                            .depot = lane->row.shipping == SHIPPING_BEGUN ||
-	                                                     (lane->row.shipping && lane->trusts_files)
-	                                             ? lane->depot.fd
-	                                             : -1,
-	                            .engine = lane->cache->engine,
+	return (struct publication){.batch = run->batch,
+	                            .root = run->cache->share,
+	                            .top = run->queue->lease.top,
+	                            .state_dir = run->row.shipping == SHIPPING_BEGUN ||
+	                                                         (run->row.shipping && run->trusts_files)
+	                                                 ? run->state_dir.fd
+	                                                 : -1,
+	                            .engine = run->cache->engine,
 	                            .hooks = &hooks,
-	                            .context = lane,
-	                            .progress = lane->row.progress,
-	                            .remakes = lane->queue->kind == QUEUE_BACK,
-	                            .begun = &lane->begun,
-	                            .attempted = lane->state == LANE_ATTEMPTED};
+	                            .context = run,
+	                            .progress = run->row.progress,
+	                            .remakes = run->queue->kind == QUEUE_BACK,
+	                            .begun = &run->begun,
+	                            .attempted = run->state == RUN_ATTEMPTED};
 }

@@ -54,7 +54,7 @@ struct queue {
 	uint64_t urgent_seq;   /* someone waits for all up to here */
 	uint64_t durable_seq;  /* the same, but shipping will do */
 	uint64_t synced_seq;   /* the same, and new files that are neither closed nor synced may be left out */
-	uint64_t complete_seq; /* see struct lane; of the last batch that is published */
+	uint64_t complete_seq; /* see struct batch_run; of the last batch that is published */
 	uint64_t last_removal;
 	int64_t last_delaying, last_cut;
 	int64_t next_follower; /* no batch is cut behind another before this time */
@@ -74,14 +74,14 @@ struct queue {
 	int64_t abandoned; /* when entries were last dropped for that */
 };
 
-enum lane_kind {
-	LANE_ORDERED, /* the start of the queue */
-	LANE_EXPRESS, /* what a call waits for, or removals that make room */
+enum batch_run_kind {
+	RUN_ORDERED, /* the start of the queue */
+	RUN_EXPRESS, /* what a call waits for, or removals that make room */
 };
 
 enum shipping {
 	SHIPPING_NONE,
-	SHIPPING_BEGUN, /* the share may have its parcel */
+	SHIPPING_BEGUN, /* the share may have its shipped batch */
 	SHIPPING_DONE,
 };
 
@@ -89,14 +89,14 @@ enum shipping {
  * CUT -> SAVED -> ATTEMPTED -> ENDED. It goes back to SAVED once its hidden names are cleared away. From CUT or SAVED
  * it ends by giving its entries back, and from ATTEMPTED by retiring them. A new daemon starts in ATTEMPTED.
  */
-enum lane_state {
-	LANE_CUT,       /* it is only in memory */
-	LANE_SAVED,     /* it has a file and a row, and the share has at most its parcel */
-	LANE_ATTEMPTED, /* the share may have its hidden names and its steps */
-	LANE_ENDED,
+enum batch_run_state {
+	RUN_CUT,       /* it is only in memory */
+	RUN_SAVED,     /* it has a file and a row, and the share has at most its shipped batch */
+	RUN_ATTEMPTED, /* the share may have its hidden names and its steps */
+	RUN_ENDED,
 };
 
-/* The stored part of a lane. */
+/* The stored part of a run. */
 struct batch_row {
 	uint32_t kind;
 	uint32_t finished; /* its entries are being retired */
@@ -108,8 +108,8 @@ struct batch_row {
 };
 
 /* A batch, and the thread that publishes it. */
-struct lane {
-	LIST_ENTRY(lane) link;
+struct batch_run {
+	LIST_ENTRY(batch_run) link;
 	struct cache *cache;
 	struct queue *queue;
 	struct batch *batch;
@@ -123,7 +123,7 @@ struct lane {
 	uint64_t cut_at;  /* the last number taken before its files were read */
 	uint64_t attempt; /* the number that this attempt started at */
 	int64_t cut_time;
-	enum lane_state state;
+	enum batch_run_state state;
 	bool revealing;
 	bool is_on_disk;   /* it was saved there, and not after a failover */
 	bool is_damaged;   /* it has files that later batches leave out */
@@ -133,9 +133,9 @@ struct lane {
 	atomic_bool is_cancelled;
 
 	/* While the thread runs. */
-	struct depot depot;
-	struct parcel parcel;
-	bool holds_parcel;
+	struct state_dir state_dir;
+	struct shipped_batch shipped;
+	bool holds_shipped;
 	unsigned has_held;
 	_Atomic uint32_t begun; /* see struct publication */
 	int64_t touched;
@@ -178,7 +178,7 @@ void queues_expire(struct cache *cache);
 /* The ids of the queues of `uid`, or of ALL_USERS, that have entries. */
 void queues_list(struct cache *cache, uint32_t uid, number_list *ret_ids);
 uint64_t queue_origin(const struct cache *cache, const struct queue *queue);
-bool queue_has_lanes(struct cache *cache, const struct queue *queue);
+bool queue_has_runs(struct cache *cache, const struct queue *queue);
 
 /* entries.c */
 /* Room for an entry's names. */
@@ -219,31 +219,32 @@ struct batch *plan_batch(struct op *op, struct selection *selection);
 
 /* schedule.c */
 /* Whether a shipped batch is not to be published yet, since its installer is still busy. */
-bool lane_awaits_pause(const struct lane *lane);
+bool batch_run_awaits_pause(const struct batch_run *run);
 
-/* lane.c */
+/* run.c */
 /* NULL: a path that it needs is being moved, it would move one that is needed, or the selection is stale. */
-struct lane *lane_cut(struct op *op, struct selection *selection, enum lane_kind kind);
-struct lane *lane_new(struct cache *cache, struct queue *queue, struct batch *batch, const struct batch_row *row);
-void lane_run(struct lane *lane);
-void lane_free(struct lane *lane);
-struct lane *lane_holding(struct cache *cache, const struct queue *queue, uint64_t seq);
+struct batch_run *batch_run_cut(struct op *op, struct selection *selection, enum batch_run_kind kind);
+struct batch_run *batch_run_new(struct cache *cache, struct queue *queue, struct batch *batch,
+                                const struct batch_row *row);
+void batch_run_start(struct batch_run *run);
+void batch_run_free(struct batch_run *run);
+struct batch_run *batch_run_holding(struct cache *cache, const struct queue *queue, uint64_t seq);
 
-/* The lane that has to run before this one can, or itself. */
-struct lane *lane_first(struct lane *lane);
-/* Has this lane, and those that follow it, give their entries back. */
-void lane_outdate(struct lane *lane);
-/* These run on the lane's thread, or on another with `op` set while it has none. They let the lock go. */
-int lane_save_row(struct lane *lane, const struct batch_row *row, bool durably);
-int lane_forget(struct lane *lane);
+/* The run that has to run before this one can, or itself. */
+struct batch_run *batch_run_first(struct batch_run *run);
+/* Has this run, and those that follow it, give their entries back. */
+void batch_run_outdate(struct batch_run *run);
+/* These run on the run's thread, or on another with `op` set while it has none. They let the lock go. */
+int batch_run_save_row(struct batch_run *run, const struct batch_row *row, bool durably);
+int batch_run_forget(struct batch_run *run);
 /* Retires the entries of a batch that is published, and forgets it. */
-int lane_finish(struct lane *lane);
+int batch_run_finish(struct batch_run *run);
 
 /* lease.c */
 /* Has a tree's queue from an earlier daemon look for its lease. */
 int lease_resume(struct cache *cache, struct queue *queue);
-/* Waits, on a lane's thread, until the batch may be published. */
-int lease_await_valid(struct lane *lane);
+/* Waits, on a run's thread, until the batch may be published. */
+int lease_await_valid(struct batch_run *run);
 /* Has the lease released if nothing needs it. Returns whether that is still to come. */
 bool lease_hurry(struct cache *cache, struct queue *queue);
 void leases_describe(struct cache *cache, uint32_t uid, struct status *status);
@@ -254,7 +255,7 @@ bool record_is_held_back(struct op *op, const struct queue *queue, const struct 
 
 /* damage.c */
 /* Finds the files of the batch whose content cannot be read. Returns whether there are any. It lets the lock go. */
-bool lane_leave_out_damaged(struct lane *lane);
+bool batch_run_leave_out_damaged(struct batch_run *run);
 
 /* discard.c */
 /* Has the queue emptied, since `error` will never pass. A tree's files are set aside; a cache's are dropped. */
@@ -263,29 +264,29 @@ void queue_doom(struct cache *cache, struct queue *queue, int error);
 int queue_abandon(struct op *op, struct queue *queue);
 
 /* hooks.c */
-struct publication lane_publication(struct lane *lane);
+struct publication batch_run_publication(struct batch_run *run);
 /* With the lock let go. */
-int lane_go_on(void *lane);
+int batch_run_go_on(void *run);
 
-/* shipment.c: a lane's parcel. These let the lock go. */
-bool shipment_is_wanted(const struct lane *lane);
+/* shipment.c: a run's shipped batch. These let the lock go. */
+bool shipment_is_wanted(const struct batch_run *run);
 bool queue_is_shipping(struct cache *cache, const struct queue *queue);
 /* Ships the batch if that is still to do and can be done. `is_new`: no earlier attempt has begun to. */
-int shipment_send(struct lane *lane, bool is_new);
+int shipment_send(struct batch_run *run, bool is_new);
 enum holding {
 	HOLDING_OURS,
 	HOLDING_THEIRS, /* another node is publishing it */
 	HOLDING_PUBLISHED,
 };
 /* Makes sure that no other node publishes the batch, and catches up with what one has done. */
-int shipment_hold(struct lane *lane);
+int shipment_hold(struct batch_run *run);
 /* Removes what can be removed of the hidden names. */
-void shipment_clear(struct lane *lane);
-int shipment_remove(struct lane *lane);
-void shipment_close(struct lane *lane);
+void shipment_clear(struct batch_run *run);
+int shipment_remove(struct batch_run *run);
+void shipment_close(struct batch_run *run);
 
 /* report.c: takes a publisher's results into the rows */
-int report_steps(struct lane *lane, uint32_t first, uint32_t end, const struct outcome *outcomes);
+int report_steps(struct batch_run *run, uint32_t first, uint32_t end, const struct outcome *outcomes);
 
 /* survey.c */
 void survey_describe(struct cache *cache, uint32_t uid, struct status *status);

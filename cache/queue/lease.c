@@ -5,7 +5,7 @@
 #include "cache/config/config.h"
 #include "cache/queue/internal.h"
 #include "cache/remote/fetch.h"
-#include "cache/remote/observe.h"
+#include "cache/remote/refresh.h"
 #include "cache/remote/watch.h"
 
 /* A writer that has not ended keeps its lease over a pause this long. */
@@ -71,12 +71,13 @@ static void set_state(struct cache *cache, struct queue *queue, enum lease_state
 	queue->lease.state = state;
 	if (state == LEASE_UNSURE || (state == LEASE_NONE && !queue->doom))
 		queue->lease.valid_until = state == LEASE_NONE ? INT64_MAX : 0;
-	cache->lanes_ended++;
+	cache->runs_ended++;
 	pthread_cond_signal(&queue->lease.due);
 	cache_wake(cache);
 }
 
-/* The share has had a call of ours on the mark that started at `began`. Others wait twice as long as this node goes on.
+/*
+ * The share has had a call of ours on the mark that started at `began`. Others wait twice as long as this node goes on.
  */
 static void note_beat(struct cache *cache, struct lease *lease, const struct mark *mark, int64_t began)
 {
@@ -87,9 +88,9 @@ static void note_beat(struct cache *cache, struct lease *lease, const struct mar
 	cache_wake(cache);
 }
 
-static int64_t open_action(struct op *op, const struct inode *top, struct place *place, void *cred)
+static int64_t open_action(struct op *op, const struct inode *top, struct share_path *where, void *cred)
 {
-	auto_close int fd = share_open_folder(place->fd, cred, place->name);
+	auto_close int fd = share_open_folder(where->fd, cred, where->name);
 	struct statx status;
 	int r = fd < 0 ? fd : SHARE(STAT, cred, .fd = fd, .buffer = &status);
 
@@ -199,7 +200,7 @@ static bool can_release(struct cache *cache, const struct queue *queue)
 {
 	const struct lease *lease = &queue->lease;
 	int64_t now = cache_now(cache);
-	const struct lane *lane;
+	const struct batch_run *run;
 	const struct op *op;
 
 	if (is_needed(cache, queue) || now < lease->taken + SHORTEST_LEASE ||
@@ -208,9 +209,9 @@ static bool can_release(struct cache *cache, const struct queue *queue)
 	LIST_FOREACH (op, &cache->ops, link)
 		if (op->changing == queue->folder)
 			return false;
-	/* Until such a lane ends, a power cut could bring its entries back. */
-	LIST_FOREACH (lane, &cache->lanes, link)
-		if (lane->queue == queue && lane->running && lane->row.finished)
+	/* Until such a run ends, a power cut could bring its entries back. */
+	LIST_FOREACH (run, &cache->runs, link)
+		if (run->queue == queue && run->running && run->row.finished)
 			return false;
 	return lease->state == LEASE_YIELDING || lease->is_done || now - lease->used >= LINGER ||
 	       process_has_ended(lease->writer.pid);
@@ -268,9 +269,9 @@ static void *keep(void *argument)
 	struct op storage, *op = &storage;
 
 	op_begin(op, cache, NULL);
-	op->is_lane = true;
+	op->is_publisher = true;
 	while (!cache->stopping &&
-	       (queue->lease.state || queue->entries || queue->doom || queue_has_lanes(cache, queue))) {
+	       (queue->lease.state || queue->entries || queue->doom || queue_has_runs(cache, queue))) {
 		op->error = 0;
 		keep_once(op, queue);
 		op_stand_back(op);
@@ -282,7 +283,7 @@ static void *keep(void *argument)
 		queue_will_change(cache, queue)->lease.cred = NULL;
 	queue->lease.has_keeper = false;
 	op_step_out(op);
-	close_at_exit(&top);
+	closep(&top);
 	op_return(op);
 	cache_thread_ends(cache);
 	op_end(op, 0);
@@ -370,7 +371,7 @@ static int await_release(struct op *op, struct queue *holder)
 	return wait_here(op, FOREVER);
 }
 
-int lease_acquire(struct op *op, struct verdict tree, bool wants, struct queue **ret_queue)
+int lease_acquire(struct op *op, struct policy tree, bool wants, struct queue **ret_queue)
 {
 	struct cache *cache = op->cache;
 	uint32_t uid = op->caller.cred->uid;
@@ -408,7 +409,7 @@ int lease_acquire(struct op *op, struct verdict tree, bool wants, struct queue *
 	return -ERESTART;
 }
 
-int lease_await_end(struct op *op, struct verdict tree)
+int lease_await_end(struct op *op, struct policy tree)
 {
 	struct queue *holder = holder_of(op->cache, tree.tree);
 
@@ -416,14 +417,14 @@ int lease_await_end(struct op *op, struct verdict tree)
 	return holder ? await_release(op, holder) : MIN(watch_await_free(op, tree), 0);
 }
 
-int lease_await_valid(struct lane *lane)
+int lease_await_valid(struct batch_run *run)
 {
-	const struct queue *queue = lane->queue;
+	const struct queue *queue = run->queue;
 
-	while (queue->doom || cache_now(lane->cache) >= queue->lease.valid_until) {
-		if (queue->doom || lane->is_cancelled || lane->cache->stopping)
+	while (queue->doom || cache_now(run->cache) >= queue->lease.valid_until) {
+		if (queue->doom || run->is_cancelled || run->cache->stopping)
 			return -ECANCELED;
-		op_wait(lane->op, TICK);
+		op_wait(run->op, TICK);
 	}
 	return 0;
 }

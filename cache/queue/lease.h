@@ -10,9 +10,9 @@
  * Before the caller changes a name in a tree. Returns 0 once no other node or user absorbs there, and gives the queue
  * if the caller has the lease. It has none without `take`, where the share refuses one, or where the holder is stuck.
  */
-int lease_acquire(struct op *op, struct verdict tree, bool take, struct queue **ret_queue);
+int lease_acquire(struct op *op, struct policy tree, bool take, struct queue **ret_queue);
 /* Returns 0 once no node has the lease, but one that is stuck. */
-int lease_await_end(struct op *op, struct verdict tree);
+int lease_await_end(struct op *op, struct policy tree);
 /* The user's queue in the tree, if it has the lease and can take entries. */
 struct queue *lease_queue(struct cache *cache, uint64_t top, uint32_t uid);
 bool lease_is_held_by(struct cache *cache, uint64_t top, uint32_t uid);

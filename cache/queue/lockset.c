@@ -17,7 +17,7 @@ void locks_free(struct lockset *set)
 		return;
 	if (set->lags)
 		LIST_REMOVE(set, link);
-	close_at_exit(&set->fd);
+	closep(&set->fd);
 	free(set->here.items);
 	free(set->there.items);
 	free(set);
@@ -149,8 +149,8 @@ static int connect_set(struct op *op, struct lockset *set)
 {
 	const struct inode *inode = inode_get(op->cache, set->ino);
 
-	if (set->fd >= 0 || !inode || inode->flags & INODE_NEW || !inode->nlink ||
-	    (!inode->homes && !handle_on_share(op->cache, set->ino)))
+	if (set->fd >= 0 || !inode || inode->flags & INODE_UNPUBLISHED || !inode->nlink ||
+	    (!inode->share_links && !handle_on_share(op->cache, set->ino)))
 		return set->fd >= 0;
 	int fd = open_to_lock(op, set);
 
@@ -225,9 +225,10 @@ static void warn_once(struct cache *cache, uint64_t ino, int error)
 	auto_free char *path = cache->warned_of_locks ? NULL : inode_path(cache, ino, NULL);
 
 	if (path)
-		say("the share refuses a lock on %s/%s, which is in a cache or was queued: %s. Such locks exclude only "
-		    "on this node",
-		    cache->path, path, strerror(-error));
+		log_line("the share refuses a lock on %s/%s, which is in a cache or was queued: %s. Such locks exclude "
+		         "only "
+		         "on this node",
+		         cache->path, path, strerror(-error));
 	cache->warned_of_locks = true;
 }
 
@@ -395,7 +396,7 @@ void locks_catch_up(struct op *op)
 		if (is_due || set->there.count != set->here.count)
 			VEC_PUSH(inos, set->ino);
 	}
-	/* A set that another call has may be waiting for this thread's batch. Upkeep comes back to it. */
+	/* A set that another call has may be waiting for this thread's batch. Housekeeping comes back to it. */
 	VEC_FOREACH (ino, inos) {
 		const struct live *live = live_find(op->cache, *ino);
 
@@ -425,7 +426,7 @@ void locks_let_go(struct op *op, uint64_t ino)
 	const struct inode *inode = inode_get(op->cache, ino);
 	const struct live *live = live_find(op->cache, ino);
 
-	if (inode && (!inode->nlink || inode->flags & INODE_NEW) && live && live->locks && !live->locks->busy) {
+	if (inode && (!inode->nlink || inode->flags & INODE_UNPUBLISHED) && live && live->locks && !live->locks->busy) {
 		struct lockset *set = lockset_take(op, ino, false);
 
 		disconnect(op, set);
@@ -451,14 +452,14 @@ int lockset_acquire(struct op *op, struct lockset *set, struct handle *handle, c
 		follow_locks(op, set, handle);
 	struct inode *inode = inode_get(op->cache, set->ino);
 
-	if (inode && verdict_of(op->cache, inode).mode == MODE_CACHE)
+	if (inode && policy_of(op->cache, inode).mode == MODE_CACHE)
 		r = put_up_with(op->cache, set, r);
 	free(r < 0 ? wanted.items : set->here.items);
 	if (r < 0)
 		return r;
 	set->here = wanted;
 	/* As on NFS, the holder of a lock sees what the last holder wrote. */
-	if (set->fd >= 0 && inode && !(inode->flags & INODE_OWN)) {
+	if (set->fd >= 0 && inode && !(inode->flags & INODE_DIRTY)) {
 		op->cache->last_locked = cache_now(op->cache);
 		inode->checked = 0;
 		/* Two writes within one tick of the server's clock leave the same mtime. */

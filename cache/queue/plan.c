@@ -48,7 +48,7 @@ static uint32_t node_of(struct planner *p, uint64_t ino)
 		return known ? known - 1 : NONE;
 	struct node node = {.ino = ino,
 	                    .change = inode->change,
-	                    .flags = (inode->flags & INODE_NEW ? NODE_NEW : 0) |
+	                    .flags = (inode->flags & INODE_UNPUBLISHED ? NODE_NEW : 0) |
 	                             (inode->flags & INODE_CHOWNED && !is_folder(inode) ? NODE_CHOWN : 0),
 	                    .folder = NONE,
 	                    .mode = inode->mode,
@@ -61,11 +61,11 @@ static uint32_t node_of(struct planner *p, uint64_t ino)
 	char name[NAME_MAX + 1];
 	uint64_t folder;
 
-	if (inode->flags & INODE_NEW && (inode->flags & (INODE_INHERITS | INODE_CHMODDED)) == INODE_INHERITS)
+	if (inode->flags & INODE_UNPUBLISHED && (inode->flags & (INODE_INHERITS | INODE_CHMODDED)) == INODE_INHERITS)
 		node.flags |= NODE_INHERITS;
-	if (!inode->nlink && inode->homes == 1 && inode->pending == 1 && !is_folder(inode))
+	if (!inode->nlink && inode->share_links == 1 && inode->pending == 1 && !is_folder(inode))
 		node.flags |= NODE_ONE_NAME;
-	if (forecast_home(&p->forecast, ino, &folder, name)) {
+	if (forecast_link(&p->forecast, ino, &folder, name)) {
 		node.flags |= forecast_has_choice(&p->forecast, ino) ? NODE_SEVERAL_NAMES : 0;
 		node.folder = node_of(p, folder);
 		node.name = batch_add_text(p->batch, name, strlen(name));
@@ -222,12 +222,12 @@ static void revive_source(struct planner *p, const struct entry *entry)
 	char name[NAME_MAX + 1];
 
 	if (!inode || !inode->nlink || map_get(&p->nodes, entry->ino) ||
-	    !forecast_inode(&p->forecast, entry->ino, &row) || row.flags & INODE_NEW ||
-	    forecast_home(&p->forecast, entry->ino, &(uint64_t){0}, name))
+	    !forecast_inode(&p->forecast, entry->ino, &row) || row.flags & INODE_UNPUBLISHED ||
+	    forecast_link(&p->forecast, entry->ino, &(uint64_t){0}, name))
 		return;
-	if (has_content(inode) && !inode->homes) {
+	if (has_content(inode) && !inode->share_links) {
 		inode_set_seen(p->cache, inode, &(struct version){0});
-		inode->flags = (inode->flags & ~INODE_CACHED) | INODE_NEW | INODE_OWN | INODE_CLOSED;
+		inode->flags = (inode->flags & ~INODE_CACHED) | INODE_UNPUBLISHED | INODE_DIRTY | INODE_CLOSED;
 		inode->nlink = MAX(inode->names, 1);
 		inode_charge(p->cache, inode);
 	} else if (!(entry->flags & ENTRY_DISPOSABLE)) {
@@ -257,7 +257,7 @@ static uint32_t find_displaced(struct planner *p, uint32_t node)
 	char name[NAME_MAX + 1];
 	uint64_t folder;
 
-	if (p->slot_of.items[node] != NONE || !forecast_home(&p->forecast, node_at(p, node)->ino, &folder, name))
+	if (p->slot_of.items[node] != NONE || !forecast_link(&p->forecast, node_at(p, node)->ino, &folder, name))
 		return p->slot_of.items[node];
 	return slot_of(p, folder, name);
 }
@@ -309,8 +309,9 @@ static void plan_file_change(struct planner *p, const struct entry *entry, uint6
 	const struct inode *inode = &row;
 	char name[NAME_MAX + 1];
 
-	if (!forecast_inode(&p->forecast, ino, &row) || (inode->flags & (INODE_OWN | INODE_NEW)) != INODE_OWN ||
-	    !inode->nlink || map_get(&p->nodes, ino) || !forecast_home(&p->forecast, ino, &(uint64_t){0}, name))
+	if (!forecast_inode(&p->forecast, ino, &row) ||
+	    (inode->flags & (INODE_DIRTY | INODE_UNPUBLISHED)) != INODE_DIRTY || !inode->nlink ||
+	    map_get(&p->nodes, ino) || !forecast_link(&p->forecast, ino, &(uint64_t){0}, name))
 		return;
 	bool rewritten = inode->data_change > inode->published && S_ISREG(inode->mode);
 
@@ -347,7 +348,8 @@ static void add_xattrs(struct planner *p, const struct step *step, const struct 
 	struct scan scan;
 	size_t size;
 
-	/* It is made in its last folder, and must not inherit there what it did not in its first. An empty ACL is none.
+	/*
+	 * It is made in its last folder, and must not inherit there what it did not in its first. An empty ACL is none.
 	 */
 	if (folder && !S_ISLNK(inode->mode) && xattr_exists(p->cache, folder, DEFAULT_ACL)) {
 		if (!xattr_exists(p->cache, inode, ACCESS_ACL))
@@ -376,22 +378,25 @@ static void add_content(struct planner *p, const struct step *step)
 	const struct inode *inode = &row;
 
 	if (node->flags & NODE_CONTENT || !forecast_inode(&p->forecast, node->ino, &row) ||
-	    !(inode->flags & (INODE_OWN | INODE_NEW)))
+	    !(inode->flags & (INODE_DIRTY | INODE_UNPUBLISHED)))
 		return;
 	node->flags |= NODE_CONTENT;
 	node->first_extent = batch->extents.count;
 	content_find(p->cache, node->ino, 0, node->size, &batch->extents);
 	node->extent_count = batch->extents.count - node->first_extent;
 	node->first_xattr = batch->xattrs.count;
-	if (step->kind == STEP_PUT && inode->flags & INODE_NEW)
+	if (step->kind == STEP_PUT && inode->flags & INODE_UNPUBLISHED)
 		add_xattrs(p, step, inode);
 	node->xattr_count = batch->xattrs.count - node->first_xattr;
 	if (inode->stored !=
 	    (node->extent_count ? extents_size(batch->extents.items + node->first_extent, node->extent_count) : 0))
 		index_is_damaged(p->cache->index);
-	/* Made elsewhere, it has to be given its group, and its xattrs perhaps more than once. It could not be given an
-	 * inherited NFSv4 ACL, or its folder's striping. */
-	if (inode->flags & INODE_NEW && inode->stored > LARGE_SIZE && (!node->xattr_count || node->mode & 0200) &&
+	/*
+	 * Made elsewhere, it has to be given its group, and its xattrs perhaps more than once. It could not be given an
+	 * inherited NFSv4 ACL, or its folder's striping.
+	 */
+	if (inode->flags & INODE_UNPUBLISHED && inode->stored > LARGE_SIZE &&
+	    (!node->xattr_count || node->mode & 0200) &&
 	    cred_may_set_group(batch->creds.items[step->cred], node->gid) && !(inode->flags & INODE_INHERITS) &&
 	    !p->cache->traits.places_by_folder)
 		node->flags |= NODE_LARGE;
@@ -456,7 +461,7 @@ struct batch *plan_batch(struct op *op, struct selection *selection)
 	batch->id = random_id();
 	read_set_track(op);
 	if (selection->follows)
-		forecast_add_lanes(&p.forecast, selection->queue);
+		forecast_add_runs(&p.forecast, selection->queue);
 	batch->uid = selection->queue->uid;
 	node_of(&p, ROOT_INO);
 	if (selection->queue->kind == QUEUE_TREE)

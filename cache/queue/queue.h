@@ -106,9 +106,9 @@ bool queue_is_stuck(struct cache *cache);
 /* entries.c */
 
 void queue_add(struct op *op, struct queue *queue, const struct cred *cred, struct entry *entry);
-/* An INODE_OWN file has been changed by `cred`. */
+/* An INODE_DIRTY file has been changed by `cred`. */
 void queue_file_changed(struct op *op, struct inode *inode, const struct cred *cred);
-/* The last writer has closed an INODE_OWN file, which counts in the order from here (promise 4). */
+/* The last writer has closed an INODE_DIRTY file, which counts in the order from here (promise 4). */
 void queue_file_closed(struct op *op, struct inode *inode);
 /* Whether all its entries up to a position are published. */
 bool queue_has_reached(struct cache *cache, const struct queue *queue, uint64_t seq);

@@ -157,12 +157,12 @@ void queues_recount(struct cache *cache)
 	}
 }
 
-bool queue_has_lanes(struct cache *cache, const struct queue *queue)
+bool queue_has_runs(struct cache *cache, const struct queue *queue)
 {
-	const struct lane *lane;
+	const struct batch_run *run;
 
-	LIST_FOREACH (lane, &cache->lanes, link)
-		if (lane->queue == queue)
+	LIST_FOREACH (run, &cache->runs, link)
+		if (run->queue == queue)
 			return true;
 	return false;
 }
@@ -170,7 +170,7 @@ bool queue_has_lanes(struct cache *cache, const struct queue *queue)
 static void queue_free(struct queue *queue)
 {
 	LIST_REMOVE(queue, link);
-	close_at_exit(&queue->lease.top);
+	closep(&queue->lease.top);
 	free(queue->culprit);
 	free(queue);
 }
@@ -181,7 +181,7 @@ static bool is_spent(struct cache *cache, const struct queue *queue)
 
 	return !queue->entries && !queue->files && !queue->pins && !queue->is_unsaved && !queue->doom &&
 	       !lease->state && !lease->has_keeper && cache_now(cache) >= lease->resume_at &&
-	       (!lease->failed_writer || process_has_ended(lease->failed_writer)) && !queue_has_lanes(cache, queue);
+	       (!lease->failed_writer || process_has_ended(lease->failed_writer)) && !queue_has_runs(cache, queue);
 }
 
 void queues_expire(struct cache *cache)

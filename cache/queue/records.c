@@ -17,7 +17,7 @@ static bool is_record_folder(struct cache *cache, uint64_t ino)
 static bool takes_published(struct cache *cache, uint64_t folder, const char *name, uint64_t ino)
 {
 	return name && ino && !is_record_folder(cache, folder) &&
-	       (name_get(cache, folder, name).held || queue_in_flight(cache, ino));
+	       (name_get(cache, folder, name).share_ino || queue_in_flight(cache, ino));
 }
 
 unsigned record_flags(struct op *op, struct entry *entry, bool of_folder)
@@ -54,8 +54,8 @@ bool record_is_held_back(struct op *op, const struct queue *queue, const struct 
 	struct cache *cache = op->cache;
 
 	return entry->flags & ENTRY_INCOMPLETE && entry->seq > awaited_seq(queue) &&
-	       name_get(cache, entry->folder, entry->name).shown == entry->ino && !process_has_ended(entry->writer) &&
-	       cache_now(cache) - queue->last_delaying < cache->config->max_delay;
+	       name_get(cache, entry->folder, entry->name).local_ino == entry->ino &&
+	       !process_has_ended(entry->writer) && cache_now(cache) - queue->last_delaying < cache->config->max_delay;
 }
 
 /* Finds the entries of the record that `first` makes. Returns false if others depend on where those stand. */

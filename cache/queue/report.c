@@ -3,7 +3,7 @@
 #include "cache/inode/xattrs.h"
 #include "cache/queue/internal.h"
 #include "cache/queue/lockset.h"
-#include "cache/remote/observe.h"
+#include "cache/remote/refresh.h"
 
 #define STEPS_AT_ONCE 256
 
@@ -29,10 +29,10 @@ static void hand_over(struct cache *cache, struct inode *inode, const struct nod
 		inode->flags |= INODE_OVERDUE;
 	if (inode->change != node->change || !inode->nlink)
 		return;
-	inode->flags &= ~(INODE_OWN | INODE_OVERDUE | INODE_WRITING | INODE_CHOWNED);
+	inode->flags &= ~(INODE_DIRTY | INODE_OVERDUE | INODE_WRITING | INODE_CHOWNED);
 	inode->flags |= INODE_CACHED;
 	inode->allocated = inode->stored;
-	if (!S_ISLNK(inode->mode) && !is_open(cache, inode->ino) && !keeps_content(verdict_of(cache, inode)))
+	if (!S_ISLNK(inode->mode) && !is_open(cache, inode->ino) && !keeps_content(policy_of(cache, inode)))
 		content_drop(cache, inode);
 	inode_charge(cache, inode);
 }
@@ -52,11 +52,11 @@ static void note_version(const struct report *r, struct inode *inode)
 
 static void note_published(const struct report *r, struct inode *inode)
 {
-	if (!(inode->flags & INODE_NEW)) {
+	if (!(inode->flags & INODE_UNPUBLISHED)) {
 		note_touched(r->cache, inode);
 		return;
 	}
-	inode->flags &= ~INODE_NEW;
+	inode->flags &= ~INODE_UNPUBLISHED;
 	note_version(r, inode);
 	if (inode->nlink)
 		xattrs_drop(r->cache, inode, true);
@@ -130,7 +130,7 @@ static void report_name(const struct report *r, struct inode *inode)
 	if (result == RESULT_DROPPED || result == RESULT_LOST)
 		return;
 	if (result == RESULT_OTHER && inode->seen.id != r->outcome->version.id &&
-	    !(inode->flags & INODE_NEW && inode->nlink <= 1)) {
+	    !(inode->flags & INODE_UNPUBLISHED && inode->nlink <= 1)) {
 		held = make_twin(r, inode);
 		inode->checked = 0;
 	} else {
@@ -166,7 +166,7 @@ static void report_step(const struct report *r)
 	const char *from_name = r->outcome->from_name;
 	uint64_t from_folder = from_name ? ino_of(r, step->from_folder) : 0;
 	/* After a conflict, the name may hold a twin of the node that the step speaks of. */
-	uint64_t moved = from_name ? name_get(r->cache, from_folder, from_name).held : 0;
+	uint64_t moved = from_name ? name_get(r->cache, from_folder, from_name).share_ino : 0;
 	struct inode *inode = inode_get(r->cache, moved ? moved : r->node->ino);
 	struct inode *victim = step->victim == NONE ? NULL : inode_get(r->cache, ino_of(r, step->victim));
 
@@ -187,20 +187,20 @@ static void report_step(const struct report *r)
 }
 
 /* The batches that follow were planned as if the step had gone as planned. */
-static void outdate_followers(struct lane *lane, uint64_t ino)
+static void outdate_followers(struct batch_run *run, uint64_t ino)
 {
-	struct lane *other;
+	struct batch_run *other;
 
-	LIST_FOREACH (other, &lane->cache->lanes, link)
-		if (other->queue == lane->queue && other->row.follows && other->row.order > lane->row.order &&
+	LIST_FOREACH (other, &run->cache->runs, link)
+		if (other->queue == run->queue && other->row.follows && other->row.order > run->row.order &&
 		    map_get(&other->inos, ino))
-			lane_outdate(other);
+			batch_run_outdate(other);
 }
 
-int report_steps(struct lane *lane, uint32_t first, uint32_t end, const struct outcome *outcomes)
+int report_steps(struct batch_run *run, uint32_t first, uint32_t end, const struct outcome *outcomes)
 {
-	const struct batch *batch = lane->batch;
-	struct op *op = lane->op;
+	const struct batch *batch = run->batch;
+	struct op *op = run->op;
 	for (uint32_t i = first; i < end; i++) {
 		const struct step *step = &batch->steps.items[i];
 
@@ -211,7 +211,7 @@ int report_steps(struct lane *lane, uint32_t first, uint32_t end, const struct o
 		                             .node = &batch->nodes.items[step->node],
 		                             .merged = outcomes[first].result == RESULT_MERGED});
 		if (outcomes[i].result >= RESULT_BESIDE)
-			outdate_followers(lane, batch->nodes.items[step->node].ino);
+			outdate_followers(run, batch->nodes.items[step->node].ino);
 		/* A crash here repeats the steps and their report, which then changes nothing twice. */
 		if ((i + 1 - first) % STEPS_AT_ONCE == 0 && op_yield(op) < 0)
 			break;

@@ -5,9 +5,9 @@
 #include <string.h>
 
 /* Each running batch has its own threads and buffers. Batches that a call waits for are not counted. */
-#define ORDERED_LANE_LIMIT 4
+#define ORDERED_RUN_LIMIT 4
 /* Up to this many, a user who has no batch of the same kind running need not wait for a turn. */
-#define FIRST_LANE_LIMIT 16
+#define FIRST_RUN_LIMIT 16
 /* A tree's batch is cut when its installer has paused this long, and at this interval while it goes on. */
 #define TREE_PAUSE (200 * MILLISECOND)
 #define TREE_INTERVAL (3 * SECOND)
@@ -33,16 +33,16 @@ static int64_t longest_delay(const struct cache *cache, const struct queue *queu
 	return cache_now(cache) < queue->lease.read_until ? TREE_INTERVAL / 4 : TREE_INTERVAL;
 }
 
-bool lane_awaits_pause(const struct lane *lane)
+bool batch_run_awaits_pause(const struct batch_run *run)
 {
-	const struct queue *queue = lane->queue;
-	int64_t now = cache_now(lane->cache);
+	const struct queue *queue = run->queue;
+	int64_t now = cache_now(run->cache);
 
-	return queue->kind == QUEUE_TREE && lane->row.shipping == SHIPPING_DONE && lane->state != LANE_ATTEMPTED &&
-	       !lane->waiters && !lane->is_outdated && lane->batch->seqs.items[0] > queue->urgent_seq &&
-	       !queue->error && queue->bytes <= lane->cache->size / 2 &&
-	       now - lane->cut_time < MIN(TREE_PATIENCE, lane->cache->config->lease_timeout / 2) &&
-	       now >= queue->lease.read_until && !is_quiet(lane->cache, queue, now);
+	return queue->kind == QUEUE_TREE && run->row.shipping == SHIPPING_DONE && run->state != RUN_ATTEMPTED &&
+	       !run->waiters && !run->is_outdated && run->batch->seqs.items[0] > queue->urgent_seq && !queue->error &&
+	       queue->bytes <= run->cache->size / 2 &&
+	       now - run->cut_time < MIN(TREE_PATIENCE, run->cache->config->lease_timeout / 2) &&
+	       now >= queue->lease.read_until && !is_quiet(run->cache, queue, now);
 }
 
 /* A tool's cache lets the user's trees go first: they may have links to its files, and readers wait for them. */
@@ -76,14 +76,14 @@ static bool is_due(struct cache *cache, const struct queue *queue, int64_t now)
 }
 
 static bool cut(struct op *op, struct queue *queue, void (*select)(struct op *, struct selection *),
-                enum lane_kind kind)
+                enum batch_run_kind kind)
 {
 	struct selection selection = {.queue = queue};
 
-	if (kind == LANE_ORDERED)
+	if (kind == RUN_ORDERED)
 		selection_begin(op, &selection);
 	select(op, &selection);
-	bool started = selection.seqs.count && lane_cut(op, &selection, kind);
+	bool started = selection.seqs.count && batch_run_cut(op, &selection, kind);
 
 	if (!started && selection_is_stale(&selection)) {
 		queue->was_disturbed = true;
@@ -100,9 +100,9 @@ static bool cut(struct op *op, struct queue *queue, void (*select)(struct op *, 
 }
 
 /* A queue's batches that have not ended. */
-struct census {
-	struct lane *last;
-	struct lane *ready;              /* the next that can run */
+struct summary {
+	struct batch_run *last;
+	struct batch_run *ready;         /* the next that can run */
 	unsigned count, ordered_running; /* the second is of all queues */
 	uint64_t entries, through_seq;
 	bool is_publishing, all_shipped;
@@ -110,47 +110,49 @@ struct census {
 	bool is_crossed; /* the batch that the last cut would have crossed is still running */
 };
 
-static struct census take_census(struct cache *cache, const struct queue *queue)
+static struct summary summarize(struct cache *cache, const struct queue *queue)
 {
-	struct census census = {.all_shipped = true};
-	struct lane *lane;
+	struct summary summary = {.all_shipped = true};
+	struct batch_run *run;
 
-	LIST_FOREACH (lane, &cache->lanes, link) {
-		census.ordered_running += lane->running && lane->row.kind == LANE_ORDERED;
-		census.has_turn |= lane->running && lane->queue->uid == queue->uid && lane->queue->kind == queue->kind;
-		census.is_crossed |= lane->running && lane->batch->id == queue->crossed;
-		if (lane->queue != queue || (lane->state == LANE_ENDED && !lane->running))
+	LIST_FOREACH (run, &cache->runs, link) {
+		summary.ordered_running += run->running && run->row.kind == RUN_ORDERED;
+		summary.has_turn |= run->running && run->queue->uid == queue->uid && run->queue->kind == queue->kind;
+		summary.is_crossed |= run->running && run->batch->id == queue->crossed;
+		if (run->queue != queue || (run->state == RUN_ENDED && !run->running))
 			continue;
-		bool is_first = lane_first(lane) == lane;
+		bool is_first = batch_run_first(run) == run;
 
-		census.count++;
-		census.last = !census.last || lane->row.order > census.last->row.order ? lane : census.last;
-		census.entries += lane->batch->seqs.count;
+		summary.count++;
+		summary.last = !summary.last || run->row.order > summary.last->row.order ? run : summary.last;
+		summary.entries += run->batch->seqs.count;
 
-		census.through_seq = MAX(census.through_seq, lane->through_seq);
-		census.is_publishing |= lane->running && is_first;
-		census.all_shipped &=
-		        !lane->is_outdated && (lane->row.shipping == SHIPPING_DONE || !lane->batch->steps.count);
-		if (is_first && !lane->running && (!census.ready || lane->attempt < census.ready->attempt))
-			census.ready = lane;
+		summary.through_seq = MAX(summary.through_seq, run->through_seq);
+		summary.is_publishing |= run->running && is_first;
+		summary.all_shipped &=
+		        !run->is_outdated && (run->row.shipping == SHIPPING_DONE || !run->batch->steps.count);
+		if (is_first && !run->running && (!summary.ready || run->attempt < summary.ready->attempt))
+			summary.ready = run;
 	}
-	return census;
+	return summary;
 }
 
-/* Cuts a batch behind those that are being published, so that it can be shipped meanwhile. Returns whether it has let
- * the lock go. */
-static bool cut_follower(struct op *op, struct queue *queue, const struct census *census)
+/*
+ * Cuts a batch behind those that are being published, so that it can be shipped meanwhile. Returns whether it has let
+ * the lock go.
+ */
+static bool cut_follower(struct op *op, struct queue *queue, const struct summary *summary)
 {
 	struct cache *cache = op->cache;
-	struct selection selection = {.queue = queue, .follows = true, .through_seq = census->through_seq};
+	struct selection selection = {.queue = queue, .follows = true, .through_seq = summary->through_seq};
 	int64_t now = cache_now(cache);
-	bool is_eager = census->count <= EAGER_FOLLOWERS && is_quiet(cache, queue, now);
-	bool is_awaited = queue->durable_seq > census->through_seq ||
-	                  queue->synced_seq > MAX(queue->complete_seq, census->last->complete_seq);
+	bool is_eager = summary->count <= EAGER_FOLLOWERS && is_quiet(cache, queue, now);
+	bool is_awaited = queue->durable_seq > summary->through_seq ||
+	                  queue->synced_seq > MAX(queue->complete_seq, summary->last->complete_seq);
 
-	if (!census->all_shipped || census->is_crossed || queue->entries <= census->entries ||
-	    now < queue->next_follower || census->count > FOLLOWER_LIMIT ||
-	    census->entries * MEMORY_PER_ENTRY > cache->config->memory / 4)
+	if (!summary->all_shipped || summary->is_crossed || queue->entries <= summary->entries ||
+	    now < queue->next_follower || summary->count > FOLLOWER_LIMIT ||
+	    summary->entries * MEMORY_PER_ENTRY > cache->config->memory / 4)
 		return false;
 	if (!is_awaited && (queue->error || !(is_eager || now - queue->last_cut >= longest_delay(cache, queue))))
 		return false;
@@ -165,11 +167,11 @@ static bool cut_follower(struct op *op, struct queue *queue, const struct census
 		queue->durable_seq = 0;
 		selection.awaited_seq = awaited_seq(queue);
 	}
-	if (!selection.seqs.count && selection.is_complete && census->last->row.kind == LANE_ORDERED) {
-		census->last->complete_seq = selection.last_seq;
+	if (!selection.seqs.count && selection.is_complete && summary->last->row.kind == RUN_ORDERED) {
+		summary->last->complete_seq = selection.last_seq;
 		cache_wake(cache);
 	}
-	if (!selection.seqs.count || !lane_cut(op, &selection, LANE_ORDERED))
+	if (!selection.seqs.count || !batch_run_cut(op, &selection, RUN_ORDERED))
 		queue->next_follower = now + (selection_is_stale(&selection) ? 0 : CROSSED_PAUSE);
 	selection_end(op, &selection);
 	return selection.read_set.has_paused;
@@ -178,50 +180,50 @@ static bool cut_follower(struct op *op, struct queue *queue, const struct census
 static void serve(struct op *op, struct queue *queue)
 {
 	struct cache *cache = op->cache;
-	struct census census = take_census(cache, queue);
+	struct summary summary = summarize(cache, queue);
 	int64_t now = cache_now(cache);
 
 	if (queue->is_discarding || queue->doom || queue->lease.state == LEASE_UNSURE)
 		return;
 	/* The batch that it would have crossed has ended, or is waiting to be tried again. */
-	if (queue->crossed && !census.is_crossed) {
+	if (queue->crossed && !summary.is_crossed) {
 		queue->retry_at = MAX(queue->retry_at, now + (queue_is_stuck(cache) ? CROSSED_PAUSE : 0));
 		queue->crossed = 0;
 	}
 	/* A cut may let the lock go, after which the summary is out of date. */
-	if (census.count && cut_follower(op, queue, &census)) {
-		census = take_census(cache, queue);
+	if (summary.count && cut_follower(op, queue, &summary)) {
+		summary = summarize(cache, queue);
 		if (queue->is_discarding || queue->doom || queue->lease.state == LEASE_UNSURE)
 			return;
 	}
-	if (census.ready && census.ready->is_outdated && !census.ready->result) {
-		lane_run(census.ready);
+	if (summary.ready && summary.ready->is_outdated && !summary.ready->result) {
+		batch_run_start(summary.ready);
 		return;
 	}
-	if (census.is_publishing || now < queue->retry_at ||
-	    (census.count
-	             ? !census.ready || lane_awaits_pause(census.ready)
-	             : census.is_crossed ||
-	                       census.ordered_running >= (census.has_turn ? ORDERED_LANE_LIMIT : FIRST_LANE_LIMIT) ||
+	if (summary.is_publishing || now < queue->retry_at ||
+	    (summary.count
+	             ? !summary.ready || batch_run_awaits_pause(summary.ready)
+	             : summary.is_crossed ||
+	                       summary.ordered_running >= (summary.has_turn ? ORDERED_RUN_LIMIT : FIRST_RUN_LIMIT) ||
 	                       !is_due(cache, queue, now)))
 		return;
 	if ((queue->error == -ENOSPC || queue->error == -EDQUOT) && !queue->relieved) {
 		queue->relieved = true;
-		if (cut(op, queue, select_removals, LANE_EXPRESS))
+		if (cut(op, queue, select_removals, RUN_EXPRESS))
 			return;
 	}
-	if (census.ready)
-		lane_run(census.ready);
+	if (summary.ready)
+		batch_run_start(summary.ready);
 	else
-		cut(op, queue, select_ordered, LANE_ORDERED);
+		cut(op, queue, select_ordered, RUN_ORDERED);
 }
 
 static void free_ended(struct cache *cache)
 {
-	for (struct lane *lane = LIST_FIRST(&cache->lanes), *next; lane; lane = next) {
-		next = LIST_NEXT(lane, link);
-		if (lane->state == LANE_ENDED && !lane->running && !lane->waiters)
-			lane_free(lane);
+	for (struct batch_run *run = LIST_FIRST(&cache->runs), *next; run; run = next) {
+		next = LIST_NEXT(run, link);
+		if (run->state == RUN_ENDED && !run->running && !run->waiters)
+			batch_run_free(run);
 	}
 }
 
@@ -244,7 +246,7 @@ static void *cut_thread(void *argument)
 	return NULL;
 }
 
-static int load_lane(struct cache *cache, uint64_t id, const struct batch_row *row, char **ret_message)
+static int load_run(struct cache *cache, uint64_t id, const struct batch_row *row, char **ret_message)
 {
 	struct batch *batch;
 	int r = batch_load(failover_batch_folder(cache), id, &batch);
@@ -264,11 +266,11 @@ static int load_lane(struct cache *cache, uint64_t id, const struct batch_row *r
 		                       r == -EPROTONOSUPPORT ? "it is in a newer format" : strerror(-r));
 		return r == -ENOENT ? -EBADMSG : r;
 	}
-	struct lane *lane = lane_new(cache, queue, batch, row);
+	struct batch_run *run = batch_run_new(cache, queue, batch, row);
 
-	lane->is_on_disk = is_on_disk;
-	lane->state = LANE_ATTEMPTED;
-	lane->in_doubt = true;
+	run->is_on_disk = is_on_disk;
+	run->state = RUN_ATTEMPTED;
+	run->in_doubt = true;
 	return 0;
 }
 
@@ -288,7 +290,7 @@ int queue_load(struct cache *cache, char **ret_message)
 	}
 	SCAN_FOREACH (scan, cache->index, KEY(BATCH), true) {
 		scan_copy(&scan, &row, sizeof(row));
-		int r = load_lane(cache, scan.key.a, &row, ret_message);
+		int r = load_run(cache, scan.key.a, &row, ret_message);
 		if (r < 0)
 			return r;
 	}
@@ -310,7 +312,7 @@ void queue_check_batches(struct cache *cache, char **message)
 	SCAN_FOREACH (scan, cache->index, KEY(BATCH), true) {
 		scan_copy(&scan, &row, sizeof(row));
 		if (!*message)
-			load_lane(cache, scan.key.a, &row, message);
+			load_run(cache, scan.key.a, &row, message);
 	}
 }
 
@@ -331,16 +333,16 @@ int queue_start(struct cache *cache)
 
 void queue_stop(struct cache *cache)
 {
-	struct lane *lane;
+	struct batch_run *run;
 
 	if (cache->has_cut_thread)
 		pthread_join(cache->cut_thread, NULL);
-	LIST_FOREACH (lane, &cache->lanes, link) {
-		if (lane->joinable)
-			pthread_join(lane->thread, NULL);
-		lane->joinable = false;
+	LIST_FOREACH (run, &cache->runs, link) {
+		if (run->joinable)
+			pthread_join(run->thread, NULL);
+		run->joinable = false;
 	}
-	while (!LIST_EMPTY(&cache->lanes))
-		lane_free(LIST_FIRST(&cache->lanes));
+	while (!LIST_EMPTY(&cache->runs))
+		batch_run_free(LIST_FIRST(&cache->runs));
 	survey_free(cache->survey);
 }

@@ -81,7 +81,7 @@ static bool is_new(struct cache *cache, uint64_t ino)
 {
 	const struct inode *inode = inode_get(cache, ino);
 
-	return inode && inode->flags & INODE_NEW && !queue_in_flight(cache, ino);
+	return inode && inode->flags & INODE_UNPUBLISHED && !queue_in_flight(cache, ino);
 }
 
 /* PUTs are prepared before any step is made, so none may need the rights that an earlier step gives. */
@@ -117,7 +117,7 @@ void select_ordered(struct op *op, struct selection *selection)
 
 		if (!selection_go_on(op, selection))
 			return;
-		if ((selection->follows && lane_holding(cache, queue, scan.key.b)) ||
+		if ((selection->follows && batch_run_holding(cache, queue, scan.key.b)) ||
 		    !entry_get(cache, queue, scan.key.b, &entry, &text))
 			continue;
 		struct outline outline = outline_of(&entry);
@@ -164,7 +164,7 @@ void select_removals(struct op *op, struct selection *selection)
 			break;
 		if (entry.kind == ENTRY_DROP && !shares_subject(&left_out, &outline) &&
 		    !map_get(&left_out, entry.from_folder) && !map_get(&occupied, entry.ino) &&
-		    !lane_holding(op->cache, selection->queue, entry.seq)) {
+		    !batch_run_holding(op->cache, selection->queue, entry.seq)) {
 			selection_add(op, selection, &entry);
 		} else {
 			subjects_add(&left_out, &outline);

@@ -54,7 +54,7 @@ bool space_has_room(struct cache *cache, uint64_t size)
 int space_await(struct op *op, uint64_t ino, uint64_t size)
 {
 	struct cache *cache = op->cache;
-	uint64_t ended = cache->lanes_ended;
+	uint64_t ended = cache->runs_ended;
 
 	if (space_has_room(cache, size))
 		return 0;
@@ -69,13 +69,13 @@ int space_await(struct op *op, uint64_t ino, uint64_t size)
 	}
 	queue_hurry(cache);
 	for (int64_t until = monotonic_now() + PAUSE; !has_failed_over(cache) && !queue_is_empty(cache) &&
-	                                              ended == cache->lanes_ended &&
+	                                              ended == cache->runs_ended &&
 	                                              (queue_hurry(cache) || monotonic_now() < until);)
 		op_wait(op, PAUSE);
 	const struct inode *inode = inode_get(cache, ino);
 
-	if (!inode || !(inode->flags & INODE_OWN) || space_has_room(cache, size) ||
-	    (ended != cache->lanes_ended && !queue_is_stuck(cache) && !has_failed_over(cache)))
+	if (!inode || !(inode->flags & INODE_DIRTY) || space_has_room(cache, size) ||
+	    (ended != cache->runs_ended && !queue_is_stuck(cache) && !has_failed_over(cache)))
 		return -ERESTART;
 	return inode->flags & INODE_LOCAL || !inode->nlink ? -ENOSPC : queue_settle_inode(op, ino);
 }
@@ -103,7 +103,7 @@ int space_reap(struct op *op)
 	SCAN_FOREACH (scan, cache->index, KEY(ORPHAN), true) {
 		struct inode *inode = live_find(cache, scan.key.a) ? NULL : inode_get(cache, scan.key.a);
 
-		if (inode && !inode->names && !inode->homes && !inode->pending && !inode->busy &&
+		if (inode && !inode->names && !inode->share_links && !inode->pending && !inode->busy &&
 		    !queue_in_flight(cache, inode->ino))
 			reap(cache, inode);
 		if (r < 0 || (++count % ROWS_AT_ONCE == 0 && (r = op_yield(op)) < 0))
@@ -123,20 +123,20 @@ bool space_is_worth_reclaiming(struct cache *cache)
 static bool is_needed(struct cache *cache, const struct inode *inode)
 {
 	/* A queued link is published as a copy if another queue has taken its source away. */
-	return inode->flags & INODE_OWN ||
+	return inode->flags & INODE_DIRTY ||
 	       (inode->flags & INODE_CACHED &&
 	        (inode->flags & INODE_SHARED || (!inode->names && live_find(cache, inode->ino))));
 }
 
-struct census {
+struct summary {
 	struct map held, needed, bulk; /* segment to bytes */
 	struct map doomed;
 };
 
-typedef int extent_visitor(struct op *op, struct inode *inode, const struct extent *extent, struct census *census);
+typedef int extent_visitor(struct op *op, struct inode *inode, const struct extent *extent, struct summary *summary);
 
 /* No new row points into a segment that store_list() has given, so other calls may run between the rows. */
-static int each_extent(struct op *op, extent_visitor *visit, struct census *census)
+static int each_extent(struct op *op, extent_visitor *visit, struct summary *summary)
 {
 	struct extent extent;
 	struct scan scan;
@@ -147,7 +147,7 @@ static int each_extent(struct op *op, extent_visitor *visit, struct census *cens
 		scan_copy(&scan, &extent, sizeof(extent));
 		struct inode *inode = inode_get(op->cache, scan.key.a);
 
-		r = inode ? visit(op, inode, &extent, census) : 0;
+		r = inode ? visit(op, inode, &extent, summary) : 0;
 		if (r > 0 || (r == 0 && ++count % ROWS_AT_ONCE == 0))
 			r = op_yield(op);
 		if (r < 0)
@@ -156,22 +156,22 @@ static int each_extent(struct op *op, extent_visitor *visit, struct census *cens
 	return r < 0 ? r : op_commit(op);
 }
 
-static int count_extent(struct op *op, struct inode *inode, const struct extent *extent, struct census *census)
+static int count_extent(struct op *op, struct inode *inode, const struct extent *extent, struct summary *summary)
 {
 	uint32_t segment = extent->piece.segment;
 
-	map_set(&census->held, segment, map_get(&census->held, segment) + extent->size);
+	map_set(&summary->held, segment, map_get(&summary->held, segment) + extent->size);
 	if (inode->flags & INODE_BULK)
-		map_set(&census->bulk, segment, map_get(&census->bulk, segment) + extent->size);
+		map_set(&summary->bulk, segment, map_get(&summary->bulk, segment) + extent->size);
 	if (is_needed(op->cache, inode))
-		map_set(&census->needed, segment, map_get(&census->needed, segment) + extent->size);
+		map_set(&summary->needed, segment, map_get(&summary->needed, segment) + extent->size);
 	return 0;
 }
 
 /* Returns 1 after I/O. */
-static int vacate_extent(struct op *op, struct inode *inode, const struct extent *extent, struct census *census)
+static int vacate_extent(struct op *op, struct inode *inode, const struct extent *extent, struct summary *summary)
 {
-	if (!map_get(&census->doomed, extent->piece.segment))
+	if (!map_get(&summary->doomed, extent->piece.segment))
 		return 0;
 	if (!is_needed(op->cache, inode)) {
 		content_evict(op->cache, inode, extent->start, extent->start + extent->size);
@@ -182,7 +182,7 @@ static int vacate_extent(struct op *op, struct inode *inode, const struct extent
 
 	/* Damage stays where it is, and is reported to whoever reads it. */
 	if (r == -EBADMSG)
-		map_remove(&census->doomed, extent->piece.segment);
+		map_remove(&summary->doomed, extent->piece.segment);
 	else if (r >= 0)
 		r = content_add_bytes(op->cache, inode, bytes, extent->size, extent->start);
 	return r < 0 && r != -EBADMSG ? r : 1;
@@ -194,28 +194,28 @@ enum worth {
 	WORTH_MOST,
 };
 
-static enum worth worth_of(const struct census *census, uint32_t segment)
+static enum worth worth_of(const struct summary *summary, uint32_t segment)
 {
-	uint64_t held = map_get(&census->held, segment);
+	uint64_t held = map_get(&summary->held, segment);
 
-	return !held ? WORTH_NOTHING : map_get(&census->bulk, segment) > held / 2 ? WORTH_LITTLE : WORTH_MOST;
+	return !held ? WORTH_NOTHING : map_get(&summary->bulk, segment) > held / 2 ? WORTH_LITTLE : WORTH_MOST;
 }
 
 /* Returns whether any of the chosen segments has to be vacated. */
-static bool choose(struct cache *cache, const segment_list *segments, struct census *census, bool is_full)
+static bool choose(struct cache *cache, const segment_list *segments, struct summary *summary, bool is_full)
 {
 	uint64_t used = store_used(cache->store);
 	bool holds_any = false;
 
 	for (enum worth worth = WORTH_NOTHING; worth <= WORTH_MOST; worth++) {
 		VEC_FOREACH (segment, *segments) {
-			uint64_t needed = map_get(&census->needed, segment->number);
+			uint64_t needed = map_get(&summary->needed, segment->number);
 			bool empty = worth == WORTH_NOTHING;
 
-			if (worth_of(census, segment->number) != worth ||
+			if (worth_of(summary, segment->number) != worth ||
 			    (!empty && (!is_full || used <= low_mark(cache) || needed > segment->size / 4 * 3)))
 				continue;
-			map_set(&census->doomed, segment->number, true);
+			map_set(&summary->doomed, segment->number, true);
 			used -= MIN(segment->size - needed, used);
 			holds_any |= !empty;
 		}
@@ -229,33 +229,33 @@ int space_reclaim(struct op *op)
 	uint64_t used = store_used(cache->store);
 	bool is_full = used > high_mark(cache) || op->made_room;
 	segment_list segments = {0};
-	struct census census = {0};
+	struct summary summary = {0};
 
 	if (cache->reclaiming)
 		return 0;
 	cache->reclaiming = true;
 	store_list(cache->store, op->made_room, &segments);
-	int r = each_extent(op, count_extent, &census);
+	int r = each_extent(op, count_extent, &summary);
 
-	if (r >= 0 && choose(cache, &segments, &census, is_full))
-		r = each_extent(op, vacate_extent, &census);
+	if (r >= 0 && choose(cache, &segments, &summary, is_full))
+		r = each_extent(op, vacate_extent, &summary);
 	/* A replay of the journal checks the pieces that it names, so it must name none of these. */
-	if (r >= 0 && census.doomed.count && (r = op_sync(op)) >= 0)
+	if (r >= 0 && summary.doomed.count && (r = op_sync(op)) >= 0)
 		r = op_checkpoint(op);
 	op_step_out(op);
-	MAP_FOREACH (slot, census.doomed)
+	MAP_FOREACH (slot, summary.doomed)
 		if (r >= 0)
 			store_remove(cache->store, slot->key);
 	op_return(op);
 	cache->garbage = 0;
 	/* Readers may have refilled the store meanwhile, so only a round that frees nothing shows a limit. */
-	cache->irreducible = r >= 0 && census.doomed.count ? 0 : used;
+	cache->irreducible = r >= 0 && summary.doomed.count ? 0 : used;
 	cache->reclaiming = false;
 	cache_wake(cache);
-	map_clear(&census.held);
-	map_clear(&census.needed);
-	map_clear(&census.bulk);
-	map_clear(&census.doomed);
+	map_clear(&summary.held);
+	map_clear(&summary.needed);
+	map_clear(&summary.bulk);
+	map_clear(&summary.doomed);
 	free(segments.items);
 	return r;
 }

@@ -37,7 +37,7 @@ void notice_add(struct cache *cache, uint32_t uid, uint64_t folder, const char *
 	size_t size = sizeof(notice) + strlen(path) + strlen(cause) + 2;
 	auto_free char *row = xrealloc(NULL, size);
 
-	say("conflict at %s/%s: %s", cache->path, path, cause);
+	log_line("conflict at %s/%s: %s", cache->path, path, cause);
 	stpcpy(stpcpy(mempcpy(row, &notice, sizeof(notice)), path) + 1, cause);
 	drop_old_notices(cache);
 	index_put(cache->index, KEY(NOTICE, .a = cache_next_number(cache)), row, size);
@@ -97,16 +97,16 @@ static void add_queue(struct cache *cache, const struct queue *queue, struct sta
 {
 	struct entry_text text;
 	struct entry first;
-	const struct lane *lane;
+	const struct batch_run *run;
 
 	status->pending_files += queue->files;
 	status->pending_bytes += queue->bytes;
 	if (entry_first(cache, queue, &first, &text))
 		status->age = MAX(status->age, cache_now(cache) - MAX(first.time, cache->born));
-	LIST_FOREACH (lane, &cache->lanes, link) {
+	LIST_FOREACH (run, &cache->runs, link) {
 		status->shipped_batches +=
-		        lane->queue == queue && lane->state != LANE_ENDED && lane->row.shipping == SHIPPING_DONE;
-		status->prepared_files += lane->queue == queue ? lane->begun : 0;
+		        run->queue == queue && run->state != RUN_ENDED && run->row.shipping == SHIPPING_DONE;
+		status->prepared_files += run->queue == queue ? run->begun : 0;
 	}
 	if (queue->error && !queue->doom)
 		problem_add(cache, &status->errors, queue->uid, queue->culprit,
@@ -158,9 +158,9 @@ static uint64_t last_in_scope(struct op *op, const struct queue *queue, const st
 		entry_decode(&scan, &entry, &text);
 		if (entry.seq > flush->ticket)
 			break;
-		const struct lane *lane = flush->durable ? lane_holding(op->cache, queue, entry.seq) : NULL;
+		const struct batch_run *run = flush->durable ? batch_run_holding(op->cache, queue, entry.seq) : NULL;
 
-		if (lane && lane->row.shipping == SHIPPING_DONE && !lane->is_outdated)
+		if (run && run->row.shipping == SHIPPING_DONE && !run->is_outdated)
 			continue;
 		const struct inode *file = entry.kind == ENTRY_CHANGE ? inode_get(op->cache, entry.ino) : NULL;
 		/* A file with several links may have one in the folder. */
@@ -228,11 +228,11 @@ int cache_flush(struct cache *cache, struct flush *flush, int64_t timeout, struc
 		flush->ticket = ++cache->next_number;
 	while ((r = op.error ? op.error : look(&op, flush, first, ret_status)) == -ETIMEDOUT) {
 		int64_t left = op.start + timeout - cache_now(cache);
-		uint64_t ended = cache->lanes_ended;
+		uint64_t ended = cache->runs_ended;
 
 		if (left <= 0)
 			break;
-		for (; left > 0 && ended == cache->lanes_ended; left = op.start + timeout - cache_now(cache))
+		for (; left > 0 && ended == cache->runs_ended; left = op.start + timeout - cache_now(cache))
 			op_wait(&op, left);
 		first = false;
 	}

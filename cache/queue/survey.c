@@ -4,7 +4,7 @@
 
 #include "cache/publish/recover.h"
 #include "cache/queue/internal.h"
-#include "cache/share/depot.h"
+#include "cache/share/state_dir.h"
 
 #define LIFETIME (2 * SECOND)
 #define PATIENCE SECOND
@@ -16,7 +16,7 @@ struct sighting {
 
 struct findings {
 	const struct cache *cache;
-	VEC(struct sighting) parcels;
+	VEC(struct sighting) shipped_batches;
 	bool cannot_be_made;
 };
 
@@ -29,21 +29,21 @@ struct survey {
 static int visit(void *context, int folder, const struct cred *owner, uint32_t uid)
 {
 	struct findings *findings = context;
-	struct depot depot = {folder, owner};
-	parcel_list parcels;
+	struct state_dir state_dir = {folder, owner};
+	shipped_batch_list shipped_batches;
 	uint64_t origin = 0;
 	bool is_abandoned = false;
 
-	parcels_list(depot, &parcels);
-	VEC_FOREACH (parcel, parcels) {
-		if (parcel->kind != PARCEL_WHOLE || is_origin_of(parcel->origin, findings->cache->id))
+	shipped_batches_list(state_dir, &shipped_batches);
+	VEC_FOREACH (shipped, shipped_batches) {
+		if (shipped->kind != SHIPPED_WHOLE || is_origin_of(shipped->origin, findings->cache->id))
 			continue;
-		if (parcel->origin != origin)
-			is_abandoned = !parcel->holder || parcel_silence(depot, parcel) >= USUAL_SILENCE;
-		origin = parcel->origin;
-		VEC_PUSH(findings->parcels, (struct sighting){uid, is_abandoned});
+		if (shipped->origin != origin)
+			is_abandoned = !shipped->holder || shipped_batch_silence(state_dir, shipped) >= USUAL_SILENCE;
+		origin = shipped->origin;
+		VEC_PUSH(findings->shipped_batches, (struct sighting){uid, is_abandoned});
 	}
-	free(parcels.items);
+	free(shipped_batches.items);
 	return 0;
 }
 
@@ -52,10 +52,10 @@ static void *run_survey(void *argument)
 	struct cache *cache = argument;
 	struct findings findings = {.cache = cache};
 
-	findings.cannot_be_made = !depot_can_exist(cache->share, cache->config->state_dir);
-	depot_visit(cache->share, cache->config->state_dir, ALL_USERS, visit, &findings);
+	findings.cannot_be_made = !state_dir_can_exist(cache->share, cache->config->state_dir);
+	state_dir_visit(cache->share, cache->config->state_dir, ALL_USERS, visit, &findings);
 	cache_lock(cache);
-	free(cache->survey->findings.parcels.items);
+	free(cache->survey->findings.shipped_batches.items);
 	cache->survey->findings = findings;
 	cache->survey->is_running = false;
 	cache_thread_ends(cache);
@@ -77,7 +77,7 @@ void cache_survey(struct cache *cache)
 		survey->is_running = true;
 		survey->started = op.start;
 	}
-	while (survey->is_running && !cache->overdue_errands && cache_now(cache) < survey->started + PATIENCE)
+	while (survey->is_running && !cache->overdue_queries && cache_now(cache) < survey->started + PATIENCE)
 		op_wait(&op, MAX(survey->started + PATIENCE - cache_now(cache), 0));
 	op_end(&op, 0);
 }
@@ -104,9 +104,9 @@ void survey_describe(struct cache *cache, uint32_t uid, struct status *status)
 {
 	const struct findings *findings = cache->survey ? &cache->survey->findings : &(struct findings){0};
 
-	VEC_FOREACH (parcel, findings->parcels) {
-		status->foreign_batches += uid == ALL_USERS || uid == parcel->uid;
-		status->abandoned_batches += (uid == ALL_USERS || uid == parcel->uid) && parcel->is_abandoned;
+	VEC_FOREACH (shipped, findings->shipped_batches) {
+		status->foreign_batches += uid == ALL_USERS || uid == shipped->uid;
+		status->abandoned_batches += (uid == ALL_USERS || uid == shipped->uid) && shipped->is_abandoned;
 	}
 	if (findings->cannot_be_made) {
 		warn(cache, 0, 0, true, status);
@@ -120,7 +120,7 @@ void survey_describe(struct cache *cache, uint32_t uid, struct status *status)
 void survey_free(struct survey *survey)
 {
 	if (survey)
-		free(survey->findings.parcels.items);
+		free(survey->findings.shipped_batches.items);
 	free(survey);
 }
 

@@ -7,8 +7,9 @@
 
 static bool is_half_written(struct cache *cache, const struct inode *inode)
 {
-	return (inode->flags & (INODE_NEW | INODE_CLOSED | INODE_SYNCED)) == INODE_NEW && inode->pending &&
-	       !queue_in_flight(cache, inode->ino) && name_get(cache, inode->parent, inode->name).shown == inode->ino;
+	return (inode->flags & (INODE_UNPUBLISHED | INODE_CLOSED | INODE_SYNCED)) == INODE_UNPUBLISHED &&
+	       inode->pending && !queue_in_flight(cache, inode->ino) &&
+	       name_get(cache, inode->parent, inode->name).local_ino == inode->ino;
 }
 
 static void set_aside(struct op *op, const struct inode *inode)

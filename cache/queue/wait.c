@@ -2,45 +2,45 @@
 #include "cache/queue/internal.h"
 
 /* Makes sure that an attempt starts after this call, and waits for its end. */
-static int await_lane(struct op *op, struct lane *lane, uint64_t since)
+static int await_run(struct op *op, struct batch_run *run, uint64_t since)
 {
 	int r = 0;
 
 	/* An attempt that only shipped it, or waited for its turn, does not count. */
-	if (!lane->running && !lane->result)
-		since = MAX(since, lane->attempt);
-	lane->waiters++;
+	if (!run->running && !run->result)
+		since = MAX(since, run->attempt);
+	run->waiters++;
 	while (r != -EINTR &&
-	       (lane->running || (lane->state != LANE_ENDED && lane->attempt <= since && !lane->queue->doom))) {
-		if (!lane->running)
-			lane_run(lane);
+	       (run->running || (run->state != RUN_ENDED && run->attempt <= since && !run->queue->doom))) {
+		if (!run->running)
+			batch_run_start(run);
 		else
 			r = op_wait_killably(op, FOREVER);
 	}
-	lane->waiters--;
-	return r == -EINTR ? r : lane->attempt > since ? lane->result : 0;
+	run->waiters--;
+	return r == -EINTR ? r : run->attempt > since ? run->result : 0;
 }
 
 /* One of the queue's batches, which is cut now if there is none. */
-static struct lane *start_of_queue(struct op *op, struct queue *queue, uint64_t last_seq)
+static struct batch_run *start_of_queue(struct op *op, struct queue *queue, uint64_t last_seq)
 {
 	struct selection selection = {.queue = queue};
-	struct lane *lane;
+	struct batch_run *run;
 
 	queue->urgent_seq = MAX(queue->urgent_seq, last_seq);
-	LIST_FOREACH (lane, &op->cache->lanes, link)
-		if (lane->queue == queue && lane->state != LANE_ENDED)
-			return lane;
+	LIST_FOREACH (run, &op->cache->runs, link)
+		if (run->queue == queue && run->state != RUN_ENDED)
+			return run;
 	selection_begin(op, &selection);
 	select_ordered(op, &selection);
-	lane = selection.seqs.count ? lane_cut(op, &selection, LANE_ORDERED) : NULL;
-	queue->was_disturbed |= !lane && selection_is_stale(&selection);
+	run = selection.seqs.count ? batch_run_cut(op, &selection, RUN_ORDERED) : NULL;
+	queue->was_disturbed |= !run && selection_is_stale(&selection);
 	selection_end(op, &selection);
-	return lane;
+	return run;
 }
 
 /* Returns 1 if there was anything to do, with the batch that does it or NULL. */
-static int find_lane(struct op *op, struct selection *selection, struct lane **ret_lane)
+static int find_run(struct op *op, struct selection *selection, struct batch_run **ret_run)
 {
 	struct queue *queue = selection->queue;
 	const number_list *seqs = &selection->seqs;
@@ -52,13 +52,13 @@ static int find_lane(struct op *op, struct selection *selection, struct lane **r
 	/* Only a user's own call may take their changes out of order, and none may a tree's (promise 4). */
 	if (queue->kind == QUEUE_TREE || (op->caller.cred && op->caller.cred->uid != queue->uid)) {
 		read_set_end(op);
-		*ret_lane = start_of_queue(op, queue, seqs->items[seqs->count - 1]);
+		*ret_run = start_of_queue(op, queue, seqs->items[seqs->count - 1]);
 		return 1;
 	}
-	for (size_t i = 0; i < seqs->count && !*ret_lane; i++)
-		*ret_lane = lane_holding(op->cache, queue, seqs->items[i]);
-	if (!*ret_lane)
-		*ret_lane = lane_cut(op, selection, LANE_EXPRESS);
+	for (size_t i = 0; i < seqs->count && !*ret_run; i++)
+		*ret_run = batch_run_holding(op->cache, queue, seqs->items[i]);
+	if (!*ret_run)
+		*ret_run = batch_run_cut(op, selection, RUN_EXPRESS);
 	return 1;
 }
 
@@ -66,22 +66,22 @@ static int find_lane(struct op *op, struct selection *selection, struct lane **r
 static int settle_queue(struct op *op, struct queue *queue, const struct scope *scope, uint64_t since)
 {
 	struct selection selection = {.queue = queue};
-	struct lane *lane = NULL;
+	struct batch_run *run = NULL;
 
 	selection_begin(op, &selection);
 	select_scope(op, scope, since, &selection);
 	bool is_stale = selection_is_stale(&selection) || (selection.read_set.has_paused && !selection.seqs.count);
-	int r = is_stale ? 1 : find_lane(op, &selection, &lane);
+	int r = is_stale ? 1 : find_run(op, &selection, &run);
 
 	selection_end(op, &selection);
 	queue->was_disturbed |= is_stale;
 	if (r <= 0 || is_stale)
 		return r;
-	if (!lane && (queue->doom || queue->lease.state == LEASE_UNSURE))
+	if (!run && (queue->doom || queue->lease.state == LEASE_UNSURE))
 		return op_wait_killably(op, TICK) == -EINTR ? -EINTR : 1;
-	if (!lane)
+	if (!run)
 		op_wait(op, queue->was_disturbed ? TICK : CROSSED_PAUSE);
-	r = lane ? await_lane(op, lane_first(lane), since) : op->error;
+	r = run ? await_run(op, batch_run_first(run), since) : op->error;
 
 	/* What has been dropped is in nobody's way. */
 	return r < 0 && (r == -EINTR || op->error || !(queue->doom || queue->abandoned >= op->start)) ? r : 1;
@@ -127,7 +127,7 @@ int queue_settle_any(struct op *op, const struct scope *scope)
 
 int queue_settle(struct op *op, const struct scope *scope)
 {
-	if (op->is_lane)
+	if (op->is_publisher)
 		return -EAGAIN;
 	int r = queue_publish(op, scope);
 
@@ -150,11 +150,11 @@ int queue_settle_inode(struct op *op, uint64_t ino)
 /* A batch is cut behind another only once that one is shipped. */
 static bool is_shipped(struct cache *cache, const struct queue *queue, uint64_t seq)
 {
-	const struct lane *lane;
+	const struct batch_run *run;
 
-	LIST_FOREACH (lane, &cache->lanes, link)
-		if (lane->queue == queue && lane->state != LANE_ENDED && !lane->is_outdated &&
-		    lane->row.shipping == SHIPPING_DONE && lane->complete_seq >= seq)
+	LIST_FOREACH (run, &cache->runs, link)
+		if (run->queue == queue && run->state != RUN_ENDED && !run->is_outdated &&
+		    run->row.shipping == SHIPPING_DONE && run->complete_seq >= seq)
 			return true;
 	return queue->complete_seq >= seq || queue_has_reached(cache, queue, seq);
 }
@@ -163,16 +163,16 @@ static int ship_queue(struct op *op, struct queue *queue)
 {
 	struct cache *cache = op->cache;
 	uint64_t since = ++cache->next_number;
-	struct lane *lane;
+	struct batch_run *run;
 	int r = 0;
 
 	/* Only a batch that is cut from now on has the caller's file, which an earlier one may have left out. */
 	uint64_t seq = queue->synced_seq = queue->last_seq;
 
 	queue->complete_seq = MIN(queue->complete_seq, seq - 1);
-	LIST_FOREACH (lane, &cache->lanes, link)
-		if (lane->queue == queue && lane->through_seq < seq)
-			lane->complete_seq = MIN(lane->complete_seq, seq - 1);
+	LIST_FOREACH (run, &cache->runs, link)
+		if (run->queue == queue && run->through_seq < seq)
+			run->complete_seq = MIN(run->complete_seq, seq - 1);
 	pthread_cond_signal(&cache->cut_due);
 
 	queue->wanted_attempt = since;
@@ -205,14 +205,14 @@ int queue_ship_tree(struct op *op, uint64_t top)
 bool queue_hurry(struct cache *cache)
 {
 	struct queue *queue;
-	struct lane *lane;
+	struct batch_run *run;
 	bool running = false;
 
 	LIST_FOREACH (queue, &cache->queues, link)
 		queue->is_hurried = queue->entries;
 	pthread_cond_signal(&cache->cut_due);
-	LIST_FOREACH (lane, &cache->lanes, link)
-		running |= lane->running;
+	LIST_FOREACH (run, &cache->runs, link)
+		running |= run->running;
 	return running;
 }
 

@@ -2,13 +2,13 @@
 
 #include "cache/inode/content.h"
 #include "cache/remote/fetch.h"
-#include "cache/remote/observe.h"
+#include "cache/remote/refresh.h"
 
-static int64_t open_action(struct op *op, const struct inode *inode, struct place *place, void *context)
+static int64_t open_action(struct op *op, const struct inode *inode, struct share_path *where, void *context)
 {
 	struct share_open *request = context;
-	auto_close int fd = request->again ? share_open_own(place->fd, request->cred, place->name, request->flags)
-	                                   : SHARE(OPEN, request->cred, .fd = place->fd, .name = place->name,
+	auto_close int fd = request->again ? share_open_own(where->fd, request->cred, where->name, request->flags)
+	                                   : SHARE(OPEN, request->cred, .fd = where->fd, .name = where->name,
 	                                           .flags = request->flags);
 
 	if (fd < 0)
@@ -20,10 +20,10 @@ static int64_t open_action(struct op *op, const struct inode *inode, struct plac
 	return r < 0 ? r : is_same_file(inode, &request->status) ? take_fd(&fd) : -ESTALE;
 }
 
-static int64_t borrow_action(struct op *op, const struct inode *inode, struct place *place, void *context)
+static int64_t borrow_action(struct op *op, const struct inode *inode, struct share_path *where, void *context)
 {
 	const struct share_open *request = context;
-	auto_close int fd = open_action(op, inode, place, context);
+	auto_close int fd = open_action(op, inode, where, context);
 
 	return fd >= 0 && !has_rights_of(inode, &request->status) ? -EACCES : take_fd(&fd);
 }
@@ -69,7 +69,7 @@ static void learn_id(struct cache *cache, uint64_t ino, const struct statx *stat
 	struct version found = version_of(status);
 
 	found.ctime = (struct timespec){0};
-	if (inode && !inode->seen.id && !(inode->flags & INODE_NEW))
+	if (inode && !inode->seen.id && !(inode->flags & INODE_UNPUBLISHED))
 		inode_set_seen(cache, inode, &found);
 }
 
@@ -77,7 +77,7 @@ int open_on_share(struct op *op, uint64_t ino, struct share_open *request)
 {
 	const struct inode *inode = inode_get(op->cache, ino);
 
-	if (inode && !inode->homes && (!inode->nlink || !inode->pending) && handle_on_share(op->cache, ino))
+	if (inode && !inode->share_links && (!inode->nlink || !inode->pending) && handle_on_share(op->cache, ino))
 		return open_nameless(op, handle_on_share(op->cache, ino), request);
 	int fd = on_share(op, ino, request->cred, open_action, request);
 
@@ -116,7 +116,7 @@ int handle_connect(struct op *op, struct handle *handle)
 
 	/* The file may have been taken off the share meanwhile, and the handle closed. */
 	if (fd < 0)
-		return inode && inode->flags & INODE_OWN ? -ERESTART : fd;
+		return inode && inode->flags & INODE_DIRTY ? -ERESTART : fd;
 	handle = (struct handle *)map_get(&op->cache->handles, copy.id);
 	if (handle && handle->fd < 0)
 		handle->fd = fd;

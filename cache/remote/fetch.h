@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "cache/inode/place.h"
+#include "cache/inode/share_path.h"
 
 int fetch_name(struct op *op, uint64_t folder, const char *name);
 /* Takes the share's word alone for a miss, however fresh the rows are. */
@@ -28,13 +28,14 @@ int64_t inode_time_left(struct op *op, const struct inode *inode);
 bool inode_is_fresh(struct op *op, const struct inode *inode);
 
 /*
- * Runs `action` on the inode where the share has it, with the lock let go and `place->fd` open. A home at which it
- * returns -ENOENT or -ESTALE is dropped, and the next is tried. Never returns -ERESTART once `action` has succeeded.
+ * Runs `action` on the inode where the share has it, with the lock let go and `where->fd` open. A share link at which
+ * it returns -ENOENT or -ESTALE is dropped, and the next is tried. Never returns -ERESTART once `action` has succeeded.
  */
-typedef int64_t share_action(struct op *op, const struct inode *inode, struct place *place, void *context);
+typedef int64_t share_action(struct op *op, const struct inode *inode, struct share_path *where, void *context);
 int64_t on_share(struct op *op, uint64_t ino, const struct cred *cred, share_action *action, void *context);
-/* For an action: fails with -ESTALE unless the place has this inode. */
-int confirm_place(const struct cred *cred, const struct inode *inode, const struct place *place, struct statx *status);
+/* For an action: fails with -ESTALE unless the path has this inode. */
+int confirm_path(const struct cred *cred, const struct inode *inode, const struct share_path *where,
+                 struct statx *status);
 
 /* Returns `result`, unless a queued change or a closed folder on the way to `ino` may be why the share refused. */
 int64_t after_refusal(struct op *op, uint64_t ino, int64_t result);

@@ -110,7 +110,7 @@ static uint16_t bit_of(const struct op *op)
 int gate_wave_through(struct op *op, uint64_t folder, const char *name)
 {
 	struct cache *cache = op->cache;
-	struct inode *inode = inode_get(cache, name_get(cache, folder, name).shown);
+	struct inode *inode = inode_get(cache, name_get(cache, folder, name).local_ino);
 	auto_map struct map holds = {0};
 
 	if (!inode || (!live_find(cache, inode->ino) && inode->ino > cache->inherited))
@@ -130,7 +130,7 @@ int gate_wave_through(struct op *op, uint64_t folder, const char *name)
 
 	while ((r = gate_close(op, ino)) == -ERESTART)
 		continue;
-	return r < 0 || name_get(cache, folder, name).shown == ino ? r : -EACCES;
+	return r < 0 || name_get(cache, folder, name).local_ino == ino ? r : -EACCES;
 }
 
 int gate_check_barred(struct op *op, const struct inode *inode)
@@ -143,7 +143,8 @@ bool gates_anchor_past(struct op *op, uint64_t ino)
 	char name[NAME_MAX + 1];
 	uint64_t above;
 
-	if (!anchor_is_possible(op->cache, inode_get(op->cache, ino)) || !home_of(op->cache, ino, 0, &above, name))
+	if (!anchor_is_possible(op->cache, inode_get(op->cache, ino)) ||
+	    !share_link_of(op->cache, ino, 0, &above, name))
 		return false;
 	bool added = gates_anchor_past(op, above);
 	int r = anchor_take(op, ino, op->caller.cred);

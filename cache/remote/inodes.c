@@ -4,8 +4,8 @@
 #include "cache/inode/policy.h"
 #include "cache/inode/xattrs.h"
 #include "cache/remote/connect.h"
-#include "cache/remote/errand.h"
-#include "cache/remote/observe.h"
+#include "cache/remote/query.h"
+#include "cache/remote/refresh.h"
 #include "cache/remote/rights.h"
 #include "cache/share/acl.h"
 
@@ -26,15 +26,15 @@ int64_t name_time_left(struct op *op, const struct inode *folder, const struct n
 {
 	int64_t ttl = op->cache->config->ttl;
 
-	if (map_get(&op->cache->pinned, name->shown) || name->pending || name->flags & NAME_LOCAL ||
-	    folder->flags & INODE_NEW)
+	if (map_get(&op->cache->pinned, name->local_ino) || name->pending || name->flags & NAME_LOCAL ||
+	    folder->flags & INODE_UNPUBLISHED)
 		return ttl;
 	if (name->flags & NAME_DOUBT)
 		return name->checked >= op->start || folder->listed >= op->start ? 0 : -1;
-	int64_t oldest = MAX(name->held ? 0 : last_lock(op), watch_void_before(op, folder->ino));
+	int64_t oldest = MAX(name->share_ino ? 0 : last_lock(op), watch_void_before(op, folder->ino));
 
 	return MAX(name->checked >= oldest ? time_left(op, name->checked, ttl) : -1,
-	           last_asked(folder) >= oldest ? listing_time_left(op, folder, name->held) : -1);
+	           last_asked(folder) >= oldest ? listing_time_left(op, folder, name->share_ino) : -1);
 }
 
 static int64_t void_before(struct op *op, const struct inode *inode)
@@ -52,7 +52,7 @@ int64_t inode_time_left(struct op *op, const struct inode *inode)
 {
 	const struct config *config = op->cache->config;
 
-	if (inode->flags & (INODE_NEW | INODE_OWN))
+	if (inode->flags & (INODE_UNPUBLISHED | INODE_DIRTY))
 		return config->ttl;
 	if (inode->checked < void_before(op, inode))
 		return -1;
@@ -61,7 +61,7 @@ int64_t inode_time_left(struct op *op, const struct inode *inode)
 	if (is_written(op->cache, inode))
 		return -1;
 	return time_left(op, inode->checked,
-	                 is_tool_mode(verdict_of(op->cache, inode).mode) ? config->package_ttl : config->ttl);
+	                 is_tool_mode(policy_of(op->cache, inode).mode) ? config->package_ttl : config->ttl);
 }
 
 bool inode_is_fresh(struct op *op, const struct inode *inode)
@@ -71,35 +71,35 @@ bool inode_is_fresh(struct op *op, const struct inode *inode)
 
 static int ask_name(struct op *op, uint64_t folder, const char *name)
 {
-	PLACE(place);
+	SHARE_PATH(where);
 	struct statx status;
 	int64_t when = cache_now(op->cache);
 	int flags = op->asks_server ? AT_STATX_FORCE_SYNC
-	                            : stat_flags(op, inode_get(op->cache, name_get(op->cache, folder, name).held));
-	int r = place_in(op, folder, name, &place);
+	                            : stat_flags(op, inode_get(op->cache, name_get(op->cache, folder, name).share_ino));
+	int r = share_path_in(op, folder, name, &where);
 	bool is_stale = false;
 
 	if (r >= 0) {
 		op->cache->counters.misses++;
 		op_go_to_share(op);
-		r = (op->asks_server ? place_reopen : place_open)(op, op->caller.cred, &place);
+		r = (op->asks_server ? share_path_reopen : share_path_open)(op, op->caller.cred, &where);
 		/* A link to a folder always fails, but first makes a FUSE share look the name up again. */
 		if (r >= 0 && op->asks_server)
-			SHARE(LINK, op->caller.cred, .fd = place.fd, .name = ".", .fd2 = place.fd, .name2 = name);
+			SHARE(LINK, op->caller.cred, .fd = where.fd, .name = ".", .fd2 = where.fd, .name2 = name);
 		if (r >= 0)
-			r = SHARE(IDENTIFY, op->caller.cred, .fd = place.fd, .name = name, .flags = flags,
+			r = SHARE(IDENTIFY, op->caller.cred, .fd = where.fd, .name = name, .flags = flags,
 			          .buffer = &status);
 		is_stale = r == -ESTALE;
-		if (is_stale && (r = place_reopen(op, op->caller.cred, &place)) >= 0)
-			r = SHARE(IDENTIFY, op->caller.cred, .fd = place.fd, .name = name, .buffer = &status);
+		if (is_stale && (r = share_path_reopen(op, op->caller.cred, &where)) >= 0)
+			r = SHARE(IDENTIFY, op->caller.cred, .fd = where.fd, .name = name, .buffer = &status);
 		op_return(op);
 		await_renames(op, folder);
 	}
 	if (r < 0 && r != -ENOENT && r != -ESTALE)
 		return after_refusal(op, folder, r);
-	if (place.fd < 0 || is_stale)
+	if (where.fd < 0 || is_stale)
 		doubt_folder(op->cache, folder);
-	observe_name(op->cache, folder, name, r < 0 ? NULL : &status, when);
+	refresh_name(op->cache, folder, name, r < 0 ? NULL : &status, when);
 	return -ERESTART;
 }
 
@@ -108,12 +108,12 @@ int fetch_missing(struct op *op, uint64_t ino, const char *text)
 	const struct inode *folder = inode_get(op->cache, ino);
 	struct name name = name_get(op->cache, ino, text);
 
-	if (name.shown || name.pending || name.flags & NAME_LOCAL || !folder->nlink ||
+	if (name.local_ino || name.pending || name.flags & NAME_LOCAL || !folder->nlink ||
 	    MAX(name.checked, folder->listed) >= op->start || op->caller.back_folder ||
 	    op->cache->config->ttl > LONGEST_STRICT_TTL)
 		return 0;
-	if (folder->busy && (name.checked || folder->flags & INODE_COMPLETE) && errand_is_wise(op, folder))
-		return errand_send(op, fetch_missing, ino, text);
+	if (folder->busy && (name.checked || folder->flags & INODE_COMPLETE) && query_should_be_timed(op, folder))
+		return query_send(op, fetch_missing, ino, text);
 	return ask_name(op, ino, text);
 }
 
@@ -121,7 +121,7 @@ int fetch_taken(struct op *op, uint64_t folder, const char *text)
 {
 	struct name name = name_get(op->cache, folder, text);
 
-	if (!name.held || name.pending || name.checked >= op->start || op->cache->config->ttl > LONGEST_STRICT_TTL)
+	if (!name.share_ino || name.pending || name.checked >= op->start || op->cache->config->ttl > LONGEST_STRICT_TTL)
 		return 0;
 	return ask_name(op, folder, text);
 }
@@ -136,14 +136,14 @@ int fetch_name(struct op *op, uint64_t ino, const char *text)
 	if (!folder->nlink || name_time_left(op, folder, &name) >= 0)
 		return 0;
 	if (folder->busy)
-		op->cache->up->ahead_watch(op, folder);
-	if (errand_is_wise(op, inode_get(op->cache, name.shown)) ||
+		op->cache->up->prefetch_watch(op, folder);
+	if (query_should_be_timed(op, inode_get(op->cache, name.local_ino)) ||
 	    (folder->busy && !(name.flags & NAME_DOUBT) && (name.checked || folder->flags & INODE_COMPLETE) &&
-	     errand_is_wise(op, folder)))
-		return errand_send(op, fetch_name, ino, text);
+	     query_should_be_timed(op, folder)))
+		return query_send(op, fetch_name, ino, text);
 	if (is_being_listed(op, folder))
 		return op_wait(op, FOREVER);
-	bool is_void = last_asked(folder) < watch_void_before(op, ino), trusts_client = name.held && !is_void;
+	bool is_void = last_asked(folder) < watch_void_before(op, ino), trusts_client = name.share_ino && !is_void;
 
 	/* One look at the folder confirms all of its names. */
 	if (is_settled(folder) && (trusts_client ? !inode_is_fresh(op, folder) : last_asked(folder) < op->start)) {
@@ -159,16 +159,16 @@ int fetch_name(struct op *op, uint64_t ino, const char *text)
 	return ask_name(op, ino, text);
 }
 
-static int64_t stat_action(struct op *op, const struct inode *inode, struct place *place, void *status)
+static int64_t stat_action(struct op *op, const struct inode *inode, struct share_path *where, void *status)
 {
-	return confirm_place(op->caller.cred, inode, place, status);
+	return confirm_path(op->caller.cred, inode, where, status);
 }
 
-static int64_t fresh_stat_action(struct op *op, const struct inode *inode, struct place *place, void *status)
+static int64_t fresh_stat_action(struct op *op, const struct inode *inode, struct share_path *where, void *status)
 {
-	SHARE(STAT, op->caller.cred, .fd = place->fd, .name = place->name, .flags = AT_STATX_FORCE_SYNC,
+	SHARE(STAT, op->caller.cred, .fd = where->fd, .name = where->name, .flags = AT_STATX_FORCE_SYNC,
 	      .buffer = status);
-	return stat_action(op, inode, place, status);
+	return stat_action(op, inode, where, status);
 }
 
 static int inode_question(struct op *op, uint64_t ino, const char *unused)
@@ -190,14 +190,14 @@ int fetch_inode(struct op *op, uint64_t ino)
 		return -ESTALE;
 	if (inode_is_fresh(op, inode))
 		return 0;
-	if (errand_is_wise(op, inode) && !is_written(op->cache, inode))
-		return errand_send(op, inode_question, ino, "");
+	if (query_should_be_timed(op, inode) && !is_written(op->cache, inode))
+		return query_send(op, inode_question, ino, "");
 	const struct inode *folder = is_folder(inode) || !inode->checked || !inode->names || op->has_listed
 	                                     ? NULL
 	                                     : inode_get(op->cache, inode->parent);
 
 	/* Files that have aged are confirmed a folder at a time. */
-	if (folder && is_tool_mode(verdict_of(op->cache, inode).mode) && !members_are_known(op, folder) &&
+	if (folder && is_tool_mode(policy_of(op->cache, inode).mode) && !members_are_known(op, folder) &&
 	    (is_being_listed(op, folder) || is_worth_listing(op, folder))) {
 		op->has_listed = true;
 		fetch_members(op, folder->ino);
@@ -223,7 +223,7 @@ int fetch_inode(struct op *op, uint64_t ino)
 	if (r >= 0 && is_overtaken(inode, &status, when))
 		return -ERESTART;
 	if (r >= 0)
-		observe_inode(op->cache, inode, &status, when);
+		refresh_inode(op->cache, inode, &status, when);
 	else if (r != -ESTALE || !(inode->pending || inode->busy || inode->kept))
 		return r;
 	/* What holds queued work is served as it is. A change that overtook the answer is newer than this call. */
@@ -244,18 +244,19 @@ static const char *acl_name(const struct cache *cache, const struct inode *inode
 	return which == 1 && cache->traits.acls && is_folder(inode) ? DEFAULT_ACL : NULL;
 }
 
-static int64_t acls_action(struct op *op, const struct inode *inode, struct place *place, void *context)
+static int64_t acls_action(struct op *op, const struct inode *inode, struct share_path *where, void *context)
 {
 	struct acls *acls = context;
 	struct statx status;
 
-	/* An NFS client that learns of a change from a listing keeps the old ACL until it next asks for the attributes.
+	/*
+	 * An NFS client that learns of a change from a listing keeps the old ACL until it next asks for the attributes.
 	 */
 	if (inode->acls_checked)
-		SHARE(STAT, op->caller.cred, .fd = place->fd, .name = place->name, .flags = AT_STATX_FORCE_SYNC,
+		SHARE(STAT, op->caller.cred, .fd = where->fd, .name = where->name, .flags = AT_STATX_FORCE_SYNC,
 		      .buffer = &status);
 	for (int i = 0; acl_name(op->cache, inode, i); i++) {
-		acls->sizes[i] = SHARE(GETXATTR, op->caller.cred, .fd = place->fd, .name = place->name,
+		acls->sizes[i] = SHARE(GETXATTR, op->caller.cred, .fd = where->fd, .name = where->name,
 		                       .name2 = acl_name(op->cache, inode, i), .buffer = acls->values[i],
 		                       .size = sizeof(acls->values[i]));
 		if (acls->sizes[i] < 0 && acls->sizes[i] != -ENODATA && acls->sizes[i] != -EOPNOTSUPP)
@@ -270,13 +271,13 @@ bool acls_are_fresh(struct op *op, const struct inode *inode)
 
 	bool has_acls = op->cache->traits.acls || (op->cache->traits.nfs4_acls && is_folder(inode));
 
-	if (!has_acls || inode->flags & INODE_NEW || !inode->nlink || inode->acls_checked >= op->start)
+	if (!has_acls || inode->flags & INODE_UNPUBLISHED || !inode->nlink || inode->acls_checked >= op->start)
 		return true;
 	if (!inode->acls_checked || !(inode->flags & INODE_ACLS_DOUBT))
 		return inode->acls_checked;
 	return inode->acls_checked >= void_before(op, inode) &&
 	       time_left(op, inode->acls_checked,
-	                 is_tool_mode(verdict_of(op->cache, inode).mode) ? config->package_ttl : config->ttl) >= 0;
+	                 is_tool_mode(policy_of(op->cache, inode).mode) ? config->package_ttl : config->ttl) >= 0;
 }
 
 int fetch_acls(struct op *op, uint64_t ino)
@@ -285,8 +286,8 @@ int fetch_acls(struct op *op, uint64_t ino)
 
 	if (!inode || acls_are_fresh(op, inode))
 		return inode ? 0 : -ESTALE;
-	if (errand_is_wise(op, inode) && inode->acls_checked)
-		return errand_send(op, acls_question, ino, "");
+	if (query_should_be_timed(op, inode) && inode->acls_checked)
+		return query_send(op, acls_question, ino, "");
 	auto_free struct acls *acls = xrealloc(NULL, sizeof(*acls));
 	int64_t when = cache_now(op->cache);
 	int r = on_share(op, ino, op->caller.cred, acls_action, acls);

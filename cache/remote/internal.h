@@ -1,4 +1,4 @@
-/* What the parts of fetch/ share. */
+/* What the parts of remote/ share. */
 #pragma once
 
 #include "cache/remote/fetch.h"

@@ -1,9 +1,9 @@
 /* Lists folders on the share, and confirms the listings that are here. */
 #include "cache/inode/anchor.h"
 #include "cache/inode/policy.h"
-#include "cache/remote/errand.h"
 #include "cache/remote/internal.h"
-#include "cache/remote/observe.h"
+#include "cache/remote/query.h"
+#include "cache/remote/refresh.h"
 
 #include <dirent.h>
 #include <string.h>
@@ -25,7 +25,7 @@ int64_t listing_time_left(struct op *op, const struct inode *folder, bool is_kno
 {
 	int64_t ttl = op->cache->config->ttl;
 
-	if (folder->flags & INODE_NEW)
+	if (folder->flags & INODE_UNPUBLISHED)
 		return ttl;
 	if (folder->listed >= op->start)
 		return ttl;
@@ -40,7 +40,7 @@ int64_t listing_time_left(struct op *op, const struct inode *folder, bool is_kno
 bool is_worth_listing(struct op *op, const struct inode *folder)
 {
 	struct live *live = live_find(op->cache, folder->ino);
-	enum mode mode = verdict_of(op->cache, folder).mode;
+	enum mode mode = policy_of(op->cache, folder).mode;
 
 	if (!live || mode == MODE_THROUGH || !op->cache->config->ttl ||
 	    (mode == MODE_AUTO && !folder->busy && !op->caller.back_folder))
@@ -72,10 +72,10 @@ bool is_settled(const struct inode *folder)
 	return (folder->flags & (INODE_COMPLETE | INODE_RACY)) == INODE_COMPLETE;
 }
 
-static int64_t confirm_action(struct op *op, const struct inode *folder, struct place *place, void *status)
+static int64_t confirm_action(struct op *op, const struct inode *folder, struct share_path *where, void *status)
 {
 	const struct cred *cred = op->caller.cred;
-	auto_close int fd = SHARE(OPEN, cred, .fd = place->fd, .name = place->name, .flags = O_RDONLY | O_DIRECTORY);
+	auto_close int fd = SHARE(OPEN, cred, .fd = where->fd, .name = where->name, .flags = O_RDONLY | O_DIRECTORY);
 	int r = fd < 0 ? fd : SHARE(STAT, cred, .fd = fd, .buffer = status);
 
 	return r < 0 ? r : folder->ino == ROOT_INO || is_same_file(folder, status) ? 0 : -ESTALE;
@@ -88,7 +88,7 @@ int confirm_listing(struct op *op, uint64_t ino)
 	struct statx status;
 
 	if (op->caller.pid)
-		op->cache->up->ahead_confirmed(op, ino);
+		op->cache->up->prefetch_confirmed(op, ino);
 	op->listing = ino;
 	op->is_listing = true;
 	int r = on_share(op, ino, op->caller.cred, confirm_action, &status);
@@ -100,7 +100,7 @@ int confirm_listing(struct op *op, uint64_t ino)
 		return r;
 	/* A later look at the client's cache must not outrank this answer. */
 	folder->checked = MIN(folder->checked, when - 1);
-	observe_inode(op->cache, folder, &status, when);
+	refresh_inode(op->cache, folder, &status, when);
 	folder->confirmed = MAX(folder->confirmed, when);
 	return -ERESTART;
 }
@@ -134,13 +134,13 @@ static int take_entries(struct lister *lister)
 		const char *text = lister->entries[i].name;
 		struct name name = name_get(cache, lister->folder, text);
 
-		if (lister->entries[i].name_only && name.held) {
+		if (lister->entries[i].name_only && name.share_ino) {
 			name.checked = MAX(name.checked, lister->when);
 			name_put(cache, lister->folder, text, &name);
 			continue;
 		}
-		observe_name(cache, lister->folder, text, &lister->entries[i].status, lister->when);
-		struct inode *inode = inode_get(cache, name_get(cache, lister->folder, text).held);
+		refresh_name(cache, lister->folder, text, &lister->entries[i].status, lister->when);
+		struct inode *inode = inode_get(cache, name_get(cache, lister->folder, text).share_ino);
 
 		if (lister->entries[i].name_only && inode)
 			inode->checked = 0;
@@ -191,8 +191,8 @@ static int drop_unlisted(struct op *op, uint64_t folder, int64_t when)
 
 		if (name.checked >= when || name.pending || name.flags & NAME_LOCAL)
 			continue;
-		if (name.held)
-			observe_name(op->cache, folder, scan.name, NULL, when);
+		if (name.share_ino)
+			refresh_name(op->cache, folder, scan.name, NULL, when);
 		else
 			name_put(op->cache, folder, scan.name, &(struct name){0});
 	}
@@ -206,7 +206,7 @@ static void note_listed(struct cache *cache, struct inode *folder, const struct 
 	bool listed_before = folder->flags & INODE_COMPLETE && version_matches(&folder->seen, &found) &&
 	                     folder->listed >= cache->born && when - folder->listed >= COARSEST_TICK;
 
-	observe_inode(cache, folder, status, when);
+	refresh_inode(cache, folder, status, when);
 	bool settled = version_matches(&folder->seen, &found) &&
 	               (listed_before || found.ctime.tv_sec < wall_now().tv_sec - LARGEST_SKEW);
 
@@ -215,14 +215,14 @@ static void note_listed(struct cache *cache, struct inode *folder, const struct 
 
 static int ask_listing(struct op *op, uint64_t ino)
 {
-	PLACE(place);
+	SHARE_PATH(where);
 	const struct cred *cred = op->caller.cred;
 	auto_free struct lister *lister = xrealloc(NULL, sizeof(*lister));
 	auto_close int fd = -1;
 	struct statx status;
 	if (op->caller.pid && inode_get(op->cache, ino)->flags & INODE_COMPLETE)
-		op->cache->up->ahead_confirmed(op, ino);
-	int r = place_in(op, ino, ".", &place);
+		op->cache->up->prefetch_confirmed(op, ino);
+	int r = share_path_in(op, ino, ".", &where);
 
 	lister->op = op;
 	lister->folder = op->listing = ino;
@@ -231,19 +231,19 @@ static int ask_listing(struct op *op, uint64_t ino)
 	if (r >= 0) {
 		op->is_listing = true;
 		op_go_to_share(op);
-		r = place_open(op, cred, &place);
+		r = share_path_open(op, cred, &where);
 		if (r >= 0)
 			r = lister->fd = fd =
-			        SHARE(OPEN, cred, .fd = place.fd, .name = place.name, .flags = O_RDONLY | O_DIRECTORY);
+			        SHARE(OPEN, cred, .fd = where.fd, .name = where.name, .flags = O_RDONLY | O_DIRECTORY);
 		if (r >= 0)
 			r = SHARE(STAT, cred, .fd = fd, .buffer = &status);
 		if (r >= 0) {
 			share_forget_listing(fd, cred);
 			r = share_list(fd, cred, visit_entry, lister);
 		}
-		close_at_exit(&(int){take_fd(&fd)});
-		if ((r == -ESTALE || r == -ENOENT) && place.anchor)
-			place_reopen(op, cred, &place);
+		closep(&(int){take_fd(&fd)});
+		if ((r == -ESTALE || r == -ENOENT) && where.anchor)
+			share_path_reopen(op, cred, &where);
 		op_return(op);
 		op->is_listing = false;
 		cache_wake(op->cache);
@@ -253,7 +253,7 @@ static int ask_listing(struct op *op, uint64_t ino)
 	if (r < 0 && !gone)
 		return after_refusal(op, ino, r);
 	/* Another folder may be at its path. */
-	if (gone && place.anchor && place.anchor->is_stale)
+	if (gone && where.anchor && where.anchor->is_stale)
 		return -ERESTART;
 	r = take_entries(lister);
 	if (r >= 0)
@@ -263,7 +263,7 @@ static int ask_listing(struct op *op, uint64_t ino)
 	if (r < 0 || !folder)
 		return r < 0 ? r : -ESTALE;
 	/* Another node may take a folder for a tree by a rule that this one lacks. */
-	if (lister->has_lease && !(folder->mode & S_ISVTX) && !verdict_in(op->cache, ino).tree)
+	if (lister->has_lease && !(folder->mode & S_ISVTX) && !policy_in(op->cache, ino).tree)
 		folder_set_markers(op->cache, folder, folder->markers | MARKER_LEASE);
 	if (gone)
 		doubt_folder(op->cache, ino);
@@ -275,7 +275,7 @@ static int ask_listing(struct op *op, uint64_t ino)
 
 static bool listing_is_fresh(struct op *op, const struct inode *folder)
 {
-	if (!folder->nlink || folder->flags & INODE_NEW)
+	if (!folder->nlink || folder->flags & INODE_UNPUBLISHED)
 		return true;
 	return listing_time_left(op, folder, false) >= 0 && last_asked(folder) >= last_lock(op);
 }
@@ -286,8 +286,8 @@ int fetch_listing(struct op *op, uint64_t ino)
 
 	if (!folder || listing_is_fresh(op, folder))
 		return folder ? 0 : -ESTALE;
-	if (folder->busy && folder->flags & INODE_COMPLETE && errand_is_wise(op, folder))
-		return errand_send(op, listing_question, ino, "");
+	if (folder->busy && folder->flags & INODE_COMPLETE && query_should_be_timed(op, folder))
+		return query_send(op, listing_question, ino, "");
 	if (is_being_listed(op, folder))
 		return op_wait(op, FOREVER);
 	return is_settled(folder) && confirm_listing(op, ino) == -ERESTART ? -ERESTART : ask_listing(op, ino);
@@ -297,7 +297,7 @@ bool members_are_known(struct op *op, const struct inode *folder)
 {
 	int64_t lifetime = op->cache->config->package_ttl / 4 * 3;
 
-	return !folder || !is_folder(folder) || !folder->nlink || folder->busy || folder->flags & INODE_NEW ||
+	return !folder || !is_folder(folder) || !folder->nlink || folder->busy || folder->flags & INODE_UNPUBLISHED ||
 	       folder->listed >= op->start ||
 	       (folder->flags & INODE_COMPLETE && time_left(op, folder->listed, lifetime) >= 0 &&
 	        folder->listed >= watch_void_before(op, folder->ino));
@@ -316,7 +316,7 @@ int fetch_confirmation(struct op *op, uint64_t ino)
 {
 	const struct inode *folder = inode_get(op->cache, ino);
 
-	if (!folder || !folder->nlink || folder->flags & INODE_NEW || is_being_listed(op, folder) ||
+	if (!folder || !folder->nlink || folder->flags & INODE_UNPUBLISHED || is_being_listed(op, folder) ||
 	    listing_time_left(op, folder, false) > op->cache->config->ttl / 2)
 		return 0;
 	return is_settled(folder) ? confirm_listing(op, ino) : ask_listing(op, ino);

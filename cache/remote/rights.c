@@ -7,10 +7,10 @@
 #include "cache/inode/policy.h"
 #include "cache/inode/work.h"
 #include "cache/inode/xattrs.h"
-#include "cache/remote/errand.h"
 #include "cache/remote/fetch.h"
 #include "cache/remote/gate.h"
-#include "cache/remote/observe.h"
+#include "cache/remote/query.h"
+#include "cache/remote/refresh.h"
 #include "cache/remote/watch.h"
 #include "cache/share/acl.h"
 
@@ -75,18 +75,18 @@ static bool is_granted(struct op *op, uint64_t ino, int wanted)
 }
 
 /* Only an open makes a share's client ask the server, whatever it has cached. */
-static int64_t ask_action(struct op *op, const struct inode *inode, struct place *place, void *context)
+static int64_t ask_action(struct op *op, const struct inode *inode, struct share_path *where, void *context)
 {
 	const struct cred *cred = op->caller.cred;
 	int wanted = *(int *)context & ~BY_PATH;
 	struct statx status;
 
 	if (wanted != R_OK || !(S_ISREG(inode->mode) || is_folder(inode))) {
-		int r = confirm_place(cred, inode, place, &status);
+		int r = confirm_path(cred, inode, where, &status);
 
-		return r < 0 ? r : SHARE(ACCESS, cred, .fd = place->fd, .name = place->name, .mode = wanted);
+		return r < 0 ? r : SHARE(ACCESS, cred, .fd = where->fd, .name = where->name, .mode = wanted);
 	}
-	auto_close int fd = SHARE(OPEN, cred, .fd = place->fd, .name = place->name, .flags = O_RDONLY);
+	auto_close int fd = SHARE(OPEN, cred, .fd = where->fd, .name = where->name, .flags = O_RDONLY);
 	int r = fd < 0 ? fd : SHARE(STAT, cred, .fd = fd, .buffer = &status);
 
 	/* MooseFS opens a folder for anyone who may read it, and lists it only for those who may search it too. */
@@ -112,12 +112,13 @@ static int ask(struct op *op, uint64_t ino, int wanted)
 	if (!inode || is_granted(op, ino, wanted))
 		return inode ? 0 : -ESTALE;
 	/* While the share hangs, what is above queued work is judged here, unless an ACL may say more. */
-	if (errand_is_wise(op, inode) && is_folder(inode) && (!cache->traits.nfs4_acls || rights_owns(op, inode))) {
-		int r = errand_send(op, question_of_rights, ino, (char[]){(char)wanted, '\0'});
+	if (query_should_be_timed(op, inode) && is_folder(inode) &&
+	    (!cache->traits.nfs4_acls || rights_owns(op, inode))) {
+		int r = query_send(op, question_of_rights, ino, (char[]){(char)wanted, '\0'});
 
 		return r ? r : judge_here(op, inode, wanted);
 	}
-	op->base = wanted & FROM_TOP ? ROOT_INO : wanted & FROM_TREE ? verdict_in(cache, ino).tree : 0;
+	op->base = wanted & FROM_TOP ? ROOT_INO : wanted & FROM_TREE ? policy_in(cache, ino).tree : 0;
 	int r = on_share(op, ino, op->caller.cred, ask_action, &wanted);
 
 	op->base = 0;
@@ -136,7 +137,7 @@ static int ask(struct op *op, uint64_t ino, int wanted)
 
 static bool has_queued_rights(const struct inode *inode)
 {
-	return inode->flags & INODE_NEW || (inode->pending && inode->flags & (INODE_OWN | INODE_NEW_RIGHTS));
+	return inode->flags & INODE_UNPUBLISHED || (inode->pending && inode->flags & (INODE_DIRTY | INODE_NEW_RIGHTS));
 }
 
 /* Whether every share would answer as a local filesystem does. */
@@ -213,7 +214,7 @@ static void ask_for_siblings(struct op *op, const struct inode *inode)
 	folder->grants_asked = op->start;
 	SCAN_FOREACH (scan, cache->index, KEY(NAME, .a = inode->parent), false) {
 		scan_copy(&scan, &name, sizeof(name));
-		const struct inode *sibling = name.pending ? NULL : inode_get(cache, name.held);
+		const struct inode *sibling = name.pending ? NULL : inode_get(cache, name.share_ino);
 
 		if (sibling && sibling != inode && S_ISREG(sibling->mode) && !is_granted(op, sibling->ino, R_OK))
 			work_add(cache, (struct work){.run = ask_ahead, .cred = op->caller.cred, .a = sibling->ino});
@@ -242,7 +243,7 @@ int rights_check_change(struct op *op, uint64_t ino, uint64_t base)
 {
 	const struct inode *folder = inode_get(op->cache, ino);
 
-	if (!folder || folder->flags & INODE_NEW || folder->pending)
+	if (!folder || folder->flags & INODE_UNPUBLISHED || folder->pending)
 		return rights_check(op, ino, W_OK | X_OK);
 	int r = gate_check_barred(op, folder);
 

@@ -38,9 +38,10 @@ static void read_mount(struct cache *cache, const struct mount_entry *mount)
 	traits->keeps_attributes = is_moosefs;
 	traits->places_by_folder = is_moosefs || is_among(mount->type, striped);
 	if (mount_uses_kerberos(mount)) {
-		say("%s needs each user's Kerberos ticket, which may be gone when a change is published. Changes go "
-		    "through unless a path rule says otherwise",
-		    cache->path);
+		log_line("%s needs each user's Kerberos ticket, which may be gone when a change is published. Changes "
+		         "go "
+		         "through unless a path rule says otherwise",
+		         cache->path);
 		traits->trust = TRUST_REFUSED;
 	} else if (is_moosefs || is_among(mount->type, tested)) {
 		traits->trust = TRUST_GIVEN;
@@ -89,9 +90,9 @@ struct probe {
 	const char *lack; /* what the share does not do, or NULL */
 };
 
-static int64_t probe_action(struct op *op, const struct inode *folder, struct place *place, void *context)
+static int64_t probe_action(struct op *op, const struct inode *folder, struct share_path *where, void *context)
 {
-	auto_close int fd = share_open_folder(place->fd, op->caller.cred, place->name);
+	auto_close int fd = share_open_folder(where->fd, op->caller.cred, where->name);
 	struct probe *probe = context;
 
 	probe->cred = op->caller.cred;
@@ -156,7 +157,8 @@ int traits_allow_absorbing(struct op *op, uint64_t folder)
 	if (r < 0 || cache->traits.trust != TRUST_UNKNOWN)
 		return r == -EINTR ? r : -ERESTART;
 	if (probe.lack)
-		say("%s does not %s. Changes go through unless a path rule says otherwise", cache->path, probe.lack);
+		log_line("%s does not %s. Changes go through unless a path rule says otherwise", cache->path,
+		         probe.lack);
 	cache->traits.trust = probe.lack ? TRUST_REFUSED : TRUST_GIVEN;
 	traits_save(cache);
 	return -ERESTART;
@@ -169,7 +171,7 @@ int traits_allow_chown(struct op *op, uint64_t ino)
 
 	if (cache->chown_tried && op->start - cache->chown_tried <= MAX(cache->config->package_ttl, SECOND))
 		return cache->may_chown;
-	while (folder && folder->flags & INODE_NEW)
+	while (folder && folder->flags & INODE_UNPUBLISHED)
 		folder = inode_get(cache, folder->parent);
 	int r = folder ? on_share(op, folder->ino, op->caller.cred, probe_action, &(struct probe){.run = try_chown})
 	               : -ESTALE;

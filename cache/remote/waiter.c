@@ -41,7 +41,7 @@ static bool keep_beating(void *context)
 static void log_lines(char *text)
 {
 	for (char *line; (line = strsep(&text, "\n")) && *line;)
-		say("%s", line);
+		log_line("%s", line);
 }
 
 /* With the lock let go. -ESRCH: the holder has spoken after all, or another node has taken over. */
@@ -61,8 +61,8 @@ static int take_over(struct waiter *w, const struct mark *silent, const char *pa
 
 	if (r < 0)
 		return r;
-	say("%s has gone silent with the lease of %s/%s. Publishing what it had shipped", silent->host, w->cache->path,
-	    path);
+	log_line("%s has gone silent with the lease of %s/%s. Publishing what it had shipped", silent->host,
+	         w->cache->path, path);
 	cache_prepare_recovery(w->cache, &recovery);
 	recovery.report = open_text(&report, &size);
 	recover(&recovery);
@@ -143,7 +143,7 @@ static void *run_waiter(void *argument)
 	     pause = MIN(pause * 3 / 2, LONGEST_POLL))
 		is_over = poll_once(&op, w, pause);
 	op_step_out(&op);
-	close_at_exit(&w->top);
+	closep(&w->top);
 	op_return(&op);
 	if (is_over)
 		w->watch->cleared = MAX(w->watch->cleared, w->began);
@@ -166,7 +166,7 @@ int waiter_start(struct cache *cache, struct watch *watch, const struct cred *cr
 
 	watch->is_busy = r >= 0;
 	if (r < 0) {
-		close_at_exit(&top);
+		closep(&top);
 		free(w);
 	}
 	return r;

@@ -6,7 +6,7 @@
 #include "cache/inode/policy.h"
 #include "cache/inode/status.h"
 #include "cache/remote/fetch.h"
-#include "cache/remote/observe.h"
+#include "cache/remote/refresh.h"
 #include "cache/remote/watch_internal.h"
 
 /* A caller that finds a change waits until the kernel's answers from before have expired, so those are short. */
@@ -19,7 +19,7 @@
 struct check {
 	const struct watch *watch;
 	bool is_tree;
-	struct place packages;
+	struct share_path packages;
 
 	struct version versions[2];
 	bool has_markers;
@@ -52,13 +52,13 @@ static bool same_version(const struct version *a, const struct version *b)
 }
 
 /* Opening a folder makes the share's client ask the server, and forget its misses there if the folder has changed. */
-static int open_afresh(const struct cred *cred, const struct place *place, struct statx *status)
+static int open_afresh(const struct cred *cred, const struct share_path *where, struct statx *status)
 {
-	auto_close int fd = SHARE(OPEN, cred, .fd = place->fd, .name = place->name, .flags = O_RDONLY | O_DIRECTORY);
+	auto_close int fd = SHARE(OPEN, cred, .fd = where->fd, .name = where->name, .flags = O_RDONLY | O_DIRECTORY);
 	int flags = fd == -EACCES ? AT_STATX_FORCE_SYNC : 0;
 
 	if (flags)
-		fd = share_open_folder(place->fd, cred, place->name);
+		fd = share_open_folder(where->fd, cred, where->name);
 	int r = fd < 0 ? fd : SHARE(STAT, cred, .fd = fd, .flags = flags, .buffer = status);
 
 	return r == -ENOTDIR || r == -ELOOP ? -ESTALE : r < 0 ? r : take_fd(&fd);
@@ -84,22 +84,22 @@ static int read_markers(const struct cred *cred, struct check *check)
 static void read_packages(struct op *op, const struct cred *cred, struct check *check)
 {
 	struct statx status;
-	auto_close int fd = is_found(&check->packages) && place_open(op, cred, &check->packages) >= 0
+	auto_close int fd = is_found(&check->packages) && share_path_open(op, cred, &check->packages) >= 0
 	                            ? open_afresh(cred, &check->packages, &status)
 	                            : -ENOENT;
 
 	check->versions[1] = fd < 0 ? (struct version){0} : version_of(&status);
-	place_clear(&check->packages);
+	share_path_clear(&check->packages);
 }
 
-static int64_t check_action(struct op *op, const struct inode *top, struct place *place, void *context)
+static int64_t check_action(struct op *op, const struct inode *top, struct share_path *where, void *context)
 {
 	const struct cred *cred = op->caller.cred;
 	struct check *check = context;
 	struct statx status;
 
-	close_at_exit(&check->top);
-	int r = check->top = open_afresh(cred, place, &status);
+	closep(&check->top);
+	int r = check->top = open_afresh(cred, where, &status);
 
 	if (r < 0 || (top->ino != ROOT_INO && !is_same_file(top, &status)))
 		return r < 0 ? r : -ESTALE;
@@ -194,7 +194,7 @@ static void warn_once(struct cache *cache, struct watch *watch)
 	auto_free char *cause = describe_stuck(watch);
 
 	if (!watch->has_warned)
-		say("%s/%s is out of date: %s", cache->path, path, cause);
+		log_line("%s/%s is out of date: %s", cache->path, path, cause);
 	watch->has_warned = true;
 }
 
@@ -230,14 +230,14 @@ static int take_check(struct op *op, struct watch *watch, struct check *check, i
 
 static int find_packages(struct op *op, uint64_t top, uint64_t packages, struct check *check)
 {
-	int r = packages && packages != top ? place_of(op, packages, 0, &check->packages) : -ENOENT;
+	int r = packages && packages != top ? share_path_of(op, packages, 0, &check->packages) : -ENOENT;
 
 	if (r < 0)
-		place_clear(&check->packages);
+		share_path_clear(&check->packages);
 	return r == -ENOENT ? 0 : r;
 }
 
-static int run_check(struct op *op, struct watch *watch, struct verdict tree)
+static int run_check(struct op *op, struct watch *watch, struct policy tree)
 {
 	struct cache *cache = op->cache;
 	struct check check = {.watch = watch, .is_tree = tree.tree, .packages = {.fd = -1}, .top = -1};
@@ -269,22 +269,24 @@ static int run_check(struct op *op, struct watch *watch, struct verdict tree)
 		op->unchecked = watch->top;
 		r = -ERESTART;
 	}
-	place_clear(&check.packages);
-	close_at_exit(&check.top);
+	share_path_clear(&check.packages);
+	closep(&check.top);
 	return r;
 }
 
 /* Makes sure that the folder has been checked since `since`, and within `ttl`. */
-static int check_since(struct op *op, uint64_t ino, struct verdict tree, int64_t since)
+static int check_since(struct op *op, uint64_t ino, struct policy tree, int64_t since)
 {
 	struct cache *cache = op->cache;
 	const struct inode *top = inode_get(cache, ino);
 
-	if (!top || top->flags & INODE_NEW || !top->nlink || !op->caller.cred || op->unchecked == ino)
+	if (!top || top->flags & INODE_UNPUBLISHED || !top->nlink || !op->caller.cred || op->unchecked == ino)
 		return 0;
 	struct watch *watch = watch_get(cache, ino);
-	/* While an installer goes on, a running process gets as long to read as it has waited, or it would hardly
-	 * advance. */
+	/*
+	 * While an installer goes on, a running process gets as long to read as it has waited, or it would hardly
+	 * advance.
+	 */
 	int64_t lifetime = MAX(cache->config->ttl, watch->mark.origin && !is_stuck(watch) ? watch->waited : 0);
 	bool is_due = !watch->began || watch->began < since || op->asked - watch->ended > lifetime ||
 	              (tree.packages && !watch->packages);
@@ -314,17 +316,17 @@ static int64_t first_needed(const struct op *op)
 	return MIN(MAX(started, op->cache->last_locked), op->asked);
 }
 
-int watch_check(struct op *op, struct verdict tree)
+int watch_check(struct op *op, struct policy tree)
 {
 	return check_since(op, tree.tree, tree, first_needed(op));
 }
 
-int watch_check_now(struct op *op, struct verdict tree)
+int watch_check_now(struct op *op, struct policy tree)
 {
 	return check_since(op, tree.tree, tree, op->asked);
 }
 
-int watch_await_free(struct op *op, struct verdict tree)
+int watch_await_free(struct op *op, struct policy tree)
 {
 	op->wants_lease = true;
 	int r = watch_check_now(op, tree);
@@ -341,14 +343,14 @@ int watch_await_free(struct op *op, struct verdict tree)
 
 int watch_lookup(struct op *op, uint64_t ino, const char *name)
 {
-	struct verdict verdict = verdict_in(op->cache, ino);
+	struct policy policy = policy_in(op->cache, ino);
 
-	if (verdict.tree && verdict.zone != ZONE_PREFIX_TOP)
-		return watch_check(op, verdict);
-	if (!builtin_is_prefix_part(name) || (verdict.zone != ZONE_NONE && !verdict.tree))
+	if (policy.tree && policy.zone != ZONE_PREFIX_TOP)
+		return watch_check(op, policy);
+	if (!builtin_is_prefix_part(name) || (policy.zone != ZONE_NONE && !policy.tree))
 		return 0;
-	if (verdict.tree)
-		return watch_check(op, verdict);
+	if (policy.tree)
+		return watch_check(op, policy);
 	const struct inode *folder = inode_get(op->cache, ino);
 
 	/* What is above queued work is served while the share hangs. */
@@ -357,12 +359,12 @@ int watch_lookup(struct op *op, uint64_t ino, const char *name)
 	/* A venv gets its marker just after its first subfolders. */
 	bool is_young = folder->seen.ctime.tv_sec >= wall_now().tv_sec - SETTLING / SECOND;
 
-	return check_since(op, ino, verdict, is_young ? first_needed(op) : 0);
+	return check_since(op, ino, policy, is_young ? first_needed(op) : 0);
 }
 
 int64_t watch_void_before(struct op *op, uint64_t folder)
 {
-	uint64_t top = op->cache->watches.count ? verdict_in(op->cache, folder).tree : 0;
+	uint64_t top = op->cache->watches.count ? policy_in(op->cache, folder).tree : 0;
 	const struct watch *watch = top ? watch_find(op->cache, top) : NULL;
 
 	return watch ? MIN(watch->changed, op->start) : 0;
@@ -371,17 +373,19 @@ int64_t watch_void_before(struct op *op, uint64_t folder)
 int64_t watch_limit(struct op *op, uint64_t folder, const char *name, int64_t valid)
 {
 	struct cache *cache = op->cache;
-	struct verdict verdict = verdict_in(cache, folder);
-	bool is_entrance = name && verdict.is_top;
+	struct policy policy = policy_in(cache, folder);
+	bool is_entrance = name && policy.is_top;
 
-	if (!verdict.tree || (verdict.zone == ZONE_PREFIX_TOP && name && !builtin_is_prefix_part(name)))
+	if (!policy.tree || (policy.zone == ZONE_PREFIX_TOP && name && !builtin_is_prefix_part(name)))
 		return valid;
-	struct watch *watch = watch_get(cache, verdict.tree);
+	struct watch *watch = watch_get(cache, policy.tree);
 	int64_t now = cache_now(cache);
 
-	/* Each walk into the tree comes by here, so that a new process is noticed; but not while this node is
-	 * installing. */
-	if (op->start < watch->changed || (is_entrance && !cache->up->lease_is_in_use(cache, verdict.tree)))
+	/*
+	 * Each walk into the tree comes by here, so that a new process is noticed; but not while this node is
+	 * installing.
+	 */
+	if (op->start < watch->changed || (is_entrance && !cache->up->lease_is_in_use(cache, policy.tree)))
 		return 0;
 	valid = MIN(valid, is_entrance ? SHORTEST_LEASE : KERNEL_TTL);
 	watch->cached_until = MAX(watch->cached_until, now + valid + KERNEL_TICK);
@@ -412,16 +416,18 @@ struct touch {
 	struct check check;
 };
 
-static int64_t touch_action(struct op *op, const struct inode *top, struct place *place, void *context)
+static int64_t touch_action(struct op *op, const struct inode *top, struct share_path *where, void *context)
 {
 	struct touch *touch = context;
 	struct statx status;
 
-	/* A user who may not change the top folder cannot move the version, and other nodes see the change within
-	 * `ttl`. */
+	/*
+	 * A user who may not change the top folder cannot move the version, and other nodes see the change within
+	 * `ttl`.
+	 */
 	if (touch->moves)
-		SHARE(UTIMES, touch->cred, .fd = place->fd, .name = place->name);
-	int r = SHARE(STAT, touch->cred, .fd = place->fd, .name = place->name, .buffer = &status);
+		SHARE(UTIMES, touch->cred, .fd = where->fd, .name = where->name);
+	int r = SHARE(STAT, touch->cred, .fd = where->fd, .name = where->name, .buffer = &status);
 
 	if (r >= 0)
 		touch->check.versions[0] = version_of(&status);
@@ -439,7 +445,7 @@ void watch_note_change(struct op *op, uint64_t ino, const struct cred *cred, boo
 		r = find_packages(op, ino, watch_get(cache, ino)->packages, &touch.check);
 		r = r < 0 ? r : on_share(op, ino, cred, touch_action, &touch);
 	}
-	place_clear(&touch.check.packages);
+	share_path_clear(&touch.check.packages);
 	struct watch *watch = watch_get(cache, ino);
 	struct inode *top = inode_get(cache, ino);
 
@@ -454,11 +460,11 @@ void watch_note_change(struct op *op, uint64_t ino, const struct cred *cred, boo
 }
 
 /* Bytecode does not move a tree's version. */
-static struct verdict tree_of(struct cache *cache, const struct inode *inode)
+static struct policy tree_of(struct cache *cache, const struct inode *inode)
 {
-	struct verdict verdict = inode && inode->nlink ? verdict_of(cache, inode) : (struct verdict){0};
+	struct policy policy = inode && inode->nlink ? policy_of(cache, inode) : (struct policy){0};
 
-	return verdict.is_bytecode ? (struct verdict){0} : verdict;
+	return policy.is_bytecode ? (struct policy){0} : policy;
 }
 
 int watch_before_edit(struct op *op, const struct inode *inode)

@@ -15,11 +15,11 @@
 struct status;
 
 /* These return 0 once the caller may go on, and otherwise -ERESTART or an error. `tree` may be in no tree. */
-int watch_check(struct op *op, struct verdict tree);
+int watch_check(struct op *op, struct policy tree);
 /* The same, for a call that must see all that was done before the call itself. */
-int watch_check_now(struct op *op, struct verdict tree);
+int watch_check_now(struct op *op, struct policy tree);
 /* Also asks for another node's lease, and waits for its end. Returns 1 if its holder is stuck with it. */
-int watch_await_free(struct op *op, struct verdict tree);
+int watch_await_free(struct op *op, struct policy tree);
 /* Before `name` is looked up in `folder`. Where the name suggests a venv, it finds out whether the folder is one. */
 int watch_lookup(struct op *op, uint64_t folder, const char *name);
 

@@ -62,7 +62,7 @@ static void learn_own(void)
  * Raw system calls, because glibc's wrappers change every thread. The effective uid, rather than only the
  * filesystem uid, so that the capability to exceed quotas goes too.
  */
-static int become(const struct cred *cred)
+static int exec_program(const struct cred *cred)
 {
 	if (syscall(SYS_setgroups, cred->group_count, cred->groups) < 0 ||
 	    syscall(SYS_setresgid, -1, cred->gid, -1) < 0 || syscall(SYS_setresuid, -1, cred->uid, -1) < 0)
@@ -122,7 +122,7 @@ int cred_enter(const struct cred *cred)
 	if (!can_switch)
 		return cred->uid == own->uid ? 0 : -EPERM;
 	entered = true;
-	return become(cred);
+	return exec_program(cred);
 }
 
 int cred_enter_as_admin(const struct cred *cred)
@@ -144,8 +144,8 @@ void cred_leave(void)
 	if (!entered)
 		return;
 	entered = false;
-	if (syscall(SYS_setresuid, -1, own->uid, -1) < 0 || become(own) < 0) {
-		say("cannot take back the daemon's own credentials: %m");
+	if (syscall(SYS_setresuid, -1, own->uid, -1) < 0 || exec_program(own) < 0) {
+		log_line("cannot take back the daemon's own credentials: %m");
 		abort();
 	}
 }

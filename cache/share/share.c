@@ -269,7 +269,7 @@ int share_open_folder(int root, const struct cred *cred, const char *path)
 
 void share_revalidate(int root, const struct cred *cred, const char *path)
 {
-	close_at_exit(&(int){SHARE(OPEN, cred, .fd = root, .name = path, .flags = O_RDONLY | O_DIRECTORY)});
+	closep(&(int){SHARE(OPEN, cred, .fd = root, .name = path, .flags = O_RDONLY | O_DIRECTORY)});
 }
 
 int share_open_own(int folder, const struct cred *cred, const char *name, int flags)

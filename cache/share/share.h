@@ -85,8 +85,10 @@ uint64_t share_call_count(void);
 uint64_t share_call_time(void);
 void share_add_time(int64_t duration);
 
-/* Makes the call on this thread, in a process whose umask is 0. Returns its result, a negative errno on failure, and
- * stores it too. */
+/*
+ * Makes the call on this thread, in a process whose umask is 0. Returns its result, a negative errno on failure, and
+ * stores it too.
+ */
 int64_t share_run(struct share_call *call);
 #define SHARE(op_, cred_, ...) share_run(&(struct share_call){.op = SHARE_##op_, .cred = (cred_), __VA_ARGS__})
 

@@ -90,7 +90,7 @@ static bool is_admitted(const char *format, unsigned *ret_left_out)
 	return has_room;
 }
 
-void say(const char *format, ...)
+void log_line(const char *format, ...)
 {
 	char message[LONGEST_MESSAGE];
 	unsigned left_out = 0;

@@ -13,13 +13,13 @@ __attribute__((constructor)) static void use_utf8(void)
 	setlocale(LC_CTYPE, "C.UTF-8");
 }
 
-void close_at_exit(const int *fd)
+void closep(const int *fd)
 {
 	if (*fd >= 0)
 		close(*fd);
 }
 
-void free_at_exit(void *pointer)
+void freep(void *pointer)
 {
 	free(*(void **)pointer);
 }
@@ -27,7 +27,7 @@ void free_at_exit(void *pointer)
 static void *must_have(void *memory)
 {
 	if (!memory) {
-		say("out of memory");
+		log_line("out of memory");
 		abort();
 	}
 	return memory;

@@ -32,10 +32,10 @@
 #define MILLISECOND (1000 * MICROSECOND)
 #define SECOND (1000 * MILLISECOND)
 
-void close_at_exit(const int *fd);
-void free_at_exit(void *pointer);
-#define auto_close __attribute__((cleanup(close_at_exit)))
-#define auto_free __attribute__((cleanup(free_at_exit)))
+void closep(const int *fd);
+void freep(void *pointer);
+#define auto_close __attribute__((cleanup(closep)))
+#define auto_free __attribute__((cleanup(freep)))
 
 static inline int take_fd(int *fd)
 {
@@ -89,5 +89,5 @@ FILE *open_text(char **ret_text, size_t *ret_size) __attribute__((returns_nonnul
 /* Escapes control characters: users choose names, and root reads them on a terminal. */
 void write_printable(FILE *out, const char *text);
 /* Writes one line to standard error, or to syslog after log_to_syslog(), which closes the standard streams. */
-void say(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void log_line(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void log_to_syslog(void);

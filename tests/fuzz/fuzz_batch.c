@@ -131,7 +131,7 @@ static void publish_twice(struct batch *batch, struct progress resumed)
 		struct publication publication = {.batch = batch,
 		                                  .root = root,
 		                                  .top = root,
-		                                  .depot = -1,
+		                                  .state_dir = -1,
 		                                  .engine = ENGINE_THREADS,
 		                                  .remakes = true,
 		                                  .hooks = &hooks,

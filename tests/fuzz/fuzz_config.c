@@ -8,15 +8,15 @@
 
 static void judge(const struct rules *rules, char *path)
 {
-	struct verdict verdict = rules_root(rules);
+	struct policy policy = rules_root(rules);
 
 	for (char *end = path; *end && *end != '/';) {
 		end = strchrnul(end, '/');
 		char next = *end;
 
 		*end = '\0';
-		verdict = rules_step(rules, verdict, &(struct subject){.path = path, .is_folder = next});
-		require(verdict.mode <= MODE_BYPASS);
+		policy = rules_step(rules, policy, &(struct subject){.path = path, .is_folder = next});
+		require(policy.mode <= MODE_BYPASS);
 		if (next)
 			*end++ = next;
 	}

@@ -44,7 +44,7 @@ static void *serve(void *unused)
 	prctl(PR_SET_TIMERSLACK, 1);
 	/* Each thread takes on its caller's umask. */
 	if (unshare(CLONE_FS) < 0) {
-		say("simshare cannot give a thread its own umask: %s", strerror(errno));
+		log_line("simshare cannot give a thread its own umask: %s", strerror(errno));
 		abort();
 	}
 	for (;;) {

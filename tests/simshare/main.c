@@ -36,7 +36,8 @@ struct arguments {
 static void on_init(void *unused, struct fuse_conn_info *connection)
 {
 	connection->want |= connection->capable & (FUSE_CAP_POSIX_ACL | FUSE_CAP_DONT_MASK | FUSE_CAP_CACHE_SYMLINKS);
-	/* NFS truncates with a call of its own, and the kernel has to clear setuid bits since threads here would not.
+	/*
+	 * NFS truncates with a call of its own, and the kernel has to clear setuid bits since threads here would not.
 	 */
 	connection->want &= ~(FUSE_CAP_ATOMIC_O_TRUNC | FUSE_CAP_HANDLE_KILLPRIV | FUSE_CAP_READDIRPLUS_AUTO);
 	connection->max_background = MAX_BACKGROUND;

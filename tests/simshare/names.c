@@ -135,7 +135,7 @@ static void subject_done(struct subject *subject)
 	if (subject->node)
 		node_changed_here(subject->node, subject->fd);
 	node_put(subject->node, 1);
-	close_at_exit(&subject->fd);
+	closep(&subject->fd);
 }
 #define auto_subject __attribute__((cleanup(subject_done)))
 

@@ -29,7 +29,7 @@ static uint64_t folder_of(const char *path)
 
 uint64_t ino_at(const char *path)
 {
-	struct found found;
+	struct entry_reply found;
 
 	ck_assert_int_eq(tree_lookup(idle_cache, test_caller(), folder_of(path), name_in(path), &found), 0);
 	return found.ino;
@@ -37,16 +37,16 @@ uint64_t ino_at(const char *path)
 
 static int make(const char *path, mode_t mode)
 {
-	struct making making = {.folder = folder_of(path),
-	                        .name = name_in(path),
-	                        .mode = mode,
-	                        .opens = S_ISREG(mode),
-	                        .open_flags = O_WRONLY};
+	struct create_args args = {.folder = folder_of(path),
+	                           .name = name_in(path),
+	                           .mode = mode,
+	                           .opens = S_ISREG(mode),
+	                           .open_flags = O_WRONLY};
 	struct opened opened;
-	struct found found;
-	int r = tree_make(idle_cache, test_caller(), &making, &found, &opened);
+	struct entry_reply found;
+	int r = tree_make(idle_cache, test_caller(), &args, &found, &opened);
 
-	if (r >= 0 && making.opens)
+	if (r >= 0 && args.opens)
 		file_release((struct file){idle_cache, found.ino, opened.handle});
 	return r;
 }
@@ -54,7 +54,7 @@ static int make(const char *path, mode_t mode)
 static int run_step(const char *verb, const char *path, const char *target)
 {
 	const struct caller *caller = test_caller();
-	struct found found;
+	struct entry_reply found;
 
 	if (strcmp(verb, "share:mkdir") == 0)
 		return mkdirat(idle_share, path, 0755);

@@ -51,7 +51,7 @@ static void load(const char *text, char *const *options)
 	ck_assert_msg(load_bytes(text, strlen(text), options) == 0, "%s", message);
 }
 
-static struct verdict verdict_of(const char *folder)
+static struct policy policy_of(const char *folder)
 {
 	return rules_step(config->rules, rules_root(config->rules),
 	                  &(struct subject){.path = folder, .is_folder = true});
@@ -112,9 +112,9 @@ START_TEST(every_key)
 	ck_assert_uint_eq(config->large_file, 8 * MIB);
 	ck_assert_uint_eq(config->iops, 400);
 	ck_assert_int_eq(config->engine, ENGINE_IO_URING);
-	ck_assert_int_eq(verdict_of("other").mode, MODE_THROUGH);
-	ck_assert_int_eq(verdict_of("models").mode, MODE_BACK);
-	ck_assert(verdict_of("models").cache_data);
+	ck_assert_int_eq(policy_of("other").mode, MODE_THROUGH);
+	ck_assert_int_eq(policy_of("models").mode, MODE_BACK);
+	ck_assert(policy_of("models").cache_data);
 }
 END_TEST
 
@@ -156,8 +156,8 @@ START_TEST(rule_headers)
 	auto_free char *text = xprintf("%s\nMode = LOCAL\n", headers[_i].header);
 
 	load(text, NULL);
-	ck_assert_int_eq(verdict_of(headers[_i].inside).mode, MODE_LOCAL);
-	ck_assert_int_eq(verdict_of(headers[_i].outside).mode, MODE_AUTO);
+	ck_assert_int_eq(policy_of(headers[_i].inside).mode, MODE_LOCAL);
+	ck_assert_int_eq(policy_of(headers[_i].outside).mode, MODE_AUTO);
 }
 END_TEST
 
@@ -175,9 +175,9 @@ START_TEST(long_lines_are_kept_whole)
 	auto_free char *text = xprintf("#%0100000d\n[path /%s]\nmode =%100000s\n", 0, path, "local");
 
 	load(text, NULL);
-	ck_assert_int_eq(verdict_of(path).mode, MODE_LOCAL);
+	ck_assert_int_eq(policy_of(path).mode, MODE_LOCAL);
 	path[strlen(path) - 1] = '\0';
-	ck_assert_int_eq(verdict_of(path).mode, MODE_AUTO);
+	ck_assert_int_eq(policy_of(path).mode, MODE_AUTO);
 }
 END_TEST
 
@@ -258,8 +258,8 @@ START_TEST(options_override_the_file)
 	ck_assert_int_eq(config->ttl, 5 * SECOND);
 	ck_assert_int_eq(config->max_delay, 2 * SECOND);
 	ck_assert_str_eq(config->cache_dir, "/a.b=c #d");
-	ck_assert_int_eq(verdict_of("b").mode, MODE_BACK);
-	ck_assert_int_eq(verdict_of("a").mode, MODE_LOCAL);
+	ck_assert_int_eq(policy_of("b").mode, MODE_BACK);
+	ck_assert_int_eq(policy_of("a").mode, MODE_LOCAL);
 }
 END_TEST
 

@@ -69,21 +69,21 @@ static void set_up(const char *engine)
 
 static uint64_t find(uint64_t folder, const char *name)
 {
-	struct found found;
+	struct entry_reply found;
 
 	SURELY(tree_lookup(cache, &caller, folder, name, &found));
 	ck_assert_uint_ne(found.ino, 0);
 	return found.ino;
 }
 
-static uint64_t make(struct making making, const char *content)
+static uint64_t make(struct create_args args, const char *content)
 {
 	struct opened opened;
-	struct found found;
+	struct entry_reply found;
 
-	making.opens = content;
-	making.open_flags = O_WRONLY;
-	SURELY(tree_make(cache, &caller, &making, &found, &opened));
+	args.opens = content;
+	args.open_flags = O_WRONLY;
+	SURELY(tree_make(cache, &caller, &args, &found, &opened));
 	if (content) {
 		struct file file = {cache, found.ino, opened.handle};
 
@@ -96,20 +96,20 @@ static uint64_t make(struct making making, const char *content)
 static void make_changes(void)
 {
 	uint64_t doomed = find(ROOT_INO, "doomed"), old = find(ROOT_INO, "old");
-	uint64_t new = make((struct making){ROOT_INO, "new", .mode = S_IFDIR | 0755}, NULL);
-	uint64_t sub = make((struct making){new, "sub", .mode = S_IFDIR | 0755}, NULL);
-	uint64_t file = make((struct making){new, "f", .mode = S_IFREG | 0644}, "first");
-	struct found found;
+	uint64_t new = make((struct create_args){ROOT_INO, "new", .mode = S_IFDIR | 0755}, NULL);
+	uint64_t sub = make((struct create_args){new, "sub", .mode = S_IFDIR | 0755}, NULL);
+	uint64_t file = make((struct create_args){new, "f", .mode = S_IFREG | 0644}, "first");
+	struct entry_reply found;
 
 	SURELY(tree_link(cache, &caller, file, sub, "link", &found));
-	make((struct making){new, "to", .mode = S_IFLNK | 0777, .target = "f"}, NULL);
-	make((struct making){ROOT_INO, "temporary", .mode = S_IFREG | 0644}, "second");
+	make((struct create_args){new, "to", .mode = S_IFLNK | 0777, .target = "f"}, NULL);
+	make((struct create_args){ROOT_INO, "temporary", .mode = S_IFREG | 0644}, "second");
 	SURELY(tree_rename(cache, &caller, ROOT_INO, "temporary", ROOT_INO, "replaced", 0));
 	SURELY(tree_rename(cache, &caller, ROOT_INO, "wandering", new, "arrived", 0));
 	SURELY(tree_remove(cache, &caller, doomed, "a", false));
 	SURELY(tree_remove(cache, &caller, ROOT_INO, "doomed", true));
 	SURELY(tree_rename(cache, &caller, ROOT_INO, "old", ROOT_INO, "renamed", 0));
-	make((struct making){old, "late", .mode = S_IFREG | 0644}, "third");
+	make((struct create_args){old, "late", .mode = S_IFREG | 0644}, "third");
 	SURELY(tree_set(cache, &caller, old, &(struct setting){.set = SET_MODE, .mode = 0700}, &found));
 }
 
@@ -119,7 +119,7 @@ static void make_large_file(void)
 	auto_free char *content = xcalloc(1, LARGE_SIZE + 1);
 
 	memset(content, 'x', LARGE_SIZE);
-	make((struct making){ROOT_INO, "large", .mode = S_IFREG | 0644}, content);
+	make((struct create_args){ROOT_INO, "large", .mode = S_IFREG | 0644}, content);
 }
 
 static void take_large_file(void)

@@ -1,6 +1,6 @@
 /* Calls on the share that cross with this node's own changes. */
 #include "cache/inode/status.h"
-#include "cache/remote/observe.h"
+#include "cache/remote/refresh.h"
 #include "cache/vfs/file/file.h"
 #include "cache/vfs/tree/tree.h"
 #include "tests/unit/idle.h"
@@ -15,7 +15,7 @@ static int direct; /* the file on the share, as another node or passthrough reac
 
 static void set_up(void)
 {
-	struct found found;
+	struct entry_reply found;
 
 	direct = openat(idle_share, "f", O_WRONLY | O_CREAT, 0644);
 	caller.cred = cache_cred(idle_cache, getuid(), getgid(), NULL, 0);
@@ -38,7 +38,7 @@ static struct file open_file(int flags)
 
 static off_t shown_size(void)
 {
-	struct found found;
+	struct entry_reply found;
 
 	ck_assert_int_eq(tree_stat(idle_cache, &caller, ino, &found), 0);
 	return found.status.st_size;
@@ -96,7 +96,7 @@ START_TEST(late_answer_does_not_hide_a_write_that_was_passed_through)
 	ck_assert_int_eq(statx(idle_share, "f", 0, STATX_BASIC_STATS, &early), 0);
 	ck_assert_int_eq(write(direct, "ours", 4), 4);
 	file_release(file);
-	RUN(idle_cache, NULL, (observe_inode(idle_cache, inode_get(idle_cache, ino), &early, when), 0));
+	RUN(idle_cache, NULL, (refresh_inode(idle_cache, inode_get(idle_cache, ino), &early, when), 0));
 	ck_assert_int_eq(shown_size(), 4);
 }
 
@@ -135,7 +135,7 @@ static int flush_after_truncating_or_before_reading(const struct share_call *cal
 /* An NFS client would turn the name into a .nfs file, and a truncation would pass for another node's. */
 START_TEST(removal_of_another_link_waits_for_an_open)
 {
-	struct found found;
+	struct entry_reply found;
 
 	ck_assert_int_eq(cache_start(idle_cache, &(struct cache_hooks){0}), 0);
 	ck_assert_int_eq(write(direct, "old", 3), 3);
@@ -152,7 +152,7 @@ START_TEST(removal_of_another_link_waits_for_an_open)
 
 START_TEST(truncating_a_removed_file_is_no_conflict)
 {
-	struct found found;
+	struct entry_reply found;
 
 	ck_assert_int_eq(cache_start(idle_cache, &(struct cache_hooks){0}), 0);
 	/* Too large to be copied aside. */

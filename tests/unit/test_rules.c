@@ -27,18 +27,18 @@ static uint32_t add(const char *text)
 }
 
 /* Steps down from the top, as lookups do. A trailing slash makes the last name a folder. */
-static struct verdict walk(const char *path)
+static struct policy walk(const char *path)
 {
-	struct verdict verdict = rules_root(rules);
+	struct policy policy = rules_root(rules);
 
 	for (const char *end = path; *end; end += *end == '/') {
 		end = strchrnul(end, '/');
 
 		auto_free char *prefix = xprintf("%.*s", (int)(end - path), path);
 
-		verdict = rules_step(rules, verdict, &(struct subject){.path = prefix, .is_folder = *end == '/'});
+		policy = rules_step(rules, policy, &(struct subject){.path = prefix, .is_folder = *end == '/'});
 	}
-	return verdict;
+	return policy;
 }
 
 static const struct {
@@ -194,17 +194,17 @@ END_TEST
 #define TOP 2
 
 /* Judges a path of folders, the first of which has `markers`. Each folder's id is its depth, plus one. */
-static struct verdict walk_marked(const char *path, unsigned markers)
+static struct policy walk_marked(const char *path, unsigned markers)
 {
-	struct verdict verdict = rules_root(rules);
+	struct policy policy = rules_root(rules);
 
 	for (const char *end = path; *end; end += *end == '/', markers = 0) {
 		end += strcspn(end, "/");
 		auto_free char *part = xprintf("%.*s", (int)(end - path), path);
 
-		verdict = rules_step(rules, verdict, &(struct subject){part, true, verdict.id + 1, markers});
+		policy = rules_step(rules, policy, &(struct subject){part, true, policy.id + 1, markers});
 	}
-	return verdict;
+	return policy;
 }
 
 static const struct {
@@ -236,11 +236,11 @@ static const struct {
 
 START_TEST(markers_show_the_owner)
 {
-	struct verdict verdict = walk_marked(marked[_i].path, marked[_i].markers);
+	struct policy policy = walk_marked(marked[_i].path, marked[_i].markers);
 
-	ck_assert_str_eq(mode_name(verdict.mode), marked[_i].mode);
-	ck_assert_uint_eq(verdict.tree, marked[_i].tree);
-	ck_assert_int_eq(verdict.installers_only, marked[_i].installers_only);
+	ck_assert_str_eq(mode_name(policy.mode), marked[_i].mode);
+	ck_assert_uint_eq(policy.tree, marked[_i].tree);
+	ck_assert_int_eq(policy.installers_only, marked[_i].installers_only);
 }
 END_TEST
 
@@ -251,9 +251,9 @@ START_TEST(through_means_it_and_still_knows_trees)
 		rules_forbid_absorbing(rules);
 	else
 		rules_set_mode(rules, RANK_DEFAULT, MODE_THROUGH);
-	struct verdict verdict = walk_marked(marked[1].path, marked[1].markers);
+	struct policy policy = walk_marked(marked[1].path, marked[1].markers);
 
-	ck_assert(verdict.mode == MODE_THROUGH && verdict.tree == TOP && !verdict.installers_only);
+	ck_assert(policy.mode == MODE_THROUGH && policy.tree == TOP && !policy.installers_only);
 	ck_assert_int_eq(walk("site-packages/a").mode, MODE_THROUGH);
 	ck_assert_int_eq(walk("a/__pycache__/a.pyc").mode, MODE_THROUGH);
 	ck_assert_int_eq(walk_marked("store/archive-v0", UV).mode, MODE_THROUGH);

@@ -69,7 +69,7 @@ static const char *install_time(const struct costs *costs, char buffer[static 32
 	return format_estimate(INSTALL_FILES * per_file + INSTALL_BYTES / costs->write_rate, buffer);
 }
 
-static void print_verdict(const struct costs *here)
+static void print_policy(const struct costs *here)
 {
 	if (is_local_speed(here))
 		puts("\nThis is as fast as a local disk, so soakfs has nothing to add.");
@@ -93,7 +93,7 @@ static void print_costs(const struct costs *here, const struct costs *local)
 	print_time("read a 6 KiB file", here->read, local->read);
 	print_rate("bulk write", here->write_rate, local->write_rate);
 	print_rate("bulk read", here->read_rate, local->read_rate);
-	print_verdict(here);
+	print_policy(here);
 	printf("A typical install, of %d files and %s,", INSTALL_FILES, format_size(INSTALL_BYTES, buffer));
 	printf(" would wait about %s for files here", install_time(here, buffer));
 	if (local->create)
@@ -106,8 +106,8 @@ static bool try_to_measure(const char *folder, struct costs *ret_costs)
 	int r = measure(folder, ret_costs);
 
 	if (r < 0 && !is_interrupted)
-		say("cannot time calls in %s: %s; that needs a folder in which you can write 256 MiB", folder,
-		    strerror(-r));
+		log_line("cannot time calls in %s: %s; that needs a folder in which you can write 256 MiB", folder,
+		         strerror(-r));
 	return r >= 0;
 }
 

@@ -277,7 +277,7 @@ int measure(const char *parent, struct costs *ret_costs)
 	while (trial.folders)
 		unlinkat(fd, folder_name(--trial.folders, name), AT_REMOVEDIR);
 	if (rmdir(folder) < 0)
-		say("cannot remove %s: %s; it holds only test files", folder, strerror(errno));
+		log_line("cannot remove %s: %s; it holds only test files", folder, strerror(errno));
 	if (r >= 0)
 		*ret_costs = costs;
 	return MIN(r, 0);

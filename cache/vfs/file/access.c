@@ -1,10 +1,10 @@
 #include "cache/vfs/file/access.h"
 
 #include "cache/inode/content.h"
-#include "cache/inode/place.h"
 #include "cache/inode/policy.h"
+#include "cache/inode/share_path.h"
 #include "cache/queue/queue.h"
-#include "cache/vfs/file/keep.h"
+#include "cache/vfs/file/unlinked.h"
 
 /*
  * Passthrough is for bulk: a large file, or an empty one that is opened only to be written. Such a file cannot be
@@ -13,7 +13,7 @@
  * The kernel opens the share's file anew. A share may refuse that for a read-only file, and NFSv4 would not fail that
  * open's writes when a lock is lost.
  */
-static bool should_pass_through(struct op *op, const struct inode *inode, int flags, struct verdict verdict)
+static bool should_pass_through(struct op *op, const struct inode *inode, int flags, struct policy policy)
 {
 	struct cache *cache = op->cache;
 	bool is_output = (flags & (O_ACCMODE | O_APPEND)) == O_WRONLY && !inode->size;
@@ -23,8 +23,8 @@ static bool should_pass_through(struct op *op, const struct inode *inode, int fl
 		return false;
 	return cache->hooks.open_backing && !is_open(cache, inode->ino) && !has_content(inode) && !has_copy(inode) &&
 	       !inode->pending && !has_raced(op, inode->parent) &&
-	       (is_output ? !is_tool_mode(verdict.mode)
-	                  : !keeps_content(verdict) && inode->size > cache->config->large_file);
+	       (is_output ? !is_tool_mode(policy.mode)
+	                  : !keeps_content(policy) && inode->size > cache->config->large_file);
 }
 
 int handle_leave_passthrough(struct op *op, struct inode *inode, int flags)
@@ -53,7 +53,7 @@ int handle_leave_passthrough(struct op *op, struct inode *inode, int flags)
 	                       .volume = inode->volume,
 	                       .fingerprint = inode->fingerprint};
 	inode_set_seen(cache, twin, &inode->seen);
-	while (home_of(cache, inode->ino, 0, &folder, name))
+	while (share_link_of(cache, inode->ino, 0, &folder, name))
 		name_hold(cache, folder, name, twin->ino);
 	return -ESTALE;
 }
@@ -68,15 +68,15 @@ static void pass_through(struct op *op, struct live *live, int fd)
 	live->backing_cred = op->caller.cred;
 }
 
-void handle_new(struct op *op, uint64_t ino, int flags, int fd, struct verdict verdict, struct opened *ret_opened)
+void handle_new(struct op *op, uint64_t ino, int flags, int fd, struct policy policy, struct opened *ret_opened)
 {
 	struct cache *cache = op->cache;
 	struct inode *inode = inode_get(cache, ino);
 	struct live *live = live_get(cache, ino);
-	bool writes_through = opens_to_write(flags) && !(inode->flags & INODE_OWN);
+	bool writes_through = opens_to_write(flags) && !(inode->flags & INODE_DIRTY);
 	bool is_alone = !is_open(cache, ino) || !inode->size; /* nobody else can have its pages */
 
-	if (fd >= 0 && should_pass_through(op, inode, flags, verdict))
+	if (fd >= 0 && should_pass_through(op, inode, flags, policy))
 		pass_through(op, live, fd);
 	/* The kernel's own writes to the share's file do not come by here. */
 	inode->flags |= live->backing && writes_through ? INODE_WRITTEN : 0;
@@ -92,7 +92,7 @@ void handle_new(struct op *op, uint64_t ino, int flags, int fd, struct verdict v
 	                              .backing = live->backing,
 	                              .is_direct = is_direct,
 	                              .keep_pages = !live->stale_pages && !live->backing,
-	                              .skip_flush = is_tool_mode(verdict.mode) && !writes_through && !may_lock};
+	                              .skip_flush = is_tool_mode(policy.mode) && !writes_through && !may_lock};
 	live->stale_pages = live->backing || ret_opened->is_direct;
 }
 

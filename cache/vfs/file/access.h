@@ -5,7 +5,7 @@
 #include "cache/vfs/file/file.h"
 
 /* Makes the handle of a file that has been opened. It takes over `fd`, which may be -1. */
-void handle_new(struct op *op, uint64_t ino, int flags, int fd, struct verdict verdict, struct opened *ret_opened);
+void handle_new(struct op *op, uint64_t ino, int flags, int fd, struct policy policy, struct opened *ret_opened);
 /*
  * Returns 0 unless the file is passed through in a way that this open could not share. Then it gives the file's names a
  * new inode, and returns -ESTALE so that the kernel looks them up again.

@@ -2,15 +2,15 @@
 #include "cache/inode/content.h"
 #include "cache/inode/failover.h"
 #include "cache/inode/policy.h"
-#include "cache/prefetch/ahead.h"
 #include "cache/prefetch/chunks.h"
+#include "cache/prefetch/prefetch.h"
 #include "cache/queue/queue.h"
 #include "cache/queue/space.h"
 #include "cache/remote/connect.h"
-#include "cache/remote/observe.h"
+#include "cache/remote/refresh.h"
 #include "cache/remote/traits.h"
 #include "cache/vfs/file/file.h"
-#include "cache/vfs/file/keep.h"
+#include "cache/vfs/file/unlinked.h"
 
 #include <string.h>
 #include <sys/uio.h>
@@ -20,7 +20,8 @@
 #define LONGEST_COPY (64 * MIB)
 #define DIRECT_ALIGNMENT (4 * KIB)
 
-/* Returns 0 once the handle has a descriptor with O_DIRECT as the caller's file has it now, since fcntl can change it.
+/*
+ * Returns 0 once the handle has a descriptor with O_DIRECT as the caller's file has it now, since fcntl can change it.
  */
 static int connect_as(struct op *op, struct handle *handle, bool is_direct)
 {
@@ -86,16 +87,16 @@ static int64_t read_file(struct op *op, struct file file, struct destination *to
 	if (!inode)
 		return -ESTALE;
 	op->caller.cred = handle->cred;
-	if (to->is_direct && !(inode->flags & INODE_OWN) && (inode->names || handle->fd >= 0))
+	if (to->is_direct && !(inode->flags & INODE_DIRTY) && (inode->names || handle->fd >= 0))
 		return read_through(op, handle, to, size, offset);
 	if (handle->is_start && !op->blocked)
-		ahead_read(op, inode, offset, size);
+		prefetch_read(op, inode, offset, size);
 	int r = has_content(inode);
 
-	if (!r && (has_copy(inode) || keeps_content(verdict_of(op->cache, inode))))
+	if (!r && (has_copy(inode) || keeps_content(policy_of(op->cache, inode))))
 		r = fetch_range(op, handle, inode, offset, offset + size);
 	else if (!r)
-		lead_reader(op, handle, inode, offset, offset + size, false);
+		readahead_advance(op, handle, inode, offset, offset + size, false);
 	if (r <= 0)
 		return r < 0 ? r : read_through(op, handle, to, size, offset);
 	size = offset < inode->size ? MIN(size, inode->size - offset) : 0;
@@ -131,7 +132,7 @@ static int route_write(struct op *op, const struct handle *handle)
 	const struct inode *inode = inode_get(op->cache, handle->ino);
 	int r = inode ? await_file(op, inode, handle->cred) : -ESTALE;
 
-	if (r < 0 || !(inode->flags & INODE_OWN))
+	if (r < 0 || !(inode->flags & INODE_DIRTY))
 		return r;
 	r = inode->nlink ? queue_refusal(queue_of(op->cache, inode)) : 0;
 	return r < 0 ? r : 1;

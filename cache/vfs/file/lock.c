@@ -18,10 +18,10 @@ static void publish_lock_file(struct op *op, uint64_t ino)
 	if (!folder || !inode->pending || !inode->nlink)
 		return;
 	/* In a cache, a queued file's lock excludes only on this node. */
-	if (!queue_is_revealing(op->cache, ino) && verdict_of(op->cache, inode).mode == MODE_CACHE)
+	if (!queue_is_revealing(op->cache, ino) && policy_of(op->cache, inode).mode == MODE_CACHE)
 		return;
 	/* The publisher has already looked for locks, and may still have a hidden name of the file to remove. */
-	if (!queue_is_revealing(op->cache, ino) && folder->flags & INODE_NEW)
+	if (!queue_is_revealing(op->cache, ino) && folder->flags & INODE_UNPUBLISHED)
 		return;
 	struct live *live = live_find(op->cache, ino); /* the caller's handle keeps it */
 
@@ -45,7 +45,7 @@ static void catch_up_with_tree(struct op *op, uint64_t ino)
 
 	op->asked = cache_now(op->cache);
 	while (!op->error && (inode = inode_get(op->cache, ino)) &&
-	       watch_check_now(op, verdict_in(op->cache, inode->parent)) == -ERESTART)
+	       watch_check_now(op, policy_in(op->cache, inode->parent)) == -ERESTART)
 		continue;
 }
 

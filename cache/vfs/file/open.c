@@ -1,19 +1,19 @@
 /* Opening, closing and syncing. */
 #include "cache/inode/content.h"
-#include "cache/inode/place.h"
 #include "cache/inode/policy.h"
+#include "cache/inode/share_path.h"
 #include "cache/pack/pack.h"
-#include "cache/prefetch/ahead.h"
 #include "cache/prefetch/chunks.h"
+#include "cache/prefetch/prefetch.h"
 #include "cache/queue/lockset.h"
 #include "cache/queue/queue.h"
 #include "cache/remote/connect.h"
 #include "cache/remote/fetch.h"
-#include "cache/remote/observe.h"
+#include "cache/remote/refresh.h"
 #include "cache/remote/rights.h"
 #include "cache/remote/watch.h"
 #include "cache/vfs/file/access.h"
-#include "cache/vfs/file/keep.h"
+#include "cache/vfs/file/unlinked.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -48,7 +48,7 @@ static int truncate_opened(struct op *op, uint64_t ino, int fd, struct share_ope
 	if (inode)
 		note_written(op->cache, inode);
 	if (inode && r >= 0)
-		observe_inode(op->cache, inode, &request->status, cache_now(op->cache) + 1);
+		refresh_inode(op->cache, inode, &request->status, cache_now(op->cache) + 1);
 	return r;
 }
 
@@ -62,7 +62,7 @@ static bool is_contradicted(struct op *op, const struct inode *inode, const stru
 }
 
 /* Sets `*ret_fd` unless the content is here by the end. */
-static int open_through(struct op *op, struct inode *inode, int flags, struct verdict verdict, int *ret_fd)
+static int open_through(struct op *op, struct inode *inode, int flags, struct policy policy, int *ret_fd)
 {
 	struct cache *cache = op->cache;
 	struct share_open request = {.cred = op->caller.cred,
@@ -75,18 +75,18 @@ static int open_through(struct op *op, struct inode *inode, int flags, struct ve
 
 	inode = inode_get(cache, before.ino);
 	if (fd < 0)
-		return fd == -ESTALE && inode && inode->flags & INODE_OWN ? -ERESTART : fd;
-	r = !inode                                                                          ? -ESTALE
-	    : inode->flags & INODE_OWN || is_contradicted(op, inode, &request.status, when) ? -ERESTART
-	                                                                                    : 0;
+		return fd == -ESTALE && inode && inode->flags & INODE_DIRTY ? -ERESTART : fd;
+	r = !inode                                                                            ? -ESTALE
+	    : inode->flags & INODE_DIRTY || is_contradicted(op, inode, &request.status, when) ? -ERESTART
+	                                                                                      : 0;
 	if (r >= 0) {
-		observe_inode(cache, inode, &request.status, when);
+		refresh_inode(cache, inode, &request.status, when);
 		if (inode->size != before.size || !same_time(inode->ctime, before.ctime) || !before.checked)
 			cache_invalidate(cache, before.ino);
-		place_keep(op, before.ino);
+		share_path_pin(op, before.ino);
 		if (flags & O_TRUNC)
 			r = truncate_opened(op, before.ino, fd, &request);
-		else if (keeps_content(verdict) && !opens_to_write(flags) && !(flags & O_DIRECT) &&
+		else if (keeps_content(policy) && !opens_to_write(flags) && !(flags & O_DIRECT) &&
 		         inode->size <= SMALL_FILE)
 			r = has_content(inode) || fetch_content(op, before.ino, request.cred, fd, 0, UINT64_MAX) >= 0;
 	}
@@ -98,23 +98,23 @@ static int open_through(struct op *op, struct inode *inode, int flags, struct ve
 }
 
 /* Returns 1 if the open need not ask the share, as in a cache. A large file is then fetched as it is read. */
-static int open_kept(struct op *op, const struct inode *inode, struct verdict verdict)
+static int open_kept(struct op *op, const struct inode *inode, struct policy policy)
 {
 	bool is_small = inode->size <= SMALL_FILE;
-	int r = is_tool_mode(verdict.mode) ? fetch_inode(op, inode->ino) : 0;
+	int r = is_tool_mode(policy.mode) ? fetch_inode(op, inode->ino) : 0;
 
 	if (r < 0 || (is_small && !has_content(inode) && is_being_fetched(op, inode->ino, 0)))
 		return r < 0 ? r : op_wait(op, FOREVER);
 	if (is_small && inode->size && !has_content(inode) &&
-	    (r = ahead_supply(op, inode, content_first_gap(op->cache, inode, 0, inode->size))) < 0)
+	    (r = prefetch_supply(op, inode, content_first_gap(op->cache, inode, 0, inode->size))) < 0)
 		return r;
-	if (!is_tool_mode(verdict.mode))
+	if (!is_tool_mode(policy.mode))
 		return 0;
 	if (!inode->size && content_can_be_kept(op->cache, inode))
 		content_fill(op->cache, inode_get(op->cache, inode->ino), NULL, 0);
 	if (is_small && !has_content(inode))
-		ahead_missed(op, inode);
-	return verdict.mode == MODE_CACHE && (has_content(inode) || (!is_small && has_copy(inode)));
+		prefetch_missed(op, inode);
+	return policy.mode == MODE_CACHE && (has_content(inode) || (!is_small && has_copy(inode)));
 }
 
 /* The kernel does not wait for a close. An open that overtook it would have to pass through too, until its own. */
@@ -127,9 +127,9 @@ static bool is_ending_passthrough(struct cache *cache, uint64_t ino)
 
 static int enter_tree(struct op *op, const struct inode *inode, bool only_reads)
 {
-	struct verdict folder = verdict_in(op->cache, inode->parent);
+	struct policy folder = policy_in(op->cache, inode->parent);
 
-	if (!folder.tree || inode->flags & INODE_OWN || !verdict_of(op->cache, inode).tree)
+	if (!folder.tree || inode->flags & INODE_DIRTY || !policy_of(op->cache, inode).tree)
 		return 0;
 	int r = only_reads ? watch_check(op, folder) : watch_before_edit(op, inode);
 
@@ -144,13 +144,13 @@ static int rights_for(int flags)
 }
 
 /* Whatever is not opened on the share is judged by rights.c. Sets `*ret_fd` if it is. */
-static int open_content(struct op *op, struct inode *inode, int flags, struct verdict verdict, int *ret_fd)
+static int open_content(struct op *op, struct inode *inode, int flags, struct policy policy, int *ret_fd)
 {
-	bool only_reads = !opens_to_write(flags) && !(flags & O_TRUNC), is_own = inode->flags & INODE_OWN;
+	bool only_reads = !opens_to_write(flags) && !(flags & O_TRUNC), is_own = inode->flags & INODE_DIRTY;
 
 	if (!is_own && !inode->nlink && !handle_on_share(op->cache, inode->ino))
 		return -ESTALE;
-	int r = is_own ? 1 : only_reads && keeps_content(verdict) ? open_kept(op, inode, verdict) : 0;
+	int r = is_own ? 1 : only_reads && keeps_content(policy) ? open_kept(op, inode, policy) : 0;
 	bool is_here = r > 0;
 
 	if (r >= 0)
@@ -158,7 +158,7 @@ static int open_content(struct op *op, struct inode *inode, int flags, struct ve
 	if (r < 0 || is_here)
 		return r < 0 || !is_own ? r : open_own(op, inode, flags);
 	r = handle_leave_passthrough(op, inode, flags);
-	return r < 0 ? r : open_through(op, inode, flags, verdict, ret_fd);
+	return r < 0 ? r : open_through(op, inode, flags, policy, ret_fd);
 }
 
 static int open_file(struct op *op, uint64_t ino, int flags, struct opened *opened)
@@ -177,22 +177,22 @@ static int open_file(struct op *op, uint64_t ino, int flags, struct opened *open
 		r = enter_tree(op, inode, only_reads);
 	if (r < 0)
 		return r;
-	if (only_reads && !op->has_hinted && ahead_open(op, inode, is_start) &&
-	    !keeps_content(verdict_of(op->cache, inode)))
+	if (only_reads && !op->has_hinted && prefetch_open(op, inode, is_start) &&
+	    !keeps_content(policy_of(op->cache, inode)))
 		inode->flags |= INODE_KEEPS;
 	op->has_hinted = true;
-	struct verdict verdict = verdict_of(op->cache, inode);
+	struct policy policy = policy_of(op->cache, inode);
 	uint64_t folder = inode->parent;
 
-	r = open_content(op, inode, flags, verdict, &fd);
+	r = open_content(op, inode, flags, policy, &fd);
 	if (r == -ESTALE && live_find(op->cache, folder))
 		live_find(op->cache, folder)->raced = cache_now(op->cache);
 	if (r < 0)
 		return r;
-	handle_new(op, ino, flags, fd, verdict, opened);
+	handle_new(op, ino, flags, fd, policy, opened);
 	struct handle *handle = handle_get(op->cache, ino, opened->handle);
 
-	handle->is_start = is_start && keeps_content(verdict);
+	handle->is_start = is_start && keeps_content(policy);
 	handle->has_edited = fd >= 0 && flags & O_TRUNC;
 	return 0;
 }
@@ -214,7 +214,7 @@ static bool is_in_back(struct cache *cache, const struct inode *inode)
 {
 	const struct queue *queue = queue_of(cache, inode);
 
-	return inode->nlink && queue && queue_kind(queue) == QUEUE_BACK && verdict_of(cache, inode).mode != MODE_CACHE;
+	return inode->nlink && queue && queue_kind(queue) == QUEUE_BACK && policy_of(cache, inode).mode != MODE_CACHE;
 }
 
 /* After what the handle has written is on the share. It lets the lock go. */
@@ -239,7 +239,7 @@ static int flush_file(struct op *op, struct file file, uint64_t owner)
 	}
 	const struct inode *inode = inode_get(op->cache, file.ino);
 
-	if (inode && opens_to_write(handle->access) && inode->flags & INODE_OWN &&
+	if (inode && opens_to_write(handle->access) && inode->flags & INODE_DIRTY &&
 	    inode->size > op->cache->config->large_file && is_in_back(op->cache, inode))
 		r = queue_publish_inode(op, file.ino);
 	if (r >= 0 && handle->unflushed && handle->fd >= 0) {
@@ -261,7 +261,7 @@ int file_flush(struct file file, const struct caller *caller, uint64_t owner)
 }
 
 /* Asks while there is a descriptor, so that the rows know the version that this node's writes have left. */
-static void observe_writes(struct op *op, struct handle *handle)
+static void refresh_writes(struct op *op, struct handle *handle)
 {
 	struct inode *inode = inode_get(op->cache, handle->ino);
 	struct statx status;
@@ -278,7 +278,7 @@ static void observe_writes(struct op *op, struct handle *handle)
 
 	inode = inode_get(op->cache, handle->ino);
 	if (inode && r >= 0)
-		observe_inode(op->cache, inode, &status, when);
+		refresh_inode(op->cache, inode, &status, when);
 	if (inode && is_written(op->cache, inode))
 		inode->checked = 0;
 }
@@ -289,8 +289,8 @@ static void note_closed(struct op *op, struct inode *inode, bool wrote)
 		queue_file_closed(op, inode);
 		inode->flags = (inode->flags & ~INODE_WRITING) | INODE_CLOSED;
 	}
-	if (has_copy(inode) && !(inode->flags & INODE_OWN) && !is_open(op->cache, inode->ino) &&
-	    !keeps_content(verdict_of(op->cache, inode)))
+	if (has_copy(inode) && !(inode->flags & INODE_DIRTY) && !is_open(op->cache, inode->ino) &&
+	    !keeps_content(policy_of(op->cache, inode)))
 		content_drop(op->cache, inode);
 }
 
@@ -308,7 +308,7 @@ void file_release(struct file file)
 	/* The kernel has not waited for this call, so another node may be trying for the lock already. */
 	if (!live->backing)
 		locks_drop(&op, handle, 0);
-	observe_writes(&op, handle);
+	refresh_writes(&op, handle);
 	handle_end_passthrough(&op, handle);
 	locks_drop(&op, handle, 0);
 	while (handle_disconnect(&op, handle) == -ERESTART)
@@ -317,8 +317,8 @@ void file_release(struct file file)
 	if (handle->error) {
 		auto_free char *path = inode_path(file.cache, file.ino, NULL);
 
-		say("the share has not taken the last writes to %s/%s: %s", file.cache->path, path,
-		    strerror(-handle->error));
+		log_line("the share has not taken the last writes to %s/%s: %s", file.cache->path, path,
+		         strerror(-handle->error));
 	}
 	/* Another handle may have been closing at the same time. */
 	handle_end_passthrough(&op, handle);
@@ -336,9 +336,9 @@ void file_release(struct file file)
 /* Only for a cache is the local disk enough (promise 6). It lets the lock go. */
 static int sync_tree(struct op *op, const struct inode *inode)
 {
-	struct verdict verdict = verdict_of(op->cache, inode);
+	struct policy policy = policy_of(op->cache, inode);
 
-	return inode->nlink && verdict.tree && verdict.mode != MODE_CACHE ? queue_ship_tree(op, verdict.tree) : 0;
+	return inode->nlink && policy.tree && policy.mode != MODE_CACHE ? queue_ship_tree(op, policy.tree) : 0;
 }
 
 static int sync_file(struct op *op, struct file file)
@@ -350,15 +350,15 @@ static int sync_file(struct op *op, struct file file)
 		return -ESTALE;
 	/* A file that has names in a tree and in a cache is governed by the last, which may not be the caller's. */
 	if (is_in_back(op->cache, inode) ||
-	    (inode->nlink && inode->flags & INODE_SHARED && !verdict_of(op->cache, inode).tree)) {
+	    (inode->nlink && inode->flags & INODE_SHARED && !policy_of(op->cache, inode).tree)) {
 		/* Further writes wait, or they could keep this call from ever catching up. */
-		if (inode->flags & INODE_OWN)
+		if (inode->flags & INODE_DIRTY)
 			inode->flags |= INODE_OVERDUE;
 		return queue_settle_inode(op, file.ino);
 	}
 	if (inode->flags & INODE_WRITING)
 		inode->flags |= INODE_SYNCED;
-	bool is_queued = inode->pending || inode->flags & INODE_OWN;
+	bool is_queued = inode->pending || inode->flags & INODE_DIRTY;
 	int r = sync_tree(op, inode);
 
 	inode = inode_get(op->cache, file.ino);
@@ -377,10 +377,10 @@ int file_sync(struct file file, const struct caller *caller)
 	return RUN(file.cache, caller, sync_file(op, file));
 }
 
-static int64_t sync_action(struct op *op, const struct inode *folder, struct place *place, void *unused)
+static int64_t sync_action(struct op *op, const struct inode *folder, struct share_path *where, void *unused)
 {
 	auto_close int fd =
-	        SHARE(OPEN, op->caller.cred, .fd = place->fd, .name = place->name, .flags = O_RDONLY | O_DIRECTORY);
+	        SHARE(OPEN, op->caller.cred, .fd = where->fd, .name = where->name, .flags = O_RDONLY | O_DIRECTORY);
 
 	return fd < 0 ? fd : SHARE(SYNC, op->caller.cred, .fd = fd);
 }
@@ -393,14 +393,14 @@ static int sync_folder(struct op *op, uint64_t ino)
 		return -ESTALE;
 	bool is_queued = folder->pending || folder->busy;
 
-	if (!folder->nlink || folder->flags & INODE_LOCAL || verdict_of(op->cache, folder).mode == MODE_CACHE)
+	if (!folder->nlink || folder->flags & INODE_LOCAL || policy_of(op->cache, folder).mode == MODE_CACHE)
 		return op_sync(op);
 	int r = sync_tree(op, folder);
 
 	if (r >= 0 && is_queued)
 		r = queue_publish(op, &(struct scope){.inos = {ino}, .within = ino, .only_back = true});
 	folder = inode_get(op->cache, ino);
-	if (r < 0 || !folder || folder->flags & INODE_NEW)
+	if (r < 0 || !folder || folder->flags & INODE_UNPUBLISHED)
 		return r < 0 ? r : op_sync(op);
 	return on_share(op, ino, op->caller.cred, sync_action, NULL);
 }

@@ -3,10 +3,10 @@
 #include "cache/inode/content.h"
 #include "cache/remote/connect.h"
 #include "cache/remote/gate.h"
-#include "cache/remote/observe.h"
+#include "cache/remote/refresh.h"
 #include "cache/remote/rights.h"
 #include "cache/remote/traits.h"
-#include "cache/vfs/file/keep.h"
+#include "cache/vfs/file/unlinked.h"
 #include "cache/vfs/tree/internal.h"
 #include <unistd.h>
 
@@ -80,7 +80,7 @@ static void set_here(struct cache *cache, struct inode *inode, const struct sett
 static void queue_folder_change(struct op *op, struct queue *queue, struct inode *folder, unsigned set)
 {
 	struct entry entry = {.kind = ENTRY_CHANGE,
-	                      .flags = verdict_of(op->cache, folder).mode == MODE_CACHE ? ENTRY_DISPOSABLE : 0,
+	                      .flags = policy_of(op->cache, folder).mode == MODE_CACHE ? ENTRY_DISPOSABLE : 0,
 	                      .set = set,
 	                      .mode = folder->mode,
 	                      .uid = folder->uid,
@@ -120,14 +120,14 @@ static int set_at(struct share_setting *s, int fd, const char *name)
 	return r < 0 ? r : SHARE(STAT, s->cred, .fd = fd, .name = name, .buffer = &s->status);
 }
 
-static int64_t set_action(struct op *op, const struct inode *inode, struct place *place, void *context)
+static int64_t set_action(struct op *op, const struct inode *inode, struct share_path *where, void *context)
 {
 	struct share_setting *s = context;
-	int r = confirm_place(s->cred, inode, place, &s->status);
+	int r = confirm_path(s->cred, inode, where, &s->status);
 
 	if (r < 0 || !(s->setting->set & SET_SIZE))
-		return r < 0 ? r : set_at(s, place->fd, place->name);
-	auto_close int fd = SHARE(OPEN, s->cred, .fd = place->fd, .name = place->name, .flags = O_WRONLY);
+		return r < 0 ? r : set_at(s, where->fd, where->name);
+	auto_close int fd = SHARE(OPEN, s->cred, .fd = where->fd, .name = where->name, .flags = O_WRONLY);
 
 	return fd < 0 ? fd : set_at(s, fd, NULL);
 }
@@ -172,7 +172,7 @@ static int set_through(struct op *op, uint64_t ino, const struct setting *settin
 	if (counts_as_write(inode, setting))
 		note_written(op->cache, inode);
 	take_rights(inode, &s.status);
-	observe_inode(op->cache, inode, &s.status, cache_now(op->cache) + 1);
+	refresh_inode(op->cache, inode, &s.status, cache_now(op->cache) + 1);
 	inode->ctime = version_of(&s.status).ctime;
 	follow_share_ctime(inode);
 	inode->atime = (struct timespec){s.status.stx_atime.tv_sec, s.status.stx_atime.tv_nsec};
@@ -190,7 +190,7 @@ static int prepare_shutting(struct op *op, const struct inode *folder)
 	if (!folder->nlink || folder->flags & INODE_LOCAL)
 		return 0;
 	op->cache->last_shut = cache_now(op->cache);
-	if (folder->flags & INODE_NEW && !folder->busy)
+	if (folder->flags & INODE_UNPUBLISHED && !folder->busy)
 		return 0;
 	/* A link anywhere may have its source in here. A refusal of other work is not this call's. */
 	if (!op->has_drained && queue_has_user(op->cache, owner)) {
@@ -212,16 +212,16 @@ static struct queue *queue_for_times(struct op *op, const struct inode *folder)
 {
 	struct cache *cache = op->cache;
 	struct queue *queue = folder->busy ? queue_by_id(cache, folder->busy_queue) : queue_of(cache, folder);
-	struct verdict verdict = verdict_in(cache, folder->ino);
+	struct policy policy = policy_in(cache, folder->ino);
 	uint32_t uid = op->caller.cred->uid;
 
-	if (!queue_is_of(queue, uid) || (folder->pending && queue_of(cache, folder) != queue) || verdict.is_top)
+	if (!queue_is_of(queue, uid) || (folder->pending && queue_of(cache, folder) != queue) || policy.is_top)
 		return NULL;
 	if (queue_kind(queue) == QUEUE_BACK)
-		return verdict.mode == MODE_BACK || op->caller.back_folder ? queue : NULL;
+		return policy.mode == MODE_BACK || op->caller.back_folder ? queue : NULL;
 	if (queue_kind(queue) == QUEUE_CACHE)
-		return verdict.mode == MODE_CACHE ? queue : NULL;
-	return queue == lease_queue(cache, verdict.tree, uid) ? queue : NULL;
+		return policy.mode == MODE_CACHE ? queue : NULL;
+	return queue == lease_queue(cache, policy.tree, uid) ? queue : NULL;
 }
 
 /* A change of rights is never queued (promise 4). It waits only for the queued work that it could shut out. */
@@ -229,13 +229,13 @@ static int set_published_folder(struct op *op, struct inode *folder, const struc
 {
 	uint64_t ino = folder->ino;
 	uint32_t owner = folder->uid;
-	struct verdict verdict = verdict_in(op->cache, ino);
+	struct policy policy = policy_in(op->cache, ino);
 	bool restricts = setting->set & SET_UID || (setting->set & SET_MODE && (setting->mode & 0700) != 0700);
 	bool is_busy = folder->busy;
 	int r = folder->pending ? queue_settle_inode(op, ino) : 0;
 
-	if (r >= 0 && verdict.is_top && (restricts || setting->set & SET_TIMES))
-		r = lease_await_end(op, verdict);
+	if (r >= 0 && policy.is_top && (restricts || setting->set & SET_TIMES))
+		r = lease_await_end(op, policy);
 	if (r >= 0 && is_busy && setting->set & SET_RIGHTS)
 		r = queue_settle_any(op,
 		                     &(struct scope){.beneath = {ino}, .other_than_uid = restricts ? NULL : &owner});
@@ -255,7 +255,7 @@ static int set_folder(struct op *op, struct inode *folder, const struct setting 
 		return r;
 	if (setting->set & SET_MODE && !(setting->mode & S_IXUSR) && (r = prepare_shutting(op, folder)) < 0)
 		return r;
-	if (folder->nlink && !(folder->flags & INODE_NEW)) {
+	if (folder->nlink && !(folder->flags & INODE_UNPUBLISHED)) {
 		queue = setting->set & SET_RIGHTS ? NULL : queue_for_times(op, folder);
 		if (!queue)
 			return set_published_folder(op, folder, setting);
@@ -282,9 +282,9 @@ int set_attributes_of(struct op *op, uint64_t ino, const struct setting *setting
 
 	if (r < 0)
 		return r;
-	if (!(inode->flags & INODE_OWN) && (inode->nlink || S_ISREG(inode->mode)))
+	if (!(inode->flags & INODE_DIRTY) && (inode->nlink || S_ISREG(inode->mode)))
 		return set_through(op, ino, setting, handle);
-	if (setting->set & SET_RIGHTS && inode->nlink && inode->pending && !(inode->flags & INODE_NEW))
+	if (setting->set & SET_RIGHTS && inode->nlink && inode->pending && !(inode->flags & INODE_UNPUBLISHED))
 		return queue_settle_inode(op, ino);
 	if ((r = check_here(op, inode, setting)) < 0)
 		return r;
@@ -294,7 +294,7 @@ int set_attributes_of(struct op *op, uint64_t ino, const struct setting *setting
 	return 0;
 }
 
-static int set_and_describe(struct op *op, uint64_t ino, const struct setting *setting, struct found *found)
+static int set_and_describe(struct op *op, uint64_t ino, const struct setting *setting, struct entry_reply *found)
 {
 	int r = set_attributes_of(op, ino, setting);
 	const struct inode *inode = inode_get(op->cache, ino);
@@ -307,7 +307,7 @@ static int set_and_describe(struct op *op, uint64_t ino, const struct setting *s
 }
 
 int tree_set(struct cache *cache, const struct caller *caller, uint64_t ino, const struct setting *setting,
-             struct found *ret_found)
+             struct entry_reply *ret_found)
 {
 	return RUN(cache, caller, set_and_describe(op, ino, setting, ret_found));
 }

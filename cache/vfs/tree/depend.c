@@ -3,7 +3,7 @@
 #include "cache/vfs/tree/internal.h"
 
 /* A folder that the share does not have yet, or has with other rights and another group for new files. */
-#define UNSETTLED (INODE_NEW | INODE_NEW_RIGHTS)
+#define UNSETTLED (INODE_UNPUBLISHED | INODE_NEW_RIGHTS)
 
 static uint64_t if_unsettled(struct cache *cache, uint64_t ino)
 {
@@ -28,7 +28,7 @@ static bool is_held(struct cache *cache, uint64_t ino)
 {
 	const struct inode *inode = inode_get(cache, ino);
 
-	return inode && (inode->pending || inode->flags & INODE_NEW || queue_in_flight(cache, ino));
+	return inode && (inode->pending || inode->flags & INODE_UNPUBLISHED || queue_in_flight(cache, ino));
 }
 
 static bool has_queued_subject(struct cache *cache, const struct entry *entry)

@@ -21,7 +21,7 @@ struct change {
 	/* route_change() sets these, and the entry's flags. */
 	enum route route;
 	struct queue *queue;
-	struct verdict verdict;
+	struct policy policy;
 	struct {
 		uint64_t top;
 		bool moves;
@@ -41,18 +41,18 @@ int await_other_user(struct op *op, const struct inode *inode);
 bool depends_on_queue(struct cache *cache, const struct entry *entry);
 
 /* through.c: each makes the change on the share, and sets `entry.ino` for a new inode */
-int through_make(struct op *op, struct change *change, const struct making *making, int *ret_fd);
+int through_make(struct op *op, struct change *change, const struct create_args *args, int *ret_fd);
 int through_link(struct op *op, const struct change *change);
 int through_remove(struct op *op, const struct change *change);
 int through_rename(struct op *op, const struct change *change, unsigned flags);
 
 /* lookup.c */
-void describe(struct op *op, const struct inode *inode, struct found *found);
+void describe(struct op *op, const struct inode *inode, struct entry_reply *found);
 /* For how long the kernel may keep a name that is fresh for `valid`. `inode` is what it names, or NULL. */
 int64_t name_validity(struct op *op, uint64_t folder, const char *name, const struct inode *inode, int64_t valid);
 void count_lookup(struct op *op, struct inode *inode);
 /* Commits, then describes the inode that has just been given a name, and counts the lookup. */
-int hand_out(struct op *op, uint64_t ino, struct found *found);
+int fill_entry_reply(struct op *op, uint64_t ino, struct entry_reply *found);
 /* -ENAMETOOLONG, or -EPERM for a name that is reserved. */
 int check_name(const char *name);
 

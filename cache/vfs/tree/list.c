@@ -1,8 +1,8 @@
 /* Reads folders. Its readers share one copy of a folder's names, in an order that no change upsets. */
 #include "cache/vfs/tree/list.h"
 #include "cache/inode/anchor.h"
-#include "cache/inode/roster.h"
-#include "cache/prefetch/ahead.h"
+#include "cache/inode/handle_table.h"
+#include "cache/prefetch/prefetch.h"
 #include "cache/remote/rights.h"
 #include "cache/vfs/tree/internal.h"
 
@@ -119,7 +119,7 @@ static struct names copy_names(struct op *op, uint64_t folder)
 		if (++count % ROWS_AT_ONCE == 0)
 			op_yield(op);
 		/* The state folder can be reached by its name, but stays out of the way of `rm` and `rsync`. */
-		if (!name.shown || (folder == ROOT_INO && strcmp(scan.name, cache->config->state_dir) == 0))
+		if (!name.local_ino || (folder == ROOT_INO && strcmp(scan.name, cache->config->state_dir) == 0))
 			continue;
 		VEC_PUSH(names.order, (struct listed){name_position(scan.name), names.text.count});
 		VEC_RESERVE(names.text, size);
@@ -156,7 +156,7 @@ static bool emit_dots(struct op *op, const struct listing_request *request, cons
                       uint64_t position)
 {
 	const struct inode *above = position ? inode_get(op->cache, folder->parent) : NULL;
-	struct found found = {.status = {.st_ino = inode_number(above ? above : folder), .st_mode = S_IFDIR}};
+	struct entry_reply found = {.status = {.st_ino = inode_number(above ? above : folder), .st_mode = S_IFDIR}};
 
 	return request->emit(request->context, position ? ".." : ".", &found, false, position + 1);
 }
@@ -165,8 +165,8 @@ static bool emit_name(struct op *op, const struct listing_request *request, cons
                       const char *text, uint64_t position)
 {
 	struct name name = name_get(op->cache, folder->ino, text);
-	struct inode *inode = inode_get(op->cache, name.shown);
-	struct found found;
+	struct inode *inode = inode_get(op->cache, name.local_ino);
+	struct entry_reply found;
 
 	if (!inode)
 		return true;
@@ -197,7 +197,7 @@ static int list(struct op *op, const struct listing_request *request)
 	struct listing *listing = (struct listing *)map_get(&cache->readers, request->listing);
 
 	if (!listing || !listing->names.copied || !request->position) {
-		int r = watch_check(op, verdict_in(cache, request->folder));
+		int r = watch_check(op, policy_in(cache, request->folder));
 
 		if (r >= 0 && is_admin_at_top(op, request->folder))
 			r = rights_check(op, request->folder, R_OK);
@@ -205,7 +205,7 @@ static int list(struct op *op, const struct listing_request *request)
 			r = fetch_listing(op, request->folder);
 		if (r < 0)
 			return r;
-		ahead_listed(op, inode_get(cache, request->folder));
+		prefetch_listed(op, inode_get(cache, request->folder));
 		listing = join_listing(cache, request->listing, request->folder);
 		renew_names(op, listing);
 	}
@@ -234,7 +234,7 @@ int64_t tree_open_listing(struct cache *cache, const struct caller *caller, uint
 {
 	int r = RUN(cache, caller, open_listing(op, folder));
 
-	return r < 0 ? r : (int64_t)++cache->roster->memory->serial;
+	return r < 0 ? r : (int64_t)++cache->handle_table->memory->serial;
 }
 
 int tree_list(struct cache *cache, const struct caller *caller, const struct listing_request *request)

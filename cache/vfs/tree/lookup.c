@@ -4,7 +4,7 @@
 #include "cache/inode/handle.h"
 #include "cache/remote/gate.h"
 #include "cache/remote/rights.h"
-#include "cache/vfs/file/keep.h"
+#include "cache/vfs/file/unlinked.h"
 #include "cache/vfs/tree/internal.h"
 
 #include <string.h>
@@ -34,7 +34,7 @@ static void lend_own_ids(struct stat *status)
 		status->st_uid = own->uid;
 }
 
-void describe(struct op *op, const struct inode *inode, struct found *found)
+void describe(struct op *op, const struct inode *inode, struct entry_reply *found)
 {
 	found->ino = inode->ino;
 	found->status =
@@ -46,7 +46,7 @@ void describe(struct op *op, const struct inode *inode, struct found *found)
 	                      .st_rdev = inode->device,
 	                      .st_size = inode->size,
 	                      .st_blksize = BLOCK_SIZE,
-	                      .st_blocks = howmany(inode->flags & INODE_OWN ? inode->stored : inode->allocated, 512),
+	                      .st_blocks = howmany(inode->flags & INODE_DIRTY ? inode->stored : inode->allocated, 512),
 	                      .st_atim = inode->atime,
 	                      .st_mtim = inode->mtime,
 	                      .st_ctim = inode->ctime};
@@ -78,7 +78,7 @@ void count_lookup(struct op *op, struct inode *inode)
 		anchor_soon(op, inode);
 }
 
-int hand_out(struct op *op, uint64_t ino, struct found *found)
+int fill_entry_reply(struct op *op, uint64_t ino, struct entry_reply *found)
 {
 	int r = op_commit(op);
 	struct inode *inode = inode_get(op->cache, ino);
@@ -97,32 +97,33 @@ int hand_out(struct op *op, uint64_t ino, struct found *found)
  */
 static bool may_cache_miss(const struct inode *folder, enum mode mode)
 {
-	return folder->flags & INODE_NEW || (mode != MODE_AUTO && mode != MODE_THROUGH);
+	return folder->flags & INODE_UNPUBLISHED || (mode != MODE_AUTO && mode != MODE_THROUGH);
 }
 
-/* A file is governed by the name that it was last given, for as long as it has that; but a tree comes before a cache.
+/*
+ * A file is governed by the name that it was last given, for as long as it has that; but a tree comes before a cache.
  */
 static void follow_link(struct cache *cache, struct inode *inode, uint64_t folder, const char *text)
 {
 	if (is_folder(inode) || (inode->parent == folder && strcmp(inode->name, text) == 0))
 		return;
-	uint64_t tree = verdict_in(cache, folder).tree;
+	uint64_t tree = policy_in(cache, folder).tree;
 
-	if (name_get(cache, inode->parent, inode->name).shown == inode->ino &&
-	    (!tree || inode->pending || tree == verdict_in(cache, inode->parent).tree))
+	if (name_get(cache, inode->parent, inode->name).local_ino == inode->ino &&
+	    (!tree || inode->pending || tree == policy_in(cache, inode->parent).tree))
 		return;
 	inode->parent = folder;
 	memcpy(inode->name, text, strlen(text) + 1);
 }
 
-static int refuse(struct op *op, uint64_t folder, const char *text, struct found *found)
+static int refuse(struct op *op, uint64_t folder, const char *text, struct entry_reply *found)
 {
 	int r = gate_wave_through(op, folder, text);
-	struct inode *inode = inode_get(op->cache, name_get(op->cache, folder, text).shown);
+	struct inode *inode = inode_get(op->cache, name_get(op->cache, folder, text).local_ino);
 
 	if (r < 0)
 		return r;
-	*found = (struct found){0};
+	*found = (struct entry_reply){0};
 	describe(op, inode, found);
 	live_get(op->cache, inode->ino)->lookups++;
 	return 0;
@@ -131,14 +132,14 @@ static int refuse(struct op *op, uint64_t folder, const char *text, struct found
 /* Finding out why a name is looked up costs as much as the lookup. Where those come by thousands, only locks count. */
 static bool may_be_contested(struct op *op, const struct inode *folder, const struct inode *inode)
 {
-	struct verdict verdict = verdict_of(op->cache, folder);
+	struct policy policy = policy_of(op->cache, folder);
 
-	if (inode->busy || inode->pending || inode->flags & INODE_NEW || verdict.is_bytecode ||
-	    (verdict.tree && lease_is_here(op->cache, verdict.tree)))
+	if (inode->busy || inode->pending || inode->flags & INODE_UNPUBLISHED || policy.is_bytecode ||
+	    (policy.tree && lease_is_here(op->cache, policy.tree)))
 		return false;
 	if (is_folder(inode))
-		return inode->nlink <= 2 || (!is_tool_mode(verdict.mode) && (folder->mode & 0111) == 0111);
-	return !is_tool_mode(verdict.mode) || inode->size <= LARGEST_LOCK_FILE;
+		return inode->nlink <= 2 || (!is_tool_mode(policy.mode) && (folder->mode & 0111) == 0111);
+	return !is_tool_mode(policy.mode) || inode->size <= LARGEST_LOCK_FILE;
 }
 
 /* For a caller whose system call cannot be seen, as from another pid namespace. */
@@ -146,7 +147,7 @@ static bool looks_like_lock(struct op *op, const struct inode *folder, const str
 {
 	if (strcasestr(text, "lock"))
 		return true;
-	return !is_tool_mode(verdict_of(op->cache, folder).mode) &&
+	return !is_tool_mode(policy_of(op->cache, folder).mode) &&
 	       inode->ctime.tv_sec > wall_now().tv_sec - LOCK_LIFETIME &&
 	       (is_folder(inode) ? inode->nlink <= 2 : inode->size <= LARGEST_LOCK_FILE);
 }
@@ -157,7 +158,7 @@ static bool looks_like_lock(struct op *op, const struct inode *folder, const str
  */
 static int confirm_taken(struct op *op, const struct inode *folder, const char *text)
 {
-	const struct inode *inode = inode_get(op->cache, name_get(op->cache, folder->ino, text).shown);
+	const struct inode *inode = inode_get(op->cache, name_get(op->cache, folder->ino, text).local_ino);
 
 	if (!inode || !may_be_contested(op, folder, inode))
 		return 0;
@@ -168,7 +169,7 @@ static int confirm_taken(struct op *op, const struct inode *folder, const char *
 	/* What this call has heard so far came from the cache of the share's client. */
 	op->start = op->asks_server ? op->start : cache_now(op->cache);
 	op->asks_server = true;
-	int r = watch_check_now(op, verdict_of(op->cache, folder));
+	int r = watch_check_now(op, policy_of(op->cache, folder));
 
 	return r < 0 ? r : fetch_taken(op, folder->ino, text);
 }
@@ -185,7 +186,7 @@ static int check_unseen_open(struct op *op, const struct inode *inode)
 	return rights_check(op, inode->ino, op->intent.opens);
 }
 
-static int lookup(struct op *op, uint64_t ino, const char *text, struct found *found)
+static int lookup(struct op *op, uint64_t ino, const char *text, struct entry_reply *found)
 {
 	struct cache *cache = op->cache;
 
@@ -199,8 +200,9 @@ static int lookup(struct op *op, uint64_t ino, const char *text, struct found *f
 	if (r < 0)
 		return r;
 	const struct inode *folder = inode_get(cache, ino);
-	enum mode mode = folder ? verdict_of(cache, folder).mode : MODE_AUTO;
-	/* An open finds what another node has just made (promise 7). The share's client keeps the misses that it may.
+	enum mode mode = folder ? policy_of(cache, folder).mode : MODE_AUTO;
+	/*
+	 * An open finds what another node has just made (promise 7). The share's client keeps the misses that it may.
 	 */
 	r = !folder ? -ESTALE : may_cache_miss(folder, mode) ? 0 : fetch_missing(op, ino, text);
 
@@ -209,14 +211,14 @@ static int lookup(struct op *op, uint64_t ino, const char *text, struct found *f
 	if (r >= 0)
 		r = confirm_taken(op, folder, text);
 	if (r >= 0)
-		r = check_unseen_open(op, inode_get(cache, name_get(cache, ino, text).shown));
+		r = check_unseen_open(op, inode_get(cache, name_get(cache, ino, text).local_ino));
 	if (r < 0)
 		return r;
 	struct name name = name_get(cache, ino, text);
-	struct inode *inode = inode_get(cache, name.shown);
+	struct inode *inode = inode_get(cache, name.local_ino);
 
 	/* Another node may rename the folder as soon as the caller is in it. */
-	if (inode && op->blocked && !op->takes_stale && !op->errands && !op->has_anchored &&
+	if (inode && op->blocked && !op->takes_stale && !op->queries && !op->has_anchored &&
 	    anchor_is_due(cache, inode)) {
 		op->has_anchored = true;
 		anchor_now(op, inode->ino);
@@ -224,22 +226,23 @@ static int lookup(struct op *op, uint64_t ino, const char *text, struct found *f
 	}
 	if (inode)
 		follow_link(cache, inode, ino, text);
-	*found = (struct found){.name_valid = name_validity(op, ino, text, inode, name_time_left(op, folder, &name))};
+	*found = (struct entry_reply){.name_valid =
+	                                      name_validity(op, ino, text, inode, name_time_left(op, folder, &name))};
 	if (!inode) {
 		/* Tools share a cache under locks, and taking one cannot end a miss that the kernel has. */
 		found->name_valid = may_cache_miss(folder, mode) && mode != MODE_CACHE ? found->name_valid : 0;
-	} else if (map_get(&cache->pinned, name.shown) || (r = fetch_inode(op, name.shown)) >= 0) {
+	} else if (map_get(&cache->pinned, name.local_ino) || (r = fetch_inode(op, name.local_ino)) >= 0) {
 		folder_note_marker(cache, ino, text, inode);
 		count_lookup(op, inode);
 		describe(op, inode, found);
 	} else if (r == -ESTALE) {
-		return name_get(cache, ino, text).shown == name.shown ? -ENOENT : -ERESTART;
+		return name_get(cache, ino, text).local_ino == name.local_ino ? -ENOENT : -ERESTART;
 	}
 	cache->counters.hits += !op->blocked;
 	return r;
 }
 
-static int lookup_or_refuse(struct op *op, uint64_t folder, const char *name, struct found *found)
+static int lookup_or_refuse(struct op *op, uint64_t folder, const char *name, struct entry_reply *found)
 {
 	int r = lookup(op, folder, name, found);
 
@@ -248,15 +251,15 @@ static int lookup_or_refuse(struct op *op, uint64_t folder, const char *name, st
 	if (r >= 0 || r == -ERESTART || !op->cache->pinned.count)
 		return r;
 	/* A failure would detach what is mounted here or beneath. */
-	return map_get(&op->cache->pinned, name_get(op->cache, folder, name).shown) ? -LOOKUP_DECLINED : r;
+	return map_get(&op->cache->pinned, name_get(op->cache, folder, name).local_ino) ? -LOOKUP_DECLINED : r;
 }
 
 int tree_lookup(struct cache *cache, const struct caller *caller, uint64_t folder, const char *name,
-                struct found *ret_found)
+                struct entry_reply *ret_found)
 {
 	int r = check_name(name);
 
-	*ret_found = (struct found){0};
+	*ret_found = (struct entry_reply){0};
 	return r == -EPERM ? 0 : r < 0 ? r : RUN(cache, caller, lookup_or_refuse(op, folder, name, ret_found));
 }
 
@@ -276,7 +279,7 @@ void tree_forget(struct cache *cache, uint64_t ino, uint64_t lookups)
 	RUN(cache, NULL, forget(cache, ino, lookups));
 }
 
-static int stat_inode(struct op *op, uint64_t ino, struct found *found)
+static int stat_inode(struct op *op, uint64_t ino, struct entry_reply *found)
 {
 	int r = fetch_inode(op, ino);
 
@@ -287,18 +290,18 @@ static int stat_inode(struct op *op, uint64_t ino, struct found *found)
 	return r;
 }
 
-int tree_stat(struct cache *cache, const struct caller *caller, uint64_t ino, struct found *ret_found)
+int tree_stat(struct cache *cache, const struct caller *caller, uint64_t ino, struct entry_reply *ret_found)
 {
 	return RUN(cache, caller, stat_inode(op, ino, ret_found));
 }
 
-static int64_t readlink_action(struct op *op, const struct inode *inode, struct place *place, void *target)
+static int64_t readlink_action(struct op *op, const struct inode *inode, struct share_path *where, void *target)
 {
 	struct statx status;
-	int r = confirm_place(op->caller.cred, inode, place, &status);
+	int r = confirm_path(op->caller.cred, inode, where, &status);
 
 	return r < 0 ? r
-	             : SHARE(READLINK, op->caller.cred, .fd = place->fd, .name = place->name, .buffer = target,
+	             : SHARE(READLINK, op->caller.cred, .fd = where->fd, .name = where->name, .buffer = target,
 	                     .size = PATH_MAX - 1);
 }
 
@@ -323,9 +326,9 @@ int tree_readlink(struct cache *cache, const struct caller *caller, uint64_t ino
 	return RUN(cache, caller, read_link(op, ino, target));
 }
 
-static int64_t statfs_action(struct op *op, const struct inode *folder, struct place *place, void *status)
+static int64_t statfs_action(struct op *op, const struct inode *folder, struct share_path *where, void *status)
 {
-	auto_close int fd = share_open_folder(place->fd, op->caller.cred, place->name);
+	auto_close int fd = share_open_folder(where->fd, op->caller.cred, where->name);
 
 	return fd < 0 ? fd : SHARE(STATFS, op->caller.cred, .fd = fd, .buffer = status);
 }
@@ -335,7 +338,7 @@ static int stat_share(struct op *op, uint64_t ino, struct statfs *status)
 {
 	const struct inode *folder = inode_get(op->cache, ino);
 
-	while (folder && (!is_folder(folder) || folder->flags & INODE_NEW || !folder->nlink))
+	while (folder && (!is_folder(folder) || folder->flags & INODE_UNPUBLISHED || !folder->nlink))
 		folder = inode_get(op->cache, folder->parent);
 	return on_share(op, folder ? folder->ino : ROOT_INO, op->caller.cred, statfs_action, status);
 }

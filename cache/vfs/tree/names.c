@@ -2,12 +2,12 @@
 #include "cache/inode/content.h"
 #include "cache/inode/failover.h"
 #include "cache/inode/xattrs.h"
-#include "cache/prefetch/ahead.h"
+#include "cache/prefetch/prefetch.h"
 #include "cache/queue/lockset.h"
 #include "cache/remote/gate.h"
-#include "cache/remote/observe.h"
+#include "cache/remote/refresh.h"
 #include "cache/vfs/file/access.h"
-#include "cache/vfs/file/keep.h"
+#include "cache/vfs/file/unlinked.h"
 #include "cache/vfs/tree/internal.h"
 
 #include <stdio.h>
@@ -36,7 +36,7 @@ static void touch_folder(struct op *op, const struct change *change, uint64_t in
 	/* Some shares give every folder one link. */
 	if (folder->nlink > 1)
 		folder->nlink = MAX(folder->nlink + subfolders, 2);
-	if (change->route != ROUTE_LOCAL || folder->flags & INODE_NEW)
+	if (change->route != ROUTE_LOCAL || folder->flags & INODE_UNPUBLISHED)
 		folder->mtime = folder->ctime = now;
 	note_ctime(op, change, folder);
 }
@@ -46,7 +46,7 @@ static void lose_name(struct inode *inode)
 	inode->nlink = is_folder(inode) ? 0 : MAX(inode->nlink - !!inode->nlink, inode->names - 1);
 	/* Its content here is now the only one, for as long as anyone has it open. */
 	if (!inode->nlink && inode->flags & INODE_CACHED)
-		inode->flags = (inode->flags & ~INODE_CACHED) | INODE_OWN;
+		inode->flags = (inode->flags & ~INODE_CACHED) | INODE_DIRTY;
 }
 
 static void set_name(struct cache *cache, enum route route, uint64_t folder, const char *name, uint64_t ino)
@@ -54,7 +54,7 @@ static void set_name(struct cache *cache, enum route route, uint64_t folder, con
 	if (name && route == ROUTE_THROUGH)
 		name_hold(cache, folder, name, ino);
 	else if (name)
-		name_put(cache, folder, name, &(struct name){.shown = ino, .flags = ino ? NAME_LOCAL : 0});
+		name_put(cache, folder, name, &(struct name){.local_ino = ino, .flags = ino ? NAME_LOCAL : 0});
 }
 
 /* `is_new`: the inode has come with this change, and has its link count and times. */
@@ -89,9 +89,9 @@ static void apply(struct op *op, struct change *change, bool is_new)
 		touch_folder(op, change, entry->folder, change->of_folder && !victim, now);
 	if (entry->from_name && *entry->from_name)
 		touch_folder(op, change, entry->from_folder, -change->of_folder, now);
-	if (change->route != ROUTE_LOCAL && change->verdict.package_top)
-		ahead_changed(op, entry->kind == ENTRY_DROP ? entry->from_folder : entry->folder, entry->name,
-		              entry->kind == ENTRY_DROP ? 0 : entry->ino, change->verdict);
+	if (change->route != ROUTE_LOCAL && change->policy.package_top)
+		prefetch_changed(op, entry->kind == ENTRY_DROP ? entry->from_folder : entry->folder, entry->name,
+		                 entry->kind == ENTRY_DROP ? 0 : entry->ino, change->policy);
 	cache->counters.absorbed += change->route == ROUTE_QUEUE;
 	cache->counters.through += change->route == ROUTE_THROUGH;
 }
@@ -113,26 +113,27 @@ static int check_free(struct op *op, uint64_t ino, const char *text)
 		return folder ? -ENOENT : -ESTALE;
 	struct name name = name_get(op->cache, ino, text);
 
-	bool share_hangs = op->takes_stale || op->cache->overdue_errands;
+	bool share_hangs = op->takes_stale || op->cache->overdue_queries;
 
-	return name.shown && (share_hangs || name_time_left(op, folder, &name) >= 0) ? -EEXIST : 0;
+	return name.local_ino && (share_hangs || name_time_left(op, folder, &name) >= 0) ? -EEXIST : 0;
 }
 
-static int make_here(struct op *op, struct change *change, const struct making *making)
+static int make_here(struct op *op, struct change *change, const struct create_args *args)
 {
-	const struct inode *folder = inode_get(op->cache, making->folder);
+	const struct inode *folder = inode_get(op->cache, args->folder);
 	const struct cred *cred = op->caller.cred;
 	struct inode *inode = inode_new(op->cache, 0);
 	bool inherits = folder->mode & S_ISGID;
 
 	inode->volume = folder->volume;
-	inode->flags = INODE_NEW | INODE_MADE_HERE | INODE_OWN_TIMES | (change->route == ROUTE_LOCAL ? INODE_LOCAL : 0);
-	inode->mode = making->mode;
+	inode->flags = INODE_UNPUBLISHED | INODE_MADE_HERE | INODE_OWN_TIMES |
+	               (change->route == ROUTE_LOCAL ? INODE_LOCAL : 0);
+	inode->mode = args->mode;
 	inode->uid = cred->uid;
 	inode->gid = inherits ? folder->gid : cred->gid;
 	inode->flags |= cred_may_set_group(cred, inode->gid) ? 0 : INODE_LENT_GROUP;
 	inode->nlink = 1;
-	inode->device = making->device;
+	inode->device = args->device;
 	inode->atime = inode->mtime = inode->ctime = wall_now();
 	if (change->of_folder) {
 		inode->flags |= INODE_COMPLETE;
@@ -140,61 +141,61 @@ static int make_here(struct op *op, struct change *change, const struct making *
 		inode->nlink = 2;
 		inode->size = inode->allocated = FOLDER_SIZE;
 	} else {
-		inode->flags |= INODE_OWN |
-		                (making->opens && opens_to_write(making->open_flags) ? INODE_WRITING : INODE_CLOSED);
+		inode->flags |=
+		        INODE_DIRTY | (args->opens && opens_to_write(args->open_flags) ? INODE_WRITING : INODE_CLOSED);
 		if (inode->mode & S_IXGRP && inode->flags & INODE_LENT_GROUP)
 			inode->mode &= ~S_ISGID;
 	}
-	xattrs_inherit(op->cache, inode, folder, making->umask);
+	xattrs_inherit(op->cache, inode, folder, args->umask);
 	change->entry.ino = inode->ino;
 	change->entry.mode = inode->mode;
 	change->entry.uid = inode->uid;
 	change->entry.gid = inode->gid;
-	if (!making->target)
+	if (!args->target)
 		return 0;
-	inode->size = strlen(making->target);
+	inode->size = strlen(args->target);
 	int r = has_failed_over(op->cache) ? -ENOSPC
-	                                   : content_add_bytes(op->cache, inode, making->target, inode->size, 0);
+	                                   : content_add_bytes(op->cache, inode, args->target, inode->size, 0);
 
 	return r < 0 && !has_failed_over(op->cache) ? failover_begin(op, r) : r;
 }
 
-static int make(struct op *op, const struct making *making, int *fd, struct found *found, struct opened *opened)
+static int make(struct op *op, const struct create_args *args, int *fd, struct entry_reply *found,
+                struct opened *opened)
 {
 	struct change change = {.entry = {.kind = ENTRY_ADD,
-	                                  .mode = making->mode & ~making->umask,
-	                                  .folder = making->folder,
-	                                  .name = making->name},
-	                        .of_folder = S_ISDIR(making->mode)};
-	int r = check_free(op, making->folder, making->name);
+	                                  .mode = args->mode & ~args->umask,
+	                                  .folder = args->folder,
+	                                  .name = args->name},
+	                        .of_folder = S_ISDIR(args->mode)};
+	int r = check_free(op, args->folder, args->name);
 
 	/* The kernel looks again, and opens what is there. */
-	if (r == -EEXIST && making->opens && !(making->open_flags & O_EXCL))
+	if (r == -EEXIST && args->opens && !(args->open_flags & O_EXCL))
 		return -ESTALE;
-	if (r >= 0 && making->opens)
+	if (r >= 0 && args->opens)
 		r = handle_check_quota(op);
 	if (r >= 0)
 		r = route_change(op, &change);
 	if (r >= 0)
-		r = change.route == ROUTE_THROUGH ? through_make(op, &change, making, fd)
-		                                  : make_here(op, &change, making);
+		r = change.route == ROUTE_THROUGH ? through_make(op, &change, args, fd) : make_here(op, &change, args);
 	if (r < 0)
 		return r;
 	apply(op, &change, true);
-	r = hand_out(op, change.entry.ino, found);
-	if (r >= 0 && making->opens)
-		handle_new(op, change.entry.ino, making->open_flags, take_fd(fd), change.verdict, opened);
+	r = fill_entry_reply(op, change.entry.ino, found);
+	if (r >= 0 && args->opens)
+		handle_new(op, change.entry.ino, args->open_flags, take_fd(fd), change.policy, opened);
 	note_versions(op, &change);
 	return r;
 }
 
-int tree_make(struct cache *cache, const struct caller *caller, const struct making *making, struct found *ret_found,
-              struct opened *ret_opened)
+int tree_make(struct cache *cache, const struct caller *caller, const struct create_args *args,
+              struct entry_reply *ret_found, struct opened *ret_opened)
 {
 	auto_close int fd = -1;
-	int r = check_name(making->name);
+	int r = check_name(args->name);
 
-	return r < 0 ? r : RUN(cache, caller, make(op, making, &fd, ret_found, ret_opened));
+	return r < 0 ? r : RUN(cache, caller, make(op, args, &fd, ret_found, ret_opened));
 }
 
 /* The folder that a queued link will start from, if the same queue may change that folder; or 0. */
@@ -203,17 +204,17 @@ static uint64_t source_folder(struct op *op, const struct change *change)
 	char name[NAME_MAX + 1];
 	uint64_t folder = 0;
 
-	for (unsigned which = 0; home_of(op->cache, change->entry.ino, which, &folder, name); which++)
+	for (unsigned which = 0; share_link_of(op->cache, change->entry.ino, which, &folder, name); which++)
 		if (can_reach(op->cache, folder, op->caller.cred))
 			break;
 	if (!folder || queue_kind(change->queue) == QUEUE_BACK)
 		return folder;
-	struct verdict source = verdict_in(op->cache, folder);
+	struct policy source = policy_in(op->cache, folder);
 
-	return source.tree == change->verdict.tree && source.cache == change->verdict.cache ? folder : 0;
+	return source.tree == change->policy.tree && source.cache == change->policy.cache ? folder : 0;
 }
 
-static int link_name(struct op *op, uint64_t ino, uint64_t folder, const char *name, struct found *found)
+static int link_name(struct op *op, uint64_t ino, uint64_t folder, const char *name, struct entry_reply *found)
 {
 	struct change change = {.entry = {.kind = ENTRY_ADD, .ino = ino, .folder = folder, .name = name}};
 	const struct inode *inode = inode_get(op->cache, ino);
@@ -234,13 +235,13 @@ static int link_name(struct op *op, uint64_t ino, uint64_t folder, const char *n
 	if (change.route == ROUTE_QUEUE)
 		change.entry.from_folder = source_folder(op, &change);
 	apply(op, &change, false);
-	r = hand_out(op, ino, found);
+	r = fill_entry_reply(op, ino, found);
 	note_versions(op, &change);
 	return r;
 }
 
 int tree_link(struct cache *cache, const struct caller *caller, uint64_t ino, uint64_t folder, const char *name,
-              struct found *ret_found)
+              struct entry_reply *ret_found)
 {
 	int r = check_name(name);
 
@@ -250,7 +251,7 @@ int tree_link(struct cache *cache, const struct caller *caller, uint64_t ino, ui
 /* The kernel has just looked the name up, so a row that shows it is as fresh as the caller's view. */
 static int find_shown(struct op *op, uint64_t folder, const char *name, const struct inode **ret_inode)
 {
-	const struct inode *inode = inode_get(op->cache, name_get(op->cache, folder, name).shown);
+	const struct inode *inode = inode_get(op->cache, name_get(op->cache, folder, name).local_ino);
 	int r = inode ? 0 : fetch_name(op, folder, name);
 
 	*ret_inode = inode;
@@ -274,7 +275,7 @@ static int prepare_loss(struct op *op, const struct change *change, uint64_t ino
 		r = op->cannot_list ? -ERESTART : r;
 		return r < 0 ? r : folder_shows_nothing(op->cache, ino) ? 0 : -ENOTEMPTY;
 	}
-	r = keep_open_file(op, ino, folder);
+	r = unlinked_prepare(op, ino, folder);
 	/* The version that is removed later must include this node's own writes. */
 	if (r >= 0 && change->route == ROUTE_QUEUE && (!inode->checked || is_written(op->cache, inode)))
 		r = fetch_inode(op, ino);
@@ -319,7 +320,7 @@ static int rename_name(struct op *op, struct entry entry, unsigned flags)
 
 	if (r < 0 || !inode || !folder || !folder->nlink)
 		return r < 0 ? r : -ENOENT;
-	const struct inode *victim = inode_get(cache, name_get(cache, entry.folder, entry.name).shown);
+	const struct inode *victim = inode_get(cache, name_get(cache, entry.folder, entry.name).local_ino);
 	struct change change = {.entry = entry, .of_folder = is_folder(inode)};
 
 	if (victim && (flags || victim == inode))

@@ -21,7 +21,7 @@ static bool has_flag(struct cache *cache, uint64_t ino, unsigned flags)
 struct side {
 	uint64_t folder;
 	const char *name;
-	struct verdict verdict;
+	struct policy policy;
 };
 
 /* The name of a tree's top folder is no part of the tree, whose lease has to be inside that folder. */
@@ -30,12 +30,12 @@ static struct side side_of(struct op *op, const struct change *change, uint64_t 
 	struct side side = {folder, name, {0}};
 
 	if (name)
-		side.verdict = verdict_for(op->cache, folder, name, change->of_folder,
-		                           inode_get(op->cache, change->entry.ino));
-	if (side.verdict.is_top && side.verdict.mode == MODE_PACKAGE)
-		side.verdict = verdict_for(op->cache, folder, name, false, NULL);
-	if (side.verdict.is_top)
-		side.verdict.tree = 0;
+		side.policy =
+		        policy_for(op->cache, folder, name, change->of_folder, inode_get(op->cache, change->entry.ino));
+	if (side.policy.is_top && side.policy.mode == MODE_PACKAGE)
+		side.policy = policy_for(op->cache, folder, name, false, NULL);
+	if (side.policy.is_top)
+		side.policy.tree = 0;
 	return side;
 }
 
@@ -44,7 +44,7 @@ static int is_local(struct cache *cache, const struct change *change)
 {
 	const struct entry *entry = &change->entry;
 	bool from = has_flag(cache, entry->ino, INODE_LOCAL);
-	bool to = change->verdict.mode == MODE_LOCAL || has_flag(cache, entry->folder, INODE_LOCAL);
+	bool to = change->policy.mode == MODE_LOCAL || has_flag(cache, entry->folder, INODE_LOCAL);
 
 	if (!entry->name)
 		return from;
@@ -110,9 +110,9 @@ static bool can_find_source(struct op *op, const struct change *change)
 	char name[NAME_MAX + 1];
 	uint64_t folder;
 
-	if (!inode || inode->flags & INODE_NEW || inode->pending)
+	if (!inode || inode->flags & INODE_UNPUBLISHED || inode->pending)
 		return true;
-	for (unsigned which = 0; home_of(op->cache, inode->ino, which, &folder, name); which++)
+	for (unsigned which = 0; share_link_of(op->cache, inode->ino, which, &folder, name); which++)
 		if (can_reach(op->cache, folder, op->caller.cred))
 			return true;
 	return false;
@@ -121,7 +121,7 @@ static bool can_find_source(struct op *op, const struct change *change)
 /* Whether another node has renamed a folder on the publisher's way. What holds queued work keeps its name here. */
 static bool has_been_moved(struct op *op, const struct change *change, uint64_t ino)
 {
-	uint64_t base = queue_kind(change->queue) == QUEUE_TREE ? change->verdict.tree : ROOT_INO;
+	uint64_t base = queue_kind(change->queue) == QUEUE_TREE ? change->policy.tree : ROOT_INO;
 	const struct inode *folder = inode_get(op->cache, ino);
 
 	while (folder && folder->ino != base && !folder->busy && folder->names)
@@ -167,7 +167,7 @@ static int check_heritage(struct op *op, const struct change *change)
 	free(there.items);
 	free(here.items);
 	if (inode)
-		return differs && (inode->flags & INODE_NEW || inode->busy)
+		return differs && (inode->flags & INODE_UNPUBLISHED || inode->busy)
 		               ? queue_settle(op, &(struct scope){.inos = {inode->ino}, .beneath = {inode->ino}})
 		               : 0;
 	op->cannot_queue = !is_foreseeable;
@@ -186,26 +186,26 @@ static bool would_lose_setgid(struct op *op, const struct entry *entry)
 /* Whether only being made where it is can give it its group on the share: its owner could not set that. */
 static bool awaits_group(const struct inode *inode)
 {
-	return inode && inode->flags & INODE_NEW && inode->flags & INODE_LENT_GROUP;
+	return inode && inode->flags & INODE_UNPUBLISHED && inode->flags & INODE_LENT_GROUP;
 }
 
 /* `auto` comes out as `through`, or as `back` under `soakfs run`. */
 static enum mode mode_for_caller(struct op *op, const struct side *side)
 {
-	const struct verdict *verdict = &side->verdict;
-	enum mode mode = verdict->installers_only && !op->process.is_installer ? verdict->rule_mode : verdict->mode;
+	const struct policy *policy = &side->policy;
+	enum mode mode = policy->installers_only && !op->process.is_installer ? policy->rule_mode : policy->mode;
 
 	if (mode == MODE_AUTO && op->caller.back_folder &&
 	    inode_is_beneath(op->cache, side->folder, op->caller.back_folder))
 		return MODE_BACK;
-	return mode == MODE_BACK || mode == MODE_CACHE || (mode == MODE_PACKAGE && verdict->tree) ? mode : MODE_THROUGH;
+	return mode == MODE_BACK || mode == MODE_CACHE || (mode == MODE_PACKAGE && policy->tree) ? mode : MODE_THROUGH;
 }
 
 static bool is_new_in(struct cache *cache, uint64_t ino, const struct queue *queue)
 {
 	const struct inode *inode = inode_get(cache, ino);
 
-	return queue && inode && inode->flags & INODE_NEW && queue_of(cache, inode) == queue;
+	return queue && inode && inode->flags & INODE_UNPUBLISHED && queue_of(cache, inode) == queue;
 }
 
 /* Bytecode takes no lease. It joins its tree's queue only where it would otherwise have to wait for that one. */
@@ -213,10 +213,10 @@ static struct queue *bytecode_queue(struct op *op, const struct entry *entry, co
 {
 	struct cache *cache = op->cache;
 	uint32_t uid = op->caller.cred->uid;
-	struct queue *tree = side->verdict.tree ? queue_find(cache, uid, QUEUE_TREE, side->verdict.tree) : NULL;
+	struct queue *tree = side->policy.tree ? queue_find(cache, uid, QUEUE_TREE, side->policy.tree) : NULL;
 
 	if (tree && (is_new_in(cache, side->folder, tree) || queue_of(cache, inode_get(cache, entry->ino)) == tree ||
-	             (entry->kind == ENTRY_DROP && lease_queue(cache, side->verdict.tree, uid))))
+	             (entry->kind == ENTRY_DROP && lease_queue(cache, side->policy.tree, uid))))
 		return tree;
 	return queue_get(cache, uid, QUEUE_CACHE, 0);
 }
@@ -225,15 +225,15 @@ static struct queue *bytecode_queue(struct op *op, const struct entry *entry, co
 static int enter_tree(struct op *op, struct change *change, const struct side *side, bool may_absorb,
                       struct queue **ret_queue)
 {
-	struct verdict inside = verdict_in(op->cache, side->folder);
-	bool is_part = side->verdict.tree;
+	struct policy inside = policy_in(op->cache, side->folder);
+	bool is_part = side->policy.tree;
 
 	*ret_queue = NULL;
-	if (!inside.tree || side->verdict.is_bytecode || (!is_part && !inside.is_top))
+	if (!inside.tree || side->policy.is_bytecode || (!is_part && !inside.is_top))
 		return 0;
 	int r = is_part ? lease_acquire(op, inside,
-	                                may_absorb && side->verdict.mode == MODE_PACKAGE &&
-	                                        !has_flag(op->cache, inside.tree, INODE_NEW),
+	                                may_absorb && side->policy.mode == MODE_PACKAGE &&
+	                                        !has_flag(op->cache, inside.tree, INODE_UNPUBLISHED),
 	                                ret_queue)
 	                : watch_check_now(op, inside);
 
@@ -252,24 +252,25 @@ static int choose_queue(struct op *op, struct change *change, const struct side 
 	struct cache *cache = op->cache;
 	uint32_t uid = op->caller.cred->uid;
 	struct queue *back = queue_find(cache, uid, QUEUE_BACK, 0);
-	int r = side->verdict.installers_only ? process_describe(op) : 0;
+	int r = side->policy.installers_only ? process_describe(op) : 0;
 	enum mode mode = mode_for_caller(op, side);
-	bool is_built_in = is_tool_mode(side->verdict.mode) && side->verdict.mode_rank == RANK_BUILT_IN;
+	bool is_built_in = is_tool_mode(side->policy.mode) && side->policy.mode_rank == RANK_BUILT_IN;
 
 	if (r >= 0)
-		r = !is_built_in || has_flag(cache, side->folder, INODE_NEW) ? 1
-		                                                             : traits_allow_absorbing(op, side->folder);
+		r = !is_built_in || has_flag(cache, side->folder, INODE_UNPUBLISHED)
+		            ? 1
+		            : traits_allow_absorbing(op, side->folder);
 	if (r < 0)
 		return r;
 	r = r && !has_failed_over(cache);
 	mode = (r || mode == MODE_BACK) && !has_failed_over(cache) ? mode : MODE_THROUGH;
 	/* No other node can see a tree or a cache in a folder that `back` has not published yet. */
 	if (mode == MODE_BACK || (mode != MODE_THROUGH && (is_new_in(cache, side->folder, back) ||
-	                                                   is_new_in(cache, side->verdict.tree, back)))) {
+	                                                   is_new_in(cache, side->policy.tree, back)))) {
 		*ret_queue = queue_get(cache, uid, QUEUE_BACK, 0);
 	} else if (mode == MODE_CACHE) {
-		*ret_queue = side->verdict.is_bytecode ? bytecode_queue(op, &change->entry, side)
-		                                       : queue_get(cache, uid, QUEUE_CACHE, side->verdict.cache);
+		*ret_queue = side->policy.is_bytecode ? bytecode_queue(op, &change->entry, side)
+		                                      : queue_get(cache, uid, QUEUE_CACHE, side->policy.cache);
 	} else {
 		r = enter_tree(op, change, side, r, ret_queue);
 		*ret_queue = mode == MODE_PACKAGE ? *ret_queue : NULL;
@@ -281,20 +282,20 @@ static int choose_queue(struct op *op, struct change *change, const struct side 
 static int await_top(struct op *op, uint64_t ino, bool is_removed)
 {
 	const struct inode *inode = inode_get(op->cache, ino);
-	struct verdict verdict = inode && is_folder(inode) ? verdict_in(op->cache, ino) : (struct verdict){0};
+	struct policy policy = inode && is_folder(inode) ? policy_in(op->cache, ino) : (struct policy){0};
 
-	return verdict.is_top && (is_removed || verdict.zone != ZONE_PREFIX_TOP) ? lease_await_end(op, verdict) : 0;
+	return policy.is_top && (is_removed || policy.zone != ZONE_PREFIX_TOP) ? lease_await_end(op, policy) : 0;
 }
 
 static bool has_own_rules(const struct side *side)
 {
-	return side->verdict.tree || side->verdict.mode == MODE_CACHE;
+	return side->policy.tree || side->policy.mode == MODE_CACHE;
 }
 
 static int route_through(struct op *op, struct change *change, const struct side *from, const struct side *to)
 {
 	const struct entry *entry = &change->entry;
-	bool leaves_rules = has_own_rules(from) || has_own_rules(to) || to->verdict.is_top;
+	bool leaves_rules = has_own_rules(from) || has_own_rules(to) || to->policy.is_top;
 	int r = await_queues(op, change, leaves_rules);
 
 	change->route = ROUTE_THROUGH;
@@ -304,26 +305,26 @@ static int route_through(struct op *op, struct change *change, const struct side
 		r = await_top(op, entry->victim, true);
 	/* A marker makes this folder the top of the trees beneath, and readers would then miss their leases. */
 	if (r >= 0 && entry->name && builtin_marker(entry->name, change->of_folder) & PREFIX_MARKERS &&
-	    !verdict_in(op->cache, entry->folder).tree)
+	    !policy_in(op->cache, entry->folder).tree)
 		r = queue_settle_any(op, &(struct scope){.beneath = {entry->folder}, .only_trees = true});
 	return r;
 }
 
 static unsigned flags_for(struct op *op, struct change *change)
 {
-	const struct verdict *verdict = &change->verdict;
+	const struct policy *policy = &change->policy;
 	struct entry *entry = &change->entry;
 
-	if (verdict->mode == MODE_CACHE) {
+	if (policy->mode == MODE_CACHE) {
 		/* A tool points to an entry with a symlink, or with a file that it renames into place. */
-		bool points = !verdict->is_bytecode && verdict->zone != ZONE_CONDA_CACHE && !change->of_folder &&
+		bool points = !policy->is_bytecode && policy->zone != ZONE_CONDA_CACHE && !change->of_folder &&
 		              (entry->kind == ENTRY_MOVE || S_ISLNK(entry->mode));
 
 		return ENTRY_DELAYS | ENTRY_EARLY | ENTRY_DISPOSABLE | (points ? ENTRY_RECORD : 0);
 	}
 	if (queue_kind(change->queue) == QUEUE_TREE)
 		return ENTRY_DELAYS | ENTRY_EARLY | record_flags(op, entry, change->of_folder);
-	return ENTRY_DELAYS | (verdict->mode == MODE_PACKAGE ? ENTRY_EARLY : 0);
+	return ENTRY_DELAYS | (policy->mode == MODE_PACKAGE ? ENTRY_EARLY : 0);
 }
 
 static int route_to_queue(struct op *op, struct change *change)
@@ -334,10 +335,10 @@ static int route_to_queue(struct op *op, struct change *change)
 	if (r >= 0 && entry->kind == ENTRY_ADD)
 		r = queue_refusal(change->queue);
 	if (r >= 0 && entry->name && queue_kind(change->queue) == QUEUE_TREE)
-		r = record_await_withdrawals(op, change->verdict.tree, entry->folder, entry->name);
+		r = record_await_withdrawals(op, change->policy.tree, entry->folder, entry->name);
 	/* Only a tree is published through a handle. */
 	if (r >= 0)
-		r = check_rights(op, change, queue_kind(change->queue) == QUEUE_TREE ? change->verdict.tree : ROOT_INO);
+		r = check_rights(op, change, queue_kind(change->queue) == QUEUE_TREE ? change->policy.tree : ROOT_INO);
 	/* Another node may have taken the name away while this call waited for the lease. */
 	if (r >= 0 && entry->from_name && queue_kind(change->queue) == QUEUE_TREE)
 		r = fetch_name(op, entry->from_folder, entry->from_name);
@@ -378,7 +379,7 @@ int route_change(struct op *op, struct change *change)
 	struct side from = side_of(op, change, entry->from_folder, entry->from_name);
 	struct side to = side_of(op, change, entry->folder, entry->name);
 
-	change->verdict = to.name ? to.verdict : from.verdict;
+	change->policy = to.name ? to.policy : from.policy;
 	int r = is_local(op->cache, change);
 
 	if (r > 0) {

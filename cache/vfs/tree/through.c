@@ -1,6 +1,6 @@
 /* Changes of names that are made on the share before the call returns. */
 #include "cache/remote/connect.h"
-#include "cache/remote/observe.h"
+#include "cache/remote/refresh.h"
 #include "cache/share/sweep.h"
 #include "cache/vfs/tree/internal.h"
 
@@ -9,88 +9,88 @@
 #define SWEEPS 3
 
 /* Takes what a failure says about a name into the rows. */
-static int failed(struct op *op, struct place *place, int error)
+static int failed(struct op *op, struct share_path *where, int error)
 {
 	/* The kernel tries the call once more, and must then find the folder that has taken this one's place. */
-	if (error == -ESTALE && is_found(place)) {
+	if (error == -ESTALE && is_found(where)) {
 		op_go_to_share(op);
-		place_reopen(op, op->caller.cred, place);
+		share_path_reopen(op, op->caller.cred, where);
 		op_return(op);
-		doubt_folder(op->cache, place->folder);
+		doubt_folder(op->cache, where->folder);
 	}
-	if (place->fd < 0 && error == -ENOENT)
-		doubt_folder(op->cache, place->folder);
+	if (where->fd < 0 && error == -ENOENT)
+		doubt_folder(op->cache, where->folder);
 	else if (error == -EEXIST || error == -ENOENT || error == -ESTALE || error == -EISDIR || error == -ENOTDIR ||
 	         error == -ELOOP)
-		name_doubt(op->cache, place->folder, place->name);
-	return after_refusal(op, place->folder, error);
+		name_doubt(op->cache, where->folder, where->name);
+	return after_refusal(op, where->folder, error);
 }
 
 /* A folder that is nowhere on the share takes no names. */
-static int find_place(struct op *op, uint64_t folder, const char *name, struct place *place)
+static int find_place(struct op *op, uint64_t folder, const char *name, struct share_path *where)
 {
-	int r = place_in(op, folder, name, place);
+	int r = share_path_in(op, folder, name, where);
 
 	return r == -ENOENT ? -ESTALE : r;
 }
 
-static int make_at(const struct cred *cred, const struct place *place, const struct making *making)
+static int make_at(const struct cred *cred, const struct share_path *where, const struct create_args *args)
 {
 	struct share_call call = {.op = SHARE_MKNOD,
 	                          .cred = cred,
-	                          .fd = place->fd,
-	                          .name = place->name,
-	                          .mode = making->mode,
-	                          .umask = making->umask};
+	                          .fd = where->fd,
+	                          .name = where->name,
+	                          .mode = args->mode,
+	                          .umask = args->umask};
 
-	if (making->opens) {
+	if (args->opens) {
 		call.op = SHARE_OPEN;
-		call.flags = O_CREAT | (making->open_flags & (O_ACCMODE | O_EXCL | O_TRUNC));
-	} else if (S_ISDIR(making->mode)) {
+		call.flags = O_CREAT | (args->open_flags & (O_ACCMODE | O_EXCL | O_TRUNC));
+	} else if (S_ISDIR(args->mode)) {
 		call.op = SHARE_MKDIR;
-	} else if (S_ISLNK(making->mode)) {
+	} else if (S_ISLNK(args->mode)) {
 		call.op = SHARE_SYMLINK;
-		call.name2 = making->target;
+		call.name2 = args->target;
 	} else {
-		call.offset = making->device;
+		call.offset = args->device;
 	}
 	return share_run(&call);
 }
 
-int through_make(struct op *op, struct change *change, const struct making *making, int *ret_fd)
+int through_make(struct op *op, struct change *change, const struct create_args *args, int *ret_fd)
 {
-	PLACE(place);
+	SHARE_PATH(where);
 	struct cache *cache = op->cache;
 	int64_t before = cache_now(cache);
 	struct statx status;
-	int r = find_place(op, making->folder, making->name, &place);
+	int r = find_place(op, args->folder, args->name, &where);
 	if (r < 0)
 		return r;
 
 	op_go_to_share(op);
-	r = place_open(op, op->caller.cred, &place);
+	r = share_path_open(op, op->caller.cred, &where);
 	if (r >= 0)
-		r = make_at(op->caller.cred, &place, making);
-	int fd = making->opens && r >= 0 ? r : -1;
+		r = make_at(op->caller.cred, &where, args);
+	int fd = args->opens && r >= 0 ? r : -1;
 
 	if (r >= 0)
-		r = SHARE(IDENTIFY, op->caller.cred, .fd = fd < 0 ? place.fd : fd, .name = fd < 0 ? place.name : NULL,
+		r = SHARE(IDENTIFY, op->caller.cred, .fd = fd < 0 ? where.fd : fd, .name = fd < 0 ? where.name : NULL,
 		          .buffer = &status);
-	if (r >= 0 && (status.stx_mode ^ making->mode) & S_IFMT)
+	if (r >= 0 && (status.stx_mode ^ args->mode) & S_IFMT)
 		r = -ELOOP;
 	if (r < 0)
-		close_at_exit(&fd);
+		closep(&fd);
 	op_return(op);
 	if (r < 0) {
-		r = failed(op, &place, r);
+		r = failed(op, &where, r);
 		/* Another node has put something else there, which the kernel finds when it looks again. */
 		return r == -ELOOP ? -ESTALE : r;
 	}
-	observe_name(cache, making->folder, making->name, &status, cache_now(cache));
-	struct inode *inode = inode_get(cache, name_get(cache, making->folder, making->name).shown);
+	refresh_name(cache, args->folder, args->name, &status, cache_now(cache));
+	struct inode *inode = inode_get(cache, name_get(cache, args->folder, args->name).local_ino);
 
 	*ret_fd = fd;
-	if (!inode || (inode->mode ^ making->mode) & S_IFMT)
+	if (!inode || (inode->mode ^ args->mode) & S_IFMT)
 		return -ESTALE;
 	change->entry.ino = inode->ino;
 	if (is_folder(inode) && !inode->listed) {
@@ -100,21 +100,21 @@ int through_make(struct op *op, struct change *change, const struct making *maki
 	return 0;
 }
 
-static int64_t link_action(struct op *op, const struct inode *inode, struct place *from, void *context)
+static int64_t link_action(struct op *op, const struct inode *inode, struct share_path *from, void *context)
 {
 	const struct cred *cred = op->caller.cred;
-	struct place *to = context;
+	struct share_path *to = context;
 	struct statx status;
-	int r = confirm_place(cred, inode, from, &status);
+	int r = confirm_path(cred, inode, from, &status);
 
 	if (r >= 0 && to->fd < 0)
-		r = place_open(op, cred, to);
+		r = share_path_open(op, cred, to);
 	return r < 0 ? r : SHARE(LINK, cred, .fd = from->fd, .name = from->name, .fd2 = to->fd, .name2 = to->name);
 }
 
 int through_link(struct op *op, const struct change *change)
 {
-	PLACE(to);
+	SHARE_PATH(to);
 	int r = find_place(op, change->entry.folder, change->entry.name, &to);
 
 	if (r >= 0)
@@ -146,11 +146,11 @@ static void end_renaming(struct op *op)
 
 int through_remove(struct op *op, const struct change *change)
 {
-	PLACE(place);
+	SHARE_PATH(where);
 	int r = take_hold(op, change->entry.ino, true);
 
 	if (r >= 0)
-		r = find_place(op, change->entry.from_folder, change->entry.from_name, &place);
+		r = find_place(op, change->entry.from_folder, change->entry.from_name, &where);
 	if (r < 0)
 		return r;
 	const struct inode *inode = inode_get(op->cache, change->entry.ino);
@@ -158,26 +158,26 @@ int through_remove(struct op *op, const struct change *change)
 	bool was_listed = inode && inode->listed;
 
 	begin_renaming(op, &change->entry);
-	r = place_open(op, op->caller.cred, &place);
+	r = share_path_open(op, op->caller.cred, &where);
 	struct share_call call = {.op = SHARE_UNLINK,
 	                          .cred = op->caller.cred,
-	                          .fd = place.fd,
-	                          .name = place.name,
+	                          .fd = where.fd,
+	                          .name = where.name,
 	                          .flags = change->of_folder ? AT_REMOVEDIR : 0};
 
 	if (r >= 0)
 		r = share_run(&call);
 	/* Another node's bytecode may have been published since the caller emptied the folder. */
 	for (int i = 0;
-	     i < SWEEPS && r == -ENOTEMPTY && looks_empty && sweep_folder(place.fd, call.cred, place.name, was_listed);
+	     i < SWEEPS && r == -ENOTEMPTY && looks_empty && sweep_folder(where.fd, call.cred, where.name, was_listed);
 	     i++)
 		r = share_run(&call);
 	end_renaming(op);
-	return r < 0 ? failed(op, &place, r) : 0;
+	return r < 0 ? failed(op, &where, r) : 0;
 }
 
-static int rename_at(const struct cred *cred, const struct place *from, const struct place *to, unsigned flags,
-                     bool of_folder)
+static int rename_at(const struct cred *cred, const struct share_path *from, const struct share_path *to,
+                     unsigned flags, bool of_folder)
 {
 	struct share_call call = {.op = SHARE_RENAME,
 	                          .cred = cred,
@@ -209,8 +209,8 @@ static int rename_at(const struct cred *cred, const struct place *from, const st
 int through_rename(struct op *op, const struct change *change, unsigned flags)
 {
 	const struct entry *entry = &change->entry;
-	PLACE(from);
-	PLACE(to);
+	SHARE_PATH(from);
+	SHARE_PATH(to);
 	int r = take_hold(op, entry->ino, flags);
 
 	if (r >= 0)
@@ -222,9 +222,9 @@ int through_rename(struct op *op, const struct change *change, unsigned flags)
 	if (r < 0)
 		return r;
 	begin_renaming(op, entry);
-	r = place_open(op, op->caller.cred, &from);
+	r = share_path_open(op, op->caller.cred, &from);
 	if (r >= 0)
-		r = place_open(op, op->caller.cred, &to);
+		r = share_path_open(op, op->caller.cred, &to);
 	if (r >= 0)
 		r = rename_at(op->caller.cred, &from, &to, flags, change->of_folder);
 	end_renaming(op);

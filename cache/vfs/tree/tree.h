@@ -5,7 +5,7 @@
 #include "cache/inode/cache.h"
 
 /* What the kernel is told of an inode, and for how long it may keep that. `ino` 0: there is none. */
-struct found {
+struct entry_reply {
 	uint64_t ino;
 	struct stat status;
 	int64_t status_valid, name_valid;
@@ -13,10 +13,10 @@ struct found {
 
 /* Whatever finds or makes a name counts one lookup of its inode, until tree_forget(). */
 int tree_lookup(struct cache *cache, const struct caller *caller, uint64_t folder, const char *name,
-                struct found *ret_found);
+                struct entry_reply *ret_found);
 void tree_forget(struct cache *cache, uint64_t ino, uint64_t lookups);
 
-struct making {
+struct create_args {
 	uint64_t folder;
 	const char *name;
 	mode_t mode, umask;
@@ -28,10 +28,10 @@ struct making {
 
 struct opened;
 
-int tree_make(struct cache *cache, const struct caller *caller, const struct making *making, struct found *ret_found,
-              struct opened *ret_opened);
+int tree_make(struct cache *cache, const struct caller *caller, const struct create_args *args,
+              struct entry_reply *ret_found, struct opened *ret_opened);
 int tree_link(struct cache *cache, const struct caller *caller, uint64_t ino, uint64_t folder, const char *name,
-              struct found *ret_found);
+              struct entry_reply *ret_found);
 int tree_remove(struct cache *cache, const struct caller *caller, uint64_t folder, const char *name, bool is_folder);
 int tree_rename(struct cache *cache, const struct caller *caller, uint64_t from_folder, const char *from_name,
                 uint64_t folder, const char *name, unsigned flags);
@@ -46,9 +46,9 @@ struct setting {
 	uint64_t handle;          /* 0: by name */
 };
 
-int tree_stat(struct cache *cache, const struct caller *caller, uint64_t ino, struct found *ret_found);
+int tree_stat(struct cache *cache, const struct caller *caller, uint64_t ino, struct entry_reply *ret_found);
 int tree_set(struct cache *cache, const struct caller *caller, uint64_t ino, const struct setting *setting,
-             struct found *ret_found);
+             struct entry_reply *ret_found);
 int tree_readlink(struct cache *cache, const struct caller *caller, uint64_t ino, char target[static PATH_MAX]);
 struct statfs;
 int tree_statfs(struct cache *cache, const struct caller *caller, uint64_t ino, struct statfs *ret_status);
@@ -66,7 +66,7 @@ struct listing_request {
 	uint64_t folder, listing, position;
 	bool with_inodes;
 	/* Returns whether the entry fitted. With `counted`, that counts as a lookup; without, only its type holds. */
-	bool (*emit)(void *context, const char *name, const struct found *found, bool counted, uint64_t next);
+	bool (*emit)(void *context, const char *name, const struct entry_reply *found, bool counted, uint64_t next);
 	void *context;
 };
 

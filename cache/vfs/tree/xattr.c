@@ -1,7 +1,7 @@
 /* The calls on extended attributes. */
 #include "cache/inode/xattrs.h"
 #include "cache/remote/gate.h"
-#include "cache/remote/observe.h"
+#include "cache/remote/refresh.h"
 #include "cache/remote/rights.h"
 #include "cache/share/acl.h"
 #include "cache/vfs/tree/internal.h"
@@ -29,14 +29,14 @@ static int check_kind(const struct cache *cache, const char *name)
 	return 0;
 }
 
-static int64_t xattr_action(struct op *op, const struct inode *inode, struct place *place, void *context)
+static int64_t xattr_action(struct op *op, const struct inode *inode, struct share_path *where, void *context)
 {
 	struct share_call *call = context;
 	struct statx status;
-	int r = confirm_place(call->cred, inode, place, &status);
+	int r = confirm_path(call->cred, inode, where, &status);
 
-	call->fd = place->fd;
-	call->name = place->name;
+	call->fd = where->fd;
+	call->name = where->name;
 	return r < 0 ? r : share_run(call);
 }
 
@@ -69,12 +69,12 @@ static int64_t get_xattr(struct op *op, uint64_t ino, const char *name, void *va
 	if (r < 0)
 		return r;
 	/* Only the share knows the ACL that it will give. */
-	if (name && strcmp(name, NFS4_ACL) == 0 && inode->flags & INODE_NEW)
+	if (name && strcmp(name, NFS4_ACL) == 0 && inode->flags & INODE_UNPUBLISHED)
 		return inode->pending && inode->nlink ? queue_settle_inode(op, ino) : -EOPNOTSUPP;
 	if (name && is_acl_name(name)) {
 		r = fetch_acls(op, ino);
-	} else if (!(inode->flags & INODE_NEW) && inode->nlink && (inode->names || ino == ROOT_INO)) {
-		bool may_have_other_mode = inode->flags & INODE_OWN;
+	} else if (!(inode->flags & INODE_UNPUBLISHED) && inode->nlink && (inode->names || ino == ROOT_INO)) {
+		bool may_have_other_mode = inode->flags & INODE_DIRTY;
 
 		r = on_share(op, ino, op->caller.cred, xattr_action,
 		             &(struct share_call){.op = name ? SHARE_GETXATTR : SHARE_LISTXATTR,
@@ -193,10 +193,11 @@ static int set_xattr(struct op *op, uint64_t ino, struct share_call *call)
 
 	if (inode->flags & INODE_LOCAL || !inode->nlink)
 		return !is_ours ? -EOPNOTSUPP : size > LOCAL_LIMIT ? -ENOSPC : set_here(op, inode, call);
-	if (inode->flags & INODE_NEW && !queue_in_flight(cache, ino) && is_ours && size <= QUEUED_LIMIT)
+	if (inode->flags & INODE_UNPUBLISHED && !queue_in_flight(cache, ino) && is_ours && size <= QUEUED_LIMIT)
 		return set_here(op, inode, call);
 	/* An ACL must follow the queued changes of mode, and a folder's must follow the work beneath it (promise 4). */
-	if (inode->flags & (INODE_NEW | INODE_OWN | INODE_NEW_RIGHTS) || (!is_user && (inode->pending || inode->busy)))
+	if (inode->flags & (INODE_UNPUBLISHED | INODE_DIRTY | INODE_NEW_RIGHTS) ||
+	    (!is_user && (inode->pending || inode->busy)))
 		return queue_settle(op, &(struct scope){.inos = {ino}, .beneath = {is_user ? 0 : ino}});
 	r = watch_before_edit(op, inode);
 	return r < 0 ? r : set_through(op, ino, call);

@@ -9,7 +9,7 @@ enum pack_kind {
 	PACK_KINDS,
 };
 
-struct shelf {
+struct pack_dir {
 	int root; /* the share */
 	const char *state_dir;
 	const struct cred *cred;
@@ -17,16 +17,17 @@ struct shelf {
 };
 
 /* Adds the path_key() of each tree that has a pack. */
-int shelf_list(const struct shelf *shelf, struct map *trees);
+int pack_dir_list(const struct pack_dir *pack_dir, struct map *trees);
 /* -ENOENT: there is none that can be trusted. -EALREADY: it is still `known`, which may be NULL. */
-int shelf_load(const struct shelf *shelf, const char *tree, enum pack_kind kind, const struct pack *known,
-               struct pack **ret_pack);
-/* Writes a planned pack in place of the tree's last, and removes the oldest others if need be. -EFBIG: it cannot fit.
+int pack_dir_load(const struct pack_dir *pack_dir, const char *tree, enum pack_kind kind, const struct pack *known,
+                  struct pack **ret_pack);
+/*
+ * Writes a planned pack in place of the tree's last, and removes the oldest others if need be. -EFBIG: it cannot fit.
  */
-int shelf_store(const struct shelf *shelf, const char *tree, enum pack_kind kind, struct packing *packing,
-                struct pack *pack);
+int pack_dir_store(const struct pack_dir *pack_dir, const char *tree, enum pack_kind kind, struct packing *packing,
+                   struct pack *pack);
 /* Removes a tree's packs, or all if `tree` is NULL. Returns how many. */
-int shelf_clear(const struct shelf *shelf, const char *tree);
+int pack_dir_clear(const struct pack_dir *pack_dir, const char *tree);
 
 /* Builds and stores a tree's PACK_ALL. It sets the packing's `root`, `cred` and `previous`. */
-int shelf_pack_all(const struct shelf *shelf, const char *tree, struct packing *packing);
+int pack_dir_pack_all(const struct pack_dir *pack_dir, const char *tree, struct packing *packing);

@@ -6,66 +6,66 @@
 
 #define OPEN_FOLDER_LIMIT (3 * (size_t)ENGINE_MAX_DEPTH)
 
-void spots_reset(struct publisher *p)
+void node_states_reset(struct publisher *p)
 {
 	folders_forget(p);
 	for (size_t i = 0; i < p->batch->nodes.count; i++) {
 		const struct node *node = node_at(p, i);
-		struct spot *spot = &p->spots[i];
+		struct node_state *state = &p->states[i];
 		struct version made = {.size = node->size, .mtime = node->times[1]};
-		struct version known = spot->version.id ? spot->version : node->flags & NODE_NEW ? made : node->seen;
+		struct version known = state->version.id ? state->version : node->flags & NODE_NEW ? made : node->seen;
 
-		free(spot->own_name);
-		*spot = (struct spot){.folder = node->folder,
-		                      .name = node->folder == NONE ? NULL : batch_text(p->batch, node->name),
-		                      .version = known,
-		                      .fingerprint = spot->fingerprint,
-		                      .exists = !(node->flags & NODE_NEW),
-		                      .foreign = spot->foreign,
-		                      .fd = -1};
+		free(state->own_name);
+		*state = (struct node_state){.folder = node->folder,
+		                             .name = node->folder == NONE ? NULL : batch_text(p->batch, node->name),
+		                             .version = known,
+		                             .fingerprint = state->fingerprint,
+		                             .exists = !(node->flags & NODE_NEW),
+		                             .foreign = state->foreign,
+		                             .fd = -1};
 	}
 	for (uint32_t step = 0; step < p->publication->progress.done; step++)
-		spots_follow(p, step);
+		node_states_follow(p, step);
 
 	/* A new node starts under the first name that a remaining step gives it. */
 	for (uint32_t i = p->publication->progress.done; i < p->batch->steps.count; i++) {
 		const struct step *step = step_at(p, i);
-		struct spot *spot = &p->spots[step->node];
+		struct node_state *state = &p->states[step->node];
 
-		if (step->kind != STEP_PUT || spot->exists || spot->name)
+		if (step->kind != STEP_PUT || state->exists || state->name)
 			continue;
-		spot->folder = step->folder;
-		spot->name = batch_text(p->batch, step->name);
-		spot->hidden = true;
+		state->folder = step->folder;
+		state->name = batch_text(p->batch, step->name);
+		state->hidden = true;
 		if (!(step->flags & STEP_INNER)) {
-			spot->name = spot->own_name = xrealloc(NULL, HIDDEN_NAME_SIZE);
-			name_hidden(p, i, spot->own_name);
+			state->name = state->own_name = xrealloc(NULL, HIDDEN_NAME_SIZE);
+			name_hidden(p, i, state->own_name);
 		}
 	}
 }
 
 static void leave(struct publisher *p, uint32_t node, uint32_t folder, const char *name)
 {
-	struct spot *spot = &p->spots[node];
+	struct node_state *state = &p->states[node];
 
-	p->spots[folder].touched = true;
-	if (name && spot->folder == folder && strcmp(spot->name, name) == 0)
-		spot->folder = NONE;
+	p->states[folder].touched = true;
+	if (name && state->folder == folder && strcmp(state->name, name) == 0)
+		state->folder = NONE;
 }
 
-void spots_follow(struct publisher *p, uint32_t number)
+void node_states_follow(struct publisher *p, uint32_t number)
 {
 	const struct step *step = step_at(p, number);
 	const struct outcome *outcome = &p->outcomes[number];
-	struct spot *spot = &p->spots[step->node];
+	struct node_state *state = &p->states[step->node];
 
 	if (step->kind == STEP_UPDATE) {
-		spot->touched = true;
+		state->touched = true;
 		if (outcome->name)
-			spot->name = outcome->name;
+			state->name = outcome->name;
 		return;
 	}
-	spot->version.ctime = (struct timespec){0};
+	state->version.ctime = (struct timespec){0};
 	if (step->kind != STEP_PUT)
 		leave(p, step->node, step->from_folder, name_given(p, step->source, step->from_name));
 	const char *name = step->kind == STEP_REMOVE ? NULL : name_given(p, number, step->name);
@@ -73,18 +73,18 @@ void spots_follow(struct publisher *p, uint32_t number)
 		return;
 	if (step->victim != NONE)
 		leave(p, step->victim, step->folder, name);
-	p->spots[step->folder].touched |= !(step->flags & STEP_INNER);
-	spot->folder = step->folder;
-	spot->name = name;
-	spot->exists = true;
-	spot->hidden = false;
+	p->states[step->folder].touched |= !(step->flags & STEP_INNER);
+	state->folder = step->folder;
+	state->name = name;
+	state->exists = true;
+	state->hidden = false;
 }
 
-uint32_t spot_depth(const struct publisher *p, uint32_t node)
+uint32_t node_state_depth(const struct publisher *p, uint32_t node)
 {
 	uint32_t depth = 0;
 
-	for (; node != ROOT_NODE; node = p->spots[node].folder)
+	for (; node != ROOT_NODE; node = p->states[node].folder)
 		if (node == NONE || ++depth > p->batch->nodes.count)
 			return NONE;
 	return depth;
@@ -95,10 +95,10 @@ void folders_forget(struct publisher *p)
 	size_t kept = 0;
 
 	VEC_FOREACH (node, p->open_folders) {
-		if (p->spots[*node].users)
+		if (p->states[*node].users)
 			p->open_folders.items[kept++] = *node;
 		else
-			close(take_fd(&p->spots[*node].fd));
+			close(take_fd(&p->states[*node].fd));
 	}
 	p->open_folders.count = kept;
 }
@@ -110,8 +110,8 @@ static int open_in(int above, const struct cred *cred, const char *name)
 
 static int make_again(struct publisher *p, uint32_t node, const struct cred *cred, int above)
 {
-	struct spot *spot = &p->spots[node];
-	const char *wanted = spot->name;
+	struct node_state *state = &p->states[node];
+	const char *wanted = state->name;
 	auto_free char *beside = NULL;
 
 	for (unsigned number = 1;; number++) {
@@ -123,10 +123,10 @@ static int make_again(struct publisher *p, uint32_t node, const struct cred *cre
 			if (p->hooks->remade)
 				p->hooks->remade(p->context, node_at(p, node), name);
 			if (beside) {
-				free(spot->own_name);
-				spot->name = spot->own_name = xstrdup(beside);
+				free(state->own_name);
+				state->name = state->own_name = xstrdup(beside);
 			}
-			spot->touched = true;
+			state->touched = true;
 		}
 		if (fd != -ENOTDIR && fd != -ELOOP)
 			return fd;
@@ -140,7 +140,7 @@ static void keep_open(struct publisher *p, uint32_t node, int fd)
 	if (p->open_folders.count >= OPEN_FOLDER_LIMIT)
 		folders_forget(p);
 	VEC_PUSH(p->open_folders, node);
-	p->spots[node].fd = fd;
+	p->states[node].fd = fd;
 }
 
 static int base_fd(const struct publisher *p, uint32_t node)
@@ -149,14 +149,14 @@ static int base_fd(const struct publisher *p, uint32_t node)
 }
 
 /* The path from the nearest base above, whose descriptor it gives too. */
-static char *spot_path(const struct publisher *p, uint32_t node, int *ret_base)
+static char *node_state_path(const struct publisher *p, uint32_t node, int *ret_base)
 {
-	char *path = xstrdup(p->spots[node].name);
+	char *path = xstrdup(p->states[node].name);
 
-	while (!is_base(p, node = p->spots[node].folder)) {
+	while (!is_base(p, node = p->states[node].folder)) {
 		auto_free char *below = path;
 
-		path = path_join(p->spots[node].name, below);
+		path = path_join(p->states[node].name, below);
 	}
 	*ret_base = base_fd(p, node);
 	return path;
@@ -165,16 +165,16 @@ static char *spot_path(const struct publisher *p, uint32_t node, int *ret_base)
 int find_folder(struct publisher *p, struct job *job)
 {
 	JOB_BEGIN
-	if (spot_depth(p, job->naming) == NONE)
+	if (node_state_depth(p, job->naming) == NONE)
 		return THEN(job->after_finding);
 	job->cred = p->batch->creds.items[0];
-	job->buffer = spot_path(p, job->naming, &job->folder_fd);
+	job->buffer = node_state_path(p, job->naming, &job->folder_fd);
 	CALL(OPEN, .fd = job->folder_fd, .name = job->buffer, .flags = O_PATH | O_DIRECTORY);
 	JOB_END
 	free(job->buffer);
 	job->buffer = NULL;
 	/* folder_open() deals with a failure. */
-	if (RESULT >= 0 && p->spots[job->naming].fd < 0)
+	if (RESULT >= 0 && p->states[job->naming].fd < 0)
 		keep_open(p, job->naming, RESULT);
 	else if (RESULT >= 0)
 		close(RESULT);
@@ -184,35 +184,35 @@ int find_folder(struct publisher *p, struct job *job)
 
 int folder_open(struct publisher *p, uint32_t node, const struct cred *cred, bool create)
 {
-	struct spot *spot = &p->spots[node];
+	struct node_state *state = &p->states[node];
 
 	if (is_base(p, node))
 		return base_fd(p, node);
-	if (spot->fd < 0) {
-		int above = spot_depth(p, node) == NONE ? -ENOENT : folder_open(p, spot->folder, cred, create);
+	if (state->fd < 0) {
+		int above = node_state_depth(p, node) == NONE ? -ENOENT : folder_open(p, state->folder, cred, create);
 		if (above < 0)
 			return above;
 		if (p->doubts)
-			share_revalidate(above, cred, spot->name);
-		int fd = open_in(above, cred, spot->name);
+			share_revalidate(above, cred, state->name);
+		int fd = open_in(above, cred, state->name);
 
 		if (fd == -ENOTDIR || fd == -ELOOP)
 			fd = -ENOENT;
-		if (fd == -ENOENT && create && p->publication->remakes && !spot->hidden)
+		if (fd == -ENOENT && create && p->publication->remakes && !state->hidden)
 			fd = make_again(p, node, cred, above);
-		folder_close(p, spot->folder);
+		folder_close(p, state->folder);
 		if (fd < 0)
 			return fd;
 		keep_open(p, node, fd);
 	}
-	spot->users++;
-	return spot->fd;
+	state->users++;
+	return state->fd;
 }
 
 void folder_close(struct publisher *p, uint32_t node)
 {
 	if (node != NONE && !is_base(p, node))
-		p->spots[node].users--;
+		p->states[node].users--;
 }
 
 /* Users know a name that is being prepared by the one that it will get. */
@@ -225,16 +225,16 @@ static const char *public_name(const struct publisher *p, const char *name)
 	return batch_text(p->batch, step_at(p, step)->name);
 }
 
-int blame(struct publisher *p, uint32_t folder, const char *name, int error)
+int set_error_path(struct publisher *p, uint32_t folder, const char *name, int error)
 {
 	if (error >= 0 || p->publication->culprit)
 		return error;
 	char *path = xstrdup(name ? public_name(p, name) : "");
 
-	for (; folder != ROOT_NODE && spot_depth(p, folder) != NONE; folder = p->spots[folder].folder) {
+	for (; folder != ROOT_NODE && node_state_depth(p, folder) != NONE; folder = p->states[folder].folder) {
 		auto_free char *below = path;
 
-		path = path_join(public_name(p, p->spots[folder].name), below);
+		path = path_join(public_name(p, p->states[folder].name), below);
 	}
 	p->publication->culprit = path;
 	return error;

@@ -3,6 +3,6 @@
 
 #include "cache/inode/state.h"
 
-int upkeep_start(struct cache *cache);
+int housekeeping_start(struct cache *cache);
 /* The cache must be stopping. */
-void upkeep_stop(struct cache *cache);
+void housekeeping_stop(struct cache *cache);

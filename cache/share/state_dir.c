@@ -1,4 +1,4 @@
-#include "cache/share/depot.h"
+#include "cache/share/state_dir.h"
 
 #include <dirent.h>
 #include <inttypes.h>
@@ -59,7 +59,7 @@ static bool is_private(const struct statx *status, uint32_t uid)
 	return S_ISDIR(status->stx_mode) && !(status->stx_mode & 0077) && (!uid || status->stx_uid == uid);
 }
 
-int depot_open(int root, const char *state_dir, const struct cred *cred, bool create, uid_t *ret_owner)
+int state_dir_open(int root, const char *state_dir, const struct cred *cred, bool create, uid_t *ret_owner)
 {
 	auto_close int state = open_state_folder(root, state_dir, cred, create);
 	char name[NAME_SIZE];
@@ -79,7 +79,7 @@ int depot_open(int root, const char *state_dir, const struct cred *cred, bool cr
 	return take_fd(&fd);
 }
 
-bool depot_can_exist(int root, const char *state_dir)
+bool state_dir_can_exist(int root, const char *state_dir)
 {
 	auto_close int state = share_open_folder(root, NULL, state_dir);
 	auto_close int above = state == -ENOENT ? open_above(root, state_dir, NULL) : -1;
@@ -101,7 +101,7 @@ static int collect_uid(void *uids, const struct dirent64 *entry)
 	return 0;
 }
 
-static int visit_user(int state, uint32_t uid, depot_visitor *visit, void *context)
+static int visit_user(int state, uint32_t uid, state_dir_visitor *visit, void *context)
 {
 	char name[NAME_SIZE];
 	struct statx status;
@@ -117,7 +117,7 @@ static int visit_user(int state, uint32_t uid, depot_visitor *visit, void *conte
 	return fd < 0 ? fd : visit(context, fd, owner, uid);
 }
 
-int depot_visit(int root, const char *state_dir, uint32_t only, depot_visitor *visit, void *context)
+int state_dir_visit(int root, const char *state_dir, uint32_t only, state_dir_visitor *visit, void *context)
 {
 	auto_close int state = SHARE(OPEN, NULL, .fd = root, .name = state_dir, .flags = O_RDONLY | O_DIRECTORY);
 	number_list uids = {0};
@@ -136,7 +136,7 @@ int depot_visit(int root, const char *state_dir, uint32_t only, depot_visitor *v
 	return r;
 }
 
-bool depot_trusts(const struct statx *status, uid_t owner)
+bool state_dir_trusts(const struct statx *status, uid_t owner)
 {
 	return status->stx_mode == (S_IFREG | 0600) && status->stx_nlink == 1 && status->stx_uid == owner;
 }

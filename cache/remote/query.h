@@ -9,6 +9,6 @@ typedef int question(struct op *op, uint64_t ino, const char *name);
  * Has another thread ask the share, since a call there cannot be given up. Returns -ERESTART or its error, or 0 if
  * the share does not answer: then the caller goes on with the rows that it has.
  */
-int errand_send(struct op *op, question *ask, uint64_t ino, const char *name);
-/* Whether a question about this inode should be an errand. */
-bool errand_is_wise(const struct op *op, const struct inode *inode);
+int query_send(struct op *op, question *ask, uint64_t ino, const char *name);
+/* Whether a question about this inode should be a timed query. */
+bool query_should_be_timed(const struct op *op, const struct inode *inode);

@@ -1,9 +1,9 @@
-#include "cache/admin/upkeep.h"
+#include "cache/admin/housekeeping.h"
 
+#include "cache/admin/evict.h"
 #include "cache/admin/health.h"
-#include "cache/admin/trim.h"
 #include "cache/inode/failover.h"
-#include "cache/prefetch/ahead.h"
+#include "cache/prefetch/prefetch.h"
 #include "cache/queue/lockset.h"
 #include "cache/queue/queue.h"
 #include "cache/queue/space.h"
@@ -14,13 +14,13 @@
 #define INTERVAL SECOND
 #define IDLE_BEFORE_CHECKPOINT 5 /* intervals */
 
-struct upkeep {
+struct housekeeping {
 	uint64_t synced; /* the count of commits */
 	unsigned idle;
 	int error;
 };
 
-static int keep_up(struct op *op, struct upkeep *upkeep)
+static int keep_up(struct op *op, struct housekeeping *housekeeping)
 {
 	struct cache *cache = op->cache;
 	health_tick(op);
@@ -31,13 +31,13 @@ static int keep_up(struct op *op, struct upkeep *upkeep)
 	int r = space_reap(op);
 
 	if (r >= 0)
-		r = trim(op);
+		r = evict_metadata(op);
 	uint64_t commits = index_commit_count(cache->index);
 
-	upkeep->idle = commits == upkeep->synced ? upkeep->idle + 1 : 0;
-	if (r >= 0 && !upkeep->idle && (r = op_sync(op)) >= 0)
-		upkeep->synced = commits;
-	if (r >= 0 && (upkeep->idle == IDLE_BEFORE_CHECKPOINT ||
+	housekeeping->idle = commits == housekeeping->synced ? housekeeping->idle + 1 : 0;
+	if (r >= 0 && !housekeeping->idle && (r = op_sync(op)) >= 0)
+		housekeeping->synced = commits;
+	if (r >= 0 && (housekeeping->idle == IDLE_BEFORE_CHECKPOINT ||
 	               index_wants_checkpoint(cache->index, cache->config->memory, cache->size)))
 		r = op_checkpoint(op);
 	if (r >= 0 && !has_failed_over(cache) && space_is_worth_reclaiming(cache))
@@ -45,48 +45,48 @@ static int keep_up(struct op *op, struct upkeep *upkeep)
 	return r < 0 && !has_failed_over(cache) && failover_begin(op, r) == -ERESTART ? 0 : r;
 }
 
-static void *upkeep_thread(void *argument)
+static void *housekeeping_thread(void *argument)
 {
 	struct cache *cache = argument;
-	struct upkeep upkeep = {.idle = IDLE_BEFORE_CHECKPOINT};
+	struct housekeeping housekeeping = {.idle = IDLE_BEFORE_CHECKPOINT};
 	struct op op;
 
 	op_begin(&op, cache, NULL);
 	while (!cache->stopping) {
 		op.error = index_broken(cache->index);
-		int r = op.error ? 0 : keep_up(&op, &upkeep);
+		int r = op.error ? 0 : keep_up(&op, &housekeeping);
 
-		if (r < 0 && r != upkeep.error)
-			say("cannot write to the cache in %s: %s", cache->config->cache_dir, strerror(-r));
-		upkeep.error = r;
+		if (r < 0 && r != housekeeping.error)
+			log_line("cannot write to the cache in %s: %s", cache->config->cache_dir, strerror(-r));
+		housekeeping.error = r;
 		if (index_broken(cache->index) && cache->hooks.broken)
 			cache->hooks.broken(cache->hooks.context);
 		locks_catch_up(&op);
 		watches_expire(cache);
-		int64_t pause = ahead_tick(&op);
-		bool is_idle = upkeep.idle >= IDLE_BEFORE_CHECKPOINT &&
-		               upkeep.synced == index_commit_count(cache->index) && !upkeep.error &&
+		int64_t pause = prefetch_tick(&op);
+		bool is_idle = housekeeping.idle >= IDLE_BEFORE_CHECKPOINT &&
+		               housekeeping.synced == index_commit_count(cache->index) && !housekeeping.error &&
 		               LIST_EMPTY(&cache->lagging_locks) && !has_failed_over(cache);
 
 		cache->dozing = is_idle && pause != INTERVAL ? &op : NULL;
 		if (!cache->stopping)
-			op_wait_on(&op, &cache->upkeep_due, is_idle ? pause : INTERVAL);
+			op_wait_on(&op, &cache->housekeeping_due, is_idle ? pause : INTERVAL);
 		cache->dozing = NULL;
 	}
 	op_end(&op, 0);
 	return NULL;
 }
 
-int upkeep_start(struct cache *cache)
+int housekeeping_start(struct cache *cache)
 {
-	int r = -pthread_create(&cache->upkeep_thread, NULL, upkeep_thread, cache);
+	int r = -pthread_create(&cache->housekeeping_thread, NULL, housekeeping_thread, cache);
 
-	cache->has_upkeep_thread = r >= 0;
+	cache->has_housekeeping_thread = r >= 0;
 	return r;
 }
 
-void upkeep_stop(struct cache *cache)
+void housekeeping_stop(struct cache *cache)
 {
-	if (cache->has_upkeep_thread)
-		pthread_join(cache->upkeep_thread, NULL);
+	if (cache->has_housekeeping_thread)
+		pthread_join(cache->housekeeping_thread, NULL);
 }

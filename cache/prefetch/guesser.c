@@ -47,15 +47,16 @@ void siblings_fetch(struct op *op, const struct inode *inode)
 	if (!live || is_swamped(cache))
 		return;
 	/* One file alone proves nothing, and those that were asked for are still on their way. */
-	if (!live->missed_files && op->start - cache->ahead->last_missed < WALK_PAUSE)
+	if (!live->missed_files && op->start - cache->prefetcher->last_missed < WALK_PAUSE)
 		live->missed_files = 1; /* the last miss, in another folder, counts here too */
-	cache->ahead->last_missed = op->start;
+	cache->prefetcher->last_missed = op->start;
 	if (live->missed_files++ % (SIBLINGS_AT_ONCE / 4) != 1)
 		return;
 	SCAN_FOREACH (scan, cache->index, KEY(NAME, .a = inode->parent), false) {
 		scan_copy(&scan, &name, sizeof(name));
-		const struct inode *sibling =
-		        strcmp(suffix_of(scan.name), suffix_of(inode->name)) == 0 ? inode_get(cache, name.shown) : NULL;
+		const struct inode *sibling = strcmp(suffix_of(scan.name), suffix_of(inode->name)) == 0
+		                                      ? inode_get(cache, name.local_ino)
+		                                      : NULL;
 
 		if (sibling && sibling != inode && S_ISREG(sibling->mode) && sibling->size &&
 		    sibling->size <= SMALL_FILE && !has_content(sibling)) {
@@ -76,9 +77,9 @@ static void find_subfolders(struct cache *cache, uint64_t folder, number_list *i
 
 	SCAN_FOREACH (scan, cache->index, KEY(NAME, .a = folder), false) {
 		scan_copy(&scan, &name, sizeof(name));
-		const struct inode *inode = inode_get(cache, name.shown);
+		const struct inode *inode = inode_get(cache, name.local_ino);
 
-		if (inode && is_folder(inode) && (!caches_only || verdict_of(cache, inode).mode == MODE_CACHE))
+		if (inode && is_folder(inode) && (!caches_only || policy_of(cache, inode).mode == MODE_CACHE))
 			VEC_PUSH(*inos, inode->ino);
 		if (++looked == SCAN_LIMIT)
 			break;
@@ -96,7 +97,7 @@ static void list_folder(struct op *op, const struct work *work)
 			continue;
 		const struct inode *folder = i ? NULL : inode_get(op->cache, work->a);
 
-		if (folder && verdict_of(op->cache, folder).mode == MODE_PACKAGE)
+		if (folder && policy_of(op->cache, folder).mode == MODE_PACKAGE)
 			find_subfolders(op->cache, work->a, &inos, true);
 	}
 	free(inos.items);
@@ -147,9 +148,9 @@ void successors_list(struct op *op, const struct inode *folder)
 		return;
 	SCAN_FOREACH (scan, cache->index, KEY(NAME, .a = folder->parent), false) {
 		scan_copy(&scan, &name, sizeof(name));
-		struct listed listed = {name_position(scan.name), name.shown};
+		struct listed listed = {name_position(scan.name), name.local_ino};
 
-		if (name.shown && listed.position > position)
+		if (name.local_ino && listed.position > position)
 			VEC_PUSH(later, listed);
 		if (++looked == SCAN_LIMIT)
 			break;
@@ -180,7 +181,7 @@ void neighbours_confirm(struct op *op, uint64_t folder, bool with_siblings)
 		const struct inode *inode = inode_get(cache, inos.items[i]);
 		struct live *live = live_find(cache, inos.items[i]);
 
-		if (!inode || !(inode->flags & INODE_COMPLETE) || inode->flags & INODE_NEW ||
+		if (!inode || !(inode->flags & INODE_COMPLETE) || inode->flags & INODE_UNPUBLISHED ||
 		    (live && op->start - live->confirmed_ahead < cache->config->ttl / 2))
 			continue;
 		if (live)
@@ -207,13 +208,13 @@ static void watch_folder(struct op *op, const struct work *work)
 		op_return(op);
 		op->start = cache_now(cache);
 	}
-	map_remove(&cache->ahead->watched, work->a);
+	map_remove(&cache->prefetcher->watched, work->a);
 }
 
 /* An installer passes through the folders above its work all the time, and would wait for each once in every ttl. */
-void ahead_watch(struct op *op, const struct inode *folder)
+void prefetch_watch(struct op *op, const struct inode *folder)
 {
-	struct map *watched = &op->cache->ahead->watched;
+	struct map *watched = &op->cache->prefetcher->watched;
 
 	if (watched->count >= WATCH_LIMIT || map_get(watched, folder->ino) || !op->caller.pid ||
 	    !queue_is_growing(op, op->caller.cred->uid) || folder->size > LARGEST_WATCHED ||

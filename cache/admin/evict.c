@@ -1,4 +1,4 @@
-#include "cache/admin/trim.h"
+#include "cache/admin/evict.h"
 
 #include "cache/inode/failover.h"
 #include "cache/queue/queue.h"
@@ -12,7 +12,7 @@
 #define STRIDE 4
 #define PAUSE_WHEN_FULL (30 * SECOND)
 
-static int trim_lives(struct op *op)
+static int evict_lives(struct op *op)
 {
 	struct cache *cache = op->cache;
 	uint64_t turn = random_id() % STRIDE;
@@ -45,18 +45,18 @@ static bool has_names(struct cache *cache, uint64_t folder)
 
 static bool can_go(struct cache *cache, const struct name *name, uint32_t spared)
 {
-	const struct inode *inode = inode_get(cache, name->shown);
+	const struct inode *inode = inode_get(cache, name->local_ino);
 
 	if (name->pending || name->flags & NAME_LOCAL || !inode)
 		return !name->pending && !(name->flags & NAME_LOCAL);
-	if (inode->flags & (spared | INODE_OWN | INODE_NEW) || inode->pending || inode->busy || inode->kept ||
+	if (inode->flags & (spared | INODE_DIRTY | INODE_UNPUBLISHED) || inode->pending || inode->busy || inode->kept ||
 	    live_find(cache, inode->ino) || queue_in_flight(cache, inode->ino))
 		return false;
 	return !is_folder(inode) || (inode->ino > cache->inherited && !has_names(cache, inode->ino));
 }
 
 /* Forgets names, those of the oldest folders first, until the index is no larger than `goal`. */
-static int trim_rows(struct op *op, uint64_t goal, uint32_t spared)
+static int evict_rows(struct op *op, uint64_t goal, uint32_t spared)
 {
 	struct cache *cache = op->cache;
 	uint64_t unread = 0;
@@ -70,7 +70,7 @@ static int trim_rows(struct op *op, uint64_t goal, uint32_t spared)
 
 		if (folder && unread != folder->ino && !folder_is_being_read(cache, folder->ino))
 			unread = folder->ino;
-		if (folder && unread == folder->ino && !folder->busy && !(folder->flags & INODE_NEW) &&
+		if (folder && unread == folder->ino && !folder->busy && !(folder->flags & INODE_UNPUBLISHED) &&
 		    can_go(cache, &name, spared)) {
 			name_put(cache, folder->ino, scan.name, &(struct name){0});
 			folder->flags &= ~INODE_COMPLETE;
@@ -85,20 +85,20 @@ static int trim_rows(struct op *op, uint64_t goal, uint32_t spared)
 	return space_reap(op);
 }
 
-int trim(struct op *op)
+int evict_metadata(struct op *op)
 {
 	struct cache *cache = op->cache;
 	uint64_t limit = (has_failed_over(cache) ? cache->config->memory : cache->size) / 4, goal = limit / 4 * 3;
 	int r = 0;
 
 	if (cache->hooks.invalidate_name && cache->lives.count * LIVE_COST > cache->config->memory / 4)
-		r = trim_lives(op);
-	if (r < 0 || index_size(cache->index) <= limit || cache_now(cache) < cache->next_trim)
+		r = evict_lives(op);
+	if (r < 0 || index_size(cache->index) <= limit || cache_now(cache) < cache->next_eviction)
 		return r;
-	r = trim_rows(op, goal, INODE_MADE_HERE);
+	r = evict_rows(op, goal, INODE_MADE_HERE);
 	if (r >= 0 && index_size(cache->index) > limit)
-		r = trim_rows(op, goal, 0);
+		r = evict_rows(op, goal, 0);
 	if (index_size(cache->index) > limit)
-		cache->next_trim = cache_now(cache) + PAUSE_WHEN_FULL;
+		cache->next_eviction = cache_now(cache) + PAUSE_WHEN_FULL;
 	return r;
 }

@@ -6,28 +6,28 @@
 
 #include "cache/inode/work.h"
 
-struct ahead *ahead_new(void);
+struct prefetcher *prefetcher_new(void);
 /* After the work queue. */
-void ahead_free(struct cache *cache);
+void prefetcher_free(struct cache *cache);
 
 /* These are hints, and do not let the lock go. */
 /* A file is being opened to read. Returns whether it is in a packed tree, and so has its content kept. */
-bool ahead_open(struct op *op, struct inode *inode, bool is_start);
-void ahead_read(struct op *op, const struct inode *inode, uint64_t start, uint64_t size);
+bool prefetch_open(struct op *op, struct inode *inode, bool is_start);
+void prefetch_read(struct op *op, const struct inode *inode, uint64_t start, uint64_t size);
 /* An open has had to go to the share for a small file. */
-void ahead_missed(struct op *op, const struct inode *inode);
+void prefetch_missed(struct op *op, const struct inode *inode);
 /* A call has had to wait for the share to confirm a listing. */
-void ahead_confirmed(struct op *op, uint64_t folder);
+void prefetch_confirmed(struct op *op, uint64_t folder);
 /* The same for a name in a folder with queued work beneath it. */
-void ahead_watch(struct op *op, const struct inode *folder);
-void ahead_listed(struct op *op, const struct inode *folder);
+void prefetch_watch(struct op *op, const struct inode *folder);
+void prefetch_listed(struct op *op, const struct inode *folder);
 /* The caller has given a file a name, or taken one away, in a tree that a tool owns. */
-void ahead_changed(struct op *op, uint64_t folder, const char *name, uint64_t ino, struct verdict verdict);
+void prefetch_changed(struct op *op, uint64_t folder, const char *name, uint64_t ino, struct policy policy);
 
 /* Returns -ERESTART once a pack has been asked for the byte at `position`, and 0 if no pack has it. */
-int ahead_supply(struct op *op, const struct inode *inode, uint64_t position);
+int prefetch_supply(struct op *op, const struct inode *inode, uint64_t position);
 
 /* Builds the packs that are due, and forgets idle trees. Returns when to call it again, or FOREVER. */
-int64_t ahead_tick(struct op *op);
+int64_t prefetch_tick(struct op *op);
 /* The share has refused the user for want of room. Returns whether that has freed any. It lets the lock go. */
-bool ahead_make_room(struct op *op, const struct cred *cred);
+bool prefetch_make_room(struct op *op, const struct cred *cred);

@@ -1,10 +1,10 @@
-#include "cache/pack/shelf.h"
+#include "cache/pack/pack_dir.h"
 
 #include <dirent.h>
 #include <inttypes.h>
 #include <string.h>
 
-#include "cache/share/depot.h"
+#include "cache/share/state_dir.h"
 
 #define NAME_SIZE 48
 #define SUFFIX ".pack"
@@ -45,60 +45,60 @@ static int collect(void *context, const struct dirent64 *entry)
 
 static void items_clear(struct items *items)
 {
-	close_at_exit(&items->folder);
+	closep(&items->folder);
 	free(items->found.items);
 }
 
 #define ITEMS(name) __attribute__((cleanup(items_clear))) struct items name = {.folder = -1}
 
-static int open_folder(const struct shelf *shelf, bool create)
+static int open_folder(const struct pack_dir *pack_dir, bool create)
 {
 	uid_t owner = 0;
-	int fd = depot_open(shelf->root, shelf->state_dir, shelf->cred, create, &owner);
+	int fd = state_dir_open(pack_dir->root, pack_dir->state_dir, pack_dir->cred, create, &owner);
 
 	/* Root's folder is another's where root is squashed, and root's files are then not the pack's owner's. */
-	if (fd >= 0 && owner != shelf->cred->uid) {
-		close_at_exit(&fd);
+	if (fd >= 0 && owner != pack_dir->cred->uid) {
+		closep(&fd);
 		return -EPERM;
 	}
 	return fd;
 }
 
-static int find_items(const struct shelf *shelf, bool create, struct items *items)
+static int find_items(const struct pack_dir *pack_dir, bool create, struct items *items)
 {
-	items->folder = open_folder(shelf, create);
-	return items->folder < 0 ? items->folder : share_list(items->folder, shelf->cred, collect, items);
+	items->folder = open_folder(pack_dir, create);
+	return items->folder < 0 ? items->folder : share_list(items->folder, pack_dir->cred, collect, items);
 }
 
-int shelf_list(const struct shelf *shelf, struct map *trees)
+int pack_dir_list(const struct pack_dir *pack_dir, struct map *trees)
 {
 	ITEMS(items);
-	int r = find_items(shelf, false, &items);
+	int r = find_items(pack_dir, false, &items);
 
 	VEC_FOREACH (item, items.found)
 		map_set(trees, item->tree, true);
 	return r;
 }
 
-int shelf_load(const struct shelf *shelf, const char *tree, enum pack_kind kind, const struct pack *known,
-               struct pack **ret_pack)
+int pack_dir_load(const struct pack_dir *pack_dir, const char *tree, enum pack_kind kind, const struct pack *known,
+                  struct pack **ret_pack)
 {
 	char name[NAME_SIZE];
-	auto_free char *path = xprintf("%s/%" PRIu32 "/%s", shelf->state_dir, shelf->cred->uid,
+	auto_free char *path = xprintf("%s/%" PRIu32 "/%s", pack_dir->state_dir, pack_dir->cred->uid,
 	                               name_of(path_key(tree), kind_names[kind], name));
-	auto_close int fd = SHARE(OPEN, shelf->cred, .fd = shelf->root, .name = path, .flags = O_RDONLY);
+	auto_close int fd = SHARE(OPEN, pack_dir->cred, .fd = pack_dir->root, .name = path, .flags = O_RDONLY);
 	struct statx status;
 
-	if (fd < 0 || SHARE(STAT, shelf->cred, .fd = fd, .buffer = &status) < 0 ||
-	    !depot_trusts(&status, shelf->cred->uid))
+	if (fd < 0 || SHARE(STAT, pack_dir->cred, .fd = fd, .buffer = &status) < 0 ||
+	    !state_dir_trusts(&status, pack_dir->cred->uid))
 		return -ENOENT;
 	struct version found = version_of(&status), had = known ? version_of(&known->status) : found;
 
 	if (known && version_matches(&had, &found))
 		return -EALREADY;
 	/* Each read is as large as it should be, and what lies beyond it may never be needed. */
-	SHARE(ADVISE, shelf->cred, .fd = fd, .flags = POSIX_FADV_RANDOM);
-	return pack_load(take_fd(&fd), shelf->cred, ret_pack);
+	SHARE(ADVISE, pack_dir->cred, .fd = fd, .flags = POSIX_FADV_RANDOM);
+	return pack_load(take_fd(&fd), pack_dir->cred, ret_pack);
 }
 
 static int by_age(const void *left, const void *right)
@@ -108,12 +108,12 @@ static int by_age(const void *left, const void *right)
 	return (a->time > b->time) - (a->time < b->time);
 }
 
-static void make_room(const struct shelf *shelf, struct items *items, uint64_t size)
+static void make_room(const struct pack_dir *pack_dir, struct items *items, uint64_t size)
 {
 	struct statx status;
 
 	VEC_FOREACH (item, items->found) {
-		if (SHARE(STAT, shelf->cred, .fd = items->folder, .name = item->name, .buffer = &status) >= 0) {
+		if (SHARE(STAT, pack_dir->cred, .fd = items->folder, .name = item->name, .buffer = &status) >= 0) {
 			size += item->size = status.stx_size;
 			item->time = status.stx_mtime.tv_sec;
 		}
@@ -123,71 +123,71 @@ static void make_room(const struct shelf *shelf, struct items *items, uint64_t s
 	VEC_FOREACH (item, items->found) {
 		bool is_abandoned = strstr(item->name, DRAFT) && item->time < wall_now().tv_sec - DRAFT_SECONDS;
 
-		if ((size > shelf->limit || is_abandoned) &&
-		    SHARE(UNLINK, shelf->cred, .fd = items->folder, .name = item->name) >= 0)
+		if ((size > pack_dir->limit || is_abandoned) &&
+		    SHARE(UNLINK, pack_dir->cred, .fd = items->folder, .name = item->name) >= 0)
 			size -= item->size;
 	}
 }
 
-int shelf_store(const struct shelf *shelf, const char *tree, enum pack_kind kind, struct packing *packing,
-                struct pack *pack)
+int pack_dir_store(const struct pack_dir *pack_dir, const char *tree, enum pack_kind kind, struct packing *packing,
+                   struct pack *pack)
 {
 	ITEMS(items);
 	char draft[NAME_SIZE], name[NAME_SIZE];
 	uint64_t size = PACK_HEAD_SIZE + pack_planned_size(pack) + pack->entries.count * sizeof(struct pack_entry) +
 	                pack->ranges.count * sizeof(struct pack_range) + pack->text.count;
-	int r = size > shelf->limit ? -EFBIG : find_items(shelf, true, &items);
+	int r = size > pack_dir->limit ? -EFBIG : find_items(pack_dir, true, &items);
 
 	if (r < 0)
 		return r;
-	make_room(shelf, &items, size);
-	int fd = SHARE(OPEN, shelf->cred, .fd = items.folder, .name = name_of(random_id(), DRAFT, draft),
+	make_room(pack_dir, &items, size);
+	int fd = SHARE(OPEN, pack_dir->cred, .fd = items.folder, .name = name_of(random_id(), DRAFT, draft),
 	               .flags = O_WRONLY | O_CREAT | O_EXCL, .mode = 0600);
 
 	if (fd < 0)
 		return fd;
 	r = pack_write(packing, pack, fd);
-	int closed = SHARE(CLOSE, shelf->cred, .fd = fd);
+	int closed = SHARE(CLOSE, pack_dir->cred, .fd = fd);
 
 	r = r < 0 ? r : closed;
 	if (r >= 0)
-		r = SHARE(RENAME, shelf->cred, .fd = items.folder, .name = draft, .fd2 = items.folder,
+		r = SHARE(RENAME, pack_dir->cred, .fd = items.folder, .name = draft, .fd2 = items.folder,
 		          .name2 = name_of(path_key(tree), kind_names[kind], name));
 	if (r < 0)
-		SHARE(UNLINK, shelf->cred, .fd = items.folder, .name = draft);
+		SHARE(UNLINK, pack_dir->cred, .fd = items.folder, .name = draft);
 	return r;
 }
 
-int shelf_clear(const struct shelf *shelf, const char *tree)
+int pack_dir_clear(const struct pack_dir *pack_dir, const char *tree)
 {
 	ITEMS(items);
 	int count = 0;
 
-	find_items(shelf, false, &items);
+	find_items(pack_dir, false, &items);
 	VEC_FOREACH (item, items.found)
 		if (!tree || item->tree == path_key(tree))
-			count += SHARE(UNLINK, shelf->cred, .fd = items.folder, .name = item->name) >= 0;
+			count += SHARE(UNLINK, pack_dir->cred, .fd = items.folder, .name = item->name) >= 0;
 	return count;
 }
 
-int shelf_pack_all(const struct shelf *shelf, const char *tree, struct packing *packing)
+int pack_dir_pack_all(const struct pack_dir *pack_dir, const char *tree, struct packing *packing)
 {
-	auto_close int root = packing->root = share_open_folder(shelf->root, shelf->cred, tree);
+	auto_close int root = packing->root = share_open_folder(pack_dir->root, pack_dir->cred, tree);
 	auto_pack struct pack *pack = pack_new();
 	auto_pack struct pack *previous = NULL;
 
-	packing->cred = shelf->cred;
+	packing->cred = pack_dir->cred;
 	int r = root < 0 ? root : pack_walk(packing, NULL, pack);
 
 	if (r < 0)
 		return r;
-	shelf_load(shelf, tree, PACK_ALL, NULL, &previous);
+	pack_dir_load(pack_dir, tree, PACK_ALL, NULL, &previous);
 	packing->previous = previous;
 	/* This one is read from end to end. */
 	if (previous)
-		SHARE(ADVISE, shelf->cred, .fd = previous->fd, .flags = POSIX_FADV_SEQUENTIAL);
-	pack_plan_files(pack, SMALL_FILE, shelf->cred->uid);
-	r = shelf_store(shelf, tree, PACK_ALL, packing, pack);
+		SHARE(ADVISE, pack_dir->cred, .fd = previous->fd, .flags = POSIX_FADV_SEQUENTIAL);
+	pack_plan_files(pack, SMALL_FILE, pack_dir->cred->uid);
+	r = pack_dir_store(pack_dir, tree, PACK_ALL, packing, pack);
 	packing->previous = NULL;
 	return r;
 }

@@ -2,7 +2,7 @@
  * Takes a copy of a file that is about to lose its last name while it is open. Left open on NFS, it would stay as
  * .nfsXXXX, and its folder could not be removed.
  */
-#include "cache/vfs/file/keep.h"
+#include "cache/vfs/file/unlinked.h"
 #include "cache/inode/content.h"
 #include "cache/prefetch/chunks.h"
 #include "cache/queue/queue.h"
@@ -40,12 +40,12 @@ int await_file(struct op *op, const struct inode *inode, const struct cred *cred
 	if (r < 0 || !inode->nlink || !inode->pending)
 		return r;
 	if (!queue_is_of(queue_of(op->cache, inode), cred->uid) ||
-	    (inode->flags & INODE_OWN && inode->flags & INODE_OVERDUE))
+	    (inode->flags & INODE_DIRTY && inode->flags & INODE_OVERDUE))
 		return queue_settle_inode(op, inode->ino);
 	return 0;
 }
 
-int keep_open_file(struct op *op, uint64_t ino, uint64_t folder)
+int unlinked_prepare(struct op *op, uint64_t ino, uint64_t folder)
 {
 	struct cache *cache = op->cache;
 	struct inode *inode = inode_get(cache, ino);
@@ -57,7 +57,7 @@ int keep_open_file(struct op *op, uint64_t ino, uint64_t folder)
 		op_stand_back(op);
 		return op_wait(op, FOREVER);
 	}
-	if (!S_ISREG(inode->mode) || inode->flags & INODE_OWN || !live ||
+	if (!S_ISREG(inode->mode) || inode->flags & INODE_DIRTY || !live ||
 	    (!is_open(cache, ino) && !has_raced(op, folder)))
 		return 0;
 	int r = await_keeper(op, ino);

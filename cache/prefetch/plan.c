@@ -13,106 +13,104 @@
 #define BLOCKS_AHEAD 12
 #define VISIT_INTERVAL (5 * SECOND)
 
-static void add_visit(struct itinerary *itinerary, bool *visited, uint32_t folder, uint32_t range)
+static void add_visit(struct prefetch_plan *plan, bool *visited, uint32_t folder, uint32_t range)
 {
 	uint32_t missing[PATH_MAX / 2];
 	size_t count = 0;
 
-	for (; !visited[folder] && count < ARRAY_SIZE(missing);
-	     folder = itinerary->pack->entries.items[folder].folder) {
+	for (; !visited[folder] && count < ARRAY_SIZE(missing); folder = plan->pack->entries.items[folder].folder) {
 		visited[folder] = true;
 		missing[count++] = folder;
 	}
 	while (count)
-		VEC_PUSH(itinerary->visits, (struct visit){.entry = missing[--count], .range = range});
+		VEC_PUSH(plan->visits, (struct visit){.entry = missing[--count], .range = range});
 }
 
-struct itinerary *itinerary_new(struct tree *tree, struct pack *pack, enum pack_kind kind)
+struct prefetch_plan *prefetch_plan_new(struct tree *tree, struct pack *pack, enum pack_kind kind)
 {
-	struct itinerary *itinerary = xcalloc(1, sizeof(*itinerary));
+	struct prefetch_plan *plan = xcalloc(1, sizeof(*plan));
 	auto_free bool *visited = xcalloc(pack->entries.count, sizeof(*visited));
 	uint32_t last_folder = NONE;
 
-	*itinerary = (struct itinerary){.pack = pack, .tree = tree, .users = 1};
+	*plan = (struct prefetch_plan){.pack = pack, .tree = tree, .users = 1};
 	pack->entries.items[0].folder = 0;
 	for (uint32_t i = 0; i < pack->ranges.count; i++) {
 		const struct pack_range *range = &pack->ranges.items[i];
 		uint32_t folder = pack->entries.items[range->entry].folder;
-		struct block *last = i ? &itinerary->blocks.items[itinerary->blocks.count - 1] : NULL;
+		struct block *last = i ? &plan->blocks.items[plan->blocks.count - 1] : NULL;
 
 		if (!last || range->offset + range->size - pack->ranges.items[last->first].offset > BLOCK_SIZE ||
 		    (kind == PACK_ALL ? folder != last_folder
-		                      : itinerary->visits.count - last->first_visit >= FOLDERS_AHEAD / 2))
-			VEC_PUSH(itinerary->blocks, (struct block){.first = i, .first_visit = itinerary->visits.count});
-		itinerary->blocks.items[itinerary->blocks.count - 1].end = i + 1;
-		add_visit(itinerary, visited, last_folder = folder, i);
+		                      : plan->visits.count - last->first_visit >= FOLDERS_AHEAD / 2))
+			VEC_PUSH(plan->blocks, (struct block){.first = i, .first_visit = plan->visits.count});
+		plan->blocks.items[plan->blocks.count - 1].end = i + 1;
+		add_visit(plan, visited, last_folder = folder, i);
 	}
-	return itinerary;
+	return plan;
 }
 
-void itinerary_release(struct itinerary *itinerary)
+void prefetch_plan_release(struct prefetch_plan *plan)
 {
-	if (!itinerary || --itinerary->users)
+	if (!plan || --plan->users)
 		return;
-	pack_free(itinerary->pack);
-	free(itinerary->blocks.items);
-	free(itinerary->visits.items);
-	free(itinerary);
+	pack_free(plan->pack);
+	free(plan->blocks.items);
+	free(plan->visits.items);
+	free(plan);
 }
 
 static bool is_usable(const struct pack *pack, uint32_t entry, const struct inode *inode)
 {
-	return inode && S_ISREG(inode->mode) && !(inode->flags & (INODE_OWN | INODE_NEW)) && inode->nlink &&
+	return inode && S_ISREG(inode->mode) && !(inode->flags & (INODE_DIRTY | INODE_UNPUBLISHED)) && inode->nlink &&
 	       inode->checked && inode->uid == pack->status.stx_uid && inode->size == inode->seen.size &&
 	       pack_confirms(&pack->entries.items[entry], &inode->seen, inode->nlink);
 }
 
-uint32_t itinerary_find(const struct itinerary *itinerary, const struct inode *inode, uint64_t position)
+uint32_t prefetch_plan_find(const struct prefetch_plan *plan, const struct inode *inode, uint64_t position)
 {
-	uint32_t entry = itinerary ? pack_find(itinerary->pack, inode->seen.id) : NONE;
+	uint32_t entry = plan ? pack_find(plan->pack, inode->seen.id) : NONE;
 
-	if (entry == NONE || !version_matches(&itinerary->pack->entries.items[entry].version, &inode->seen))
+	if (entry == NONE || !version_matches(&plan->pack->entries.items[entry].version, &inode->seen))
 		return NONE;
-	return position == UINT64_MAX ? itinerary->pack->first_range[entry]
-	                              : pack_range_at(itinerary->pack, entry, position);
+	return position == UINT64_MAX ? plan->pack->first_range[entry] : pack_range_at(plan->pack, entry, position);
 }
 
-struct block *itinerary_block(const struct itinerary *itinerary, uint32_t range)
+struct block *prefetch_plan_block(const struct prefetch_plan *plan, uint32_t range)
 {
-	size_t low = 0, high = itinerary->blocks.count - 1;
+	size_t low = 0, high = plan->blocks.count - 1;
 
 	while (low < high) {
 		size_t middle = (low + high) / 2;
 
-		if (itinerary->blocks.items[middle].end <= range)
+		if (plan->blocks.items[middle].end <= range)
 			low = middle + 1;
 		else
 			high = middle;
 	}
-	return &itinerary->blocks.items[low];
+	return &plan->blocks.items[low];
 }
 
 /* Finds an entry's inode, or 0. Each folder on the way is listed first, unless that is recent. */
-static uint64_t resolve(struct op *op, const struct itinerary *itinerary, uint32_t entry, unsigned depth)
+static uint64_t resolve(struct op *op, const struct prefetch_plan *plan, uint32_t entry, unsigned depth)
 {
 	if (!entry || depth > PATH_MAX / 2)
-		return entry ? 0 : itinerary->tree->root;
-	uint64_t folder = resolve(op, itinerary, itinerary->pack->entries.items[entry].folder, depth + 1);
+		return entry ? 0 : plan->tree->root;
+	uint64_t folder = resolve(op, plan, plan->pack->entries.items[entry].folder, depth + 1);
 
 	while (folder && !op->error && !op->cache->stopping && fetch_members(op, folder) == -ERESTART)
 		continue;
-	return folder ? name_get(op->cache, folder, pack_name(itinerary->pack, entry)).shown : 0;
+	return folder ? name_get(op->cache, folder, pack_name(plan->pack, entry)).local_ino : 0;
 }
 
-static void end_chore(struct op *op, struct itinerary *itinerary)
+static void end_chore(struct op *op, struct prefetch_plan *plan)
 {
-	itinerary->tree->pending_work--;
-	if (itinerary->users > 1) {
-		itinerary->users--;
+	plan->tree->pending_work--;
+	if (plan->users > 1) {
+		plan->users--;
 		return;
 	}
 	op_step_out(op);
-	itinerary_release(itinerary);
+	prefetch_plan_release(plan);
 	op_return(op);
 }
 
@@ -125,7 +123,7 @@ static void visit_folder(struct op *op, const struct work *work)
 	const struct inode *folder = inode_get(op->cache, ino);
 
 	/* Programs search a package's folders, but go straight to the files in a tool's cache. */
-	if (folder && is_folder(folder) && verdict_of(op->cache, folder).mode == MODE_PACKAGE && !op->cache->stopping)
+	if (folder && is_folder(folder) && policy_of(op->cache, folder).mode == MODE_PACKAGE && !op->cache->stopping)
 		while (!op->error && fetch_listing(op, ino) == -ERESTART)
 			continue;
 	end_chore(op, work->subject);
@@ -183,14 +181,14 @@ static void take_ranges(struct op *op, const struct pack *pack, uint32_t first, 
 
 static void fetch_block(struct op *op, const struct work *work)
 {
-	struct itinerary *itinerary = work->subject;
-	const struct pack *pack = itinerary->pack;
-	struct block *block = &itinerary->blocks.items[work->a];
+	struct prefetch_plan *plan = work->subject;
+	const struct pack *pack = plan->pack;
+	struct block *block = &plan->blocks.items[work->a];
 	auto_free uint64_t *inos = xcalloc(block->end - block->first, sizeof(*inos));
 	uint32_t first = NONE, end = 0;
 
 	for (uint32_t i = block->first; i < block->end && !op->cache->stopping; i++) {
-		uint64_t ino = resolve(op, itinerary, pack->ranges.items[i].entry, 0);
+		uint64_t ino = resolve(op, plan, pack->ranges.items[i].entry, 0);
 
 		if (is_lacking(op, pack, &pack->ranges.items[i], ino)) {
 			inos[i - block->first] = ino;
@@ -203,20 +201,20 @@ static void fetch_block(struct op *op, const struct work *work)
 	block->is_claimed = false;
 	block->fetched = cache_now(op->cache);
 	cache_wake(op->cache);
-	end_chore(op, itinerary);
+	end_chore(op, plan);
 }
 
-static void start_chore(struct op *op, struct itinerary *itinerary, work_function *run, uint64_t number)
+static void start_chore(struct op *op, struct prefetch_plan *plan, work_function *run, uint64_t number)
 {
-	itinerary->users++;
-	itinerary->tree->pending_work++;
-	work_add(op->cache, (struct work){.run = run, .cred = op->caller.cred, .subject = itinerary, .a = number});
+	plan->users++;
+	plan->tree->pending_work++;
+	work_add(op->cache, (struct work){.run = run, .cred = op->caller.cred, .subject = plan, .a = number});
 }
 
-void itinerary_fetch(struct op *op, struct itinerary *itinerary, struct block *block)
+void prefetch_plan_fetch(struct op *op, struct prefetch_plan *plan, struct block *block)
 {
 	if (!block->is_claimed)
-		start_chore(op, itinerary, fetch_block, block - itinerary->blocks.items);
+		start_chore(op, plan, fetch_block, block - plan->blocks.items);
 	block->is_claimed = true;
 }
 
@@ -225,33 +223,32 @@ static bool is_recent(const struct op *op, int64_t stamp, int64_t interval)
 	return stamp && op->start - stamp < interval;
 }
 
-bool itinerary_advance(struct op *op, struct itinerary *itinerary, uint32_t range)
+bool prefetch_plan_advance(struct op *op, struct prefetch_plan *plan, uint32_t range)
 {
-	struct block *block = itinerary_block(itinerary, range),
-	             *end = itinerary->blocks.items + itinerary->blocks.count;
+	struct block *block = prefetch_plan_block(plan, range), *end = plan->blocks.items + plan->blocks.count;
 	int64_t interval = MAX(op->cache->config->package_ttl / 2, VISIT_INTERVAL);
 	bool foreseen = block->is_claimed || is_recent(op, block->fetched, interval);
 	size_t at = block->first_visit, horizon = at;
 
-	while (horizon < itinerary->visits.count && itinerary->visits.items[horizon].range <= range)
+	while (horizon < plan->visits.count && plan->visits.items[horizon].range <= range)
 		horizon++;
 	at = foreseen ? horizon : at;
-	horizon = MIN(horizon + FOLDERS_AHEAD, itinerary->visits.count);
+	horizon = MIN(horizon + FOLDERS_AHEAD, plan->visits.count);
 	/* In the order of need, each block after the folders that its files are in. */
 	for (unsigned count = 0; block < end && block->first_visit <= horizon && count < BLOCKS_AHEAD;
 	     block++, count++) {
-		size_t last = block + 1 < end ? block[1].first_visit : itinerary->visits.count;
+		size_t last = block + 1 < end ? block[1].first_visit : plan->visits.count;
 
 		for (; at < MIN(last, horizon); at++) {
-			struct visit *visit = &itinerary->visits.items[at];
+			struct visit *visit = &plan->visits.items[at];
 
 			if (!is_recent(op, visit->scheduled, VISIT_INTERVAL)) {
 				visit->scheduled = op->start;
-				start_chore(op, itinerary, visit_folder, visit->entry);
+				start_chore(op, plan, visit_folder, visit->entry);
 			}
 		}
 		if (last <= horizon && !is_recent(op, block->fetched, interval))
-			itinerary_fetch(op, itinerary, block);
+			prefetch_plan_fetch(op, plan, block);
 	}
 	return foreseen;
 }

@@ -1,9 +1,9 @@
-#include "cache/remote/observe.h"
+#include "cache/remote/refresh.h"
 
 #include "cache/inode/anchor.h"
 #include "cache/inode/content.h"
-#include "cache/inode/place.h"
 #include "cache/inode/policy.h"
+#include "cache/inode/share_path.h"
 #include "cache/remote/rights.h"
 
 #include <string.h>
@@ -41,7 +41,7 @@ static bool ctime_moved(const struct inode *inode, const struct version *found)
 	return inode->seen.ctime.tv_sec && !same_time(inode->seen.ctime, found->ctime);
 }
 
-static void observe_folder(struct cache *cache, struct inode *folder, const struct statx *status,
+static void refresh_folder(struct cache *cache, struct inode *folder, const struct statx *status,
                            const struct version *found)
 {
 	bool same = version_matches(&folder->seen, found) && !ctime_moved(folder, found);
@@ -54,7 +54,7 @@ static void observe_folder(struct cache *cache, struct inode *folder, const stru
 	/* In `back` the times are those of this node's calls, not of their publishing. */
 	bool keeps_times = folder->flags & INODE_OWN_TIMES &&
 	                   (same || cache->up->queue_in_flight(cache, folder->ino)) &&
-	                   verdict_of(cache, folder).mode == MODE_BACK;
+	                   policy_of(cache, folder).mode == MODE_BACK;
 
 	folder->nlink = folder->busy ? folder->nlink : status->stx_nlink;
 	if (keeps_times)
@@ -101,7 +101,7 @@ static bool track_race(struct cache *cache, struct inode *inode, const struct ve
 	return inode->flags & INODE_RACY;
 }
 
-static void observe_file(struct cache *cache, struct inode *inode, const struct statx *status,
+static void refresh_file(struct cache *cache, struct inode *inode, const struct statx *status,
                          const struct version *found, int64_t when)
 {
 	bool same = version_matches(&inode->seen, found);
@@ -145,25 +145,26 @@ static void take_ctime(struct inode *inode, const struct statx *status)
 		inode->ctime = found.ctime;
 }
 
-void observe_inode(struct cache *cache, struct inode *inode, const struct statx *status, int64_t when)
+void refresh_inode(struct cache *cache, struct inode *inode, const struct statx *status, int64_t when)
 {
 	struct version found = version_of(status);
 
-	if (inode->flags & (INODE_NEW | INODE_OWN) || MAX(inode->checked, inode->changed) >= when)
+	if (inode->flags & (INODE_UNPUBLISHED | INODE_DIRTY) || MAX(inode->checked, inode->changed) >= when)
 		return;
 	if (!same_time(inode->seen.ctime, found.ctime))
 		inode->flags |= INODE_ACLS_DOUBT;
 	if (!has_rights_of(inode, status) || (!is_folder(inode) && ctime_moved(inode, &found)))
 		rights_void(cache, inode->ino);
 	if (is_folder(inode))
-		observe_folder(cache, inode, status, &found);
+		refresh_folder(cache, inode, status, &found);
 	else
-		observe_file(cache, inode, status, &found, when);
+		refresh_file(cache, inode, status, &found, when);
 	if (!is_folder(inode) || !inode->pending) {
 		take_ctime(inode, status);
 		take_rights(inode, status);
 	}
-	/* A queued link moves the ctime at some time of its own. A queued removal goes by the one that its caller saw.
+	/*
+	 * A queued link moves the ctime at some time of its own. A queued removal goes by the one that its caller saw.
 	 */
 	if (inode->pending && !is_folder(inode))
 		found.ctime = keeps_version(cache, inode) ? inode->seen.ctime : (struct timespec){0};
@@ -180,7 +181,7 @@ bool is_overtaken(const struct inode *inode, const struct statx *status, int64_t
 {
 	struct version found = version_of(status);
 
-	return !is_folder(inode) && !(inode->flags & (INODE_NEW | INODE_OWN)) && inode->checked < when &&
+	return !is_folder(inode) && !(inode->flags & (INODE_UNPUBLISHED | INODE_DIRTY)) && inode->checked < when &&
 	       inode->changed >= when && (!version_matches(&inode->seen, &found) || !has_rights_of(inode, status));
 }
 
@@ -199,7 +200,7 @@ void note_written(struct cache *cache, struct inode *inode)
 {
 	struct live *live = live_find(cache, inode->ino);
 
-	if (inode->flags & INODE_OWN)
+	if (inode->flags & INODE_DIRTY)
 		return;
 	if (live)
 		live->written = cache_now(cache);
@@ -265,7 +266,7 @@ static struct inode *find_by_id(struct cache *cache, const struct statx *status,
 /* Whether the file has a second inode, since another of its names was first seen after an edit elsewhere. */
 static bool has_newer_twin(struct cache *cache, const struct inode *inode, const struct statx *status, int64_t when)
 {
-	if (status->stx_nlink <= 1 || inode->pending || inode->flags & INODE_OWN || is_open(cache, inode->ino))
+	if (status->stx_nlink <= 1 || inode->pending || inode->flags & INODE_DIRTY || is_open(cache, inode->ino))
 		return false;
 	const struct inode *twin = find_by_id(cache, status, when);
 
@@ -292,7 +293,7 @@ static struct inode *learn(struct cache *cache, const struct statx *status, uint
 static bool must_stay(struct cache *cache, const struct inode *inode)
 {
 	return (inode->busy && !cache->up->queue_is_disposable(cache, inode->busy_queue)) || inode->kept ||
-	       inode->flags & INODE_OWN || (is_folder(inode) && inode->pending);
+	       inode->flags & INODE_DIRTY || (is_folder(inode) && inode->pending);
 }
 
 /* A folder that the kernel knows keeps its inode when another node renames it, so that those who work in it follow. */
@@ -305,21 +306,21 @@ static struct inode *find_moved_folder(struct cache *cache, uint64_t above, cons
 	if (!folder || !folder->nlink || folder->volume != volume || folder->busy || must_stay(cache, folder) ||
 	    cache->up->queue_in_flight(cache, folder->ino) || inode_is_beneath(cache, above, folder->ino))
 		return NULL;
-	if (home_of(cache, folder->ino, 0, &home, name)) {
+	if (share_link_of(cache, folder->ino, 0, &home, name)) {
 		name_put(cache, home, name, &(struct name){0});
 		name_doubt(cache, home, name);
 	}
 	return folder;
 }
 
-void observe_name(struct cache *cache, uint64_t folder, const char *text, const struct statx *status, int64_t when)
+void refresh_name(struct cache *cache, uint64_t folder, const char *text, const struct statx *status, int64_t when)
 {
 	struct name name = name_get(cache, folder, text);
-	struct inode *inode = inode_get(cache, name.held), *above = inode_get(cache, folder);
+	struct inode *inode = inode_get(cache, name.share_ino), *above = inode_get(cache, folder);
 	bool same = inode && status && is_same_file(inode, status) && !has_newer_twin(cache, inode, status, when);
 
 	if (same)
-		observe_inode(cache, inode, status, when);
+		refresh_inode(cache, inode, status, when);
 	if (!above || name.pending || name.flags & NAME_LOCAL || name.checked >= when || above->listed > when)
 		return;
 	if (!same && inode && !must_stay(cache, inode) && live_find(cache, inode->ino))
@@ -327,24 +328,24 @@ void observe_name(struct cache *cache, uint64_t folder, const char *text, const 
 	if (!same && inode && must_stay(cache, inode)) {
 		/* Publishing will merge into a folder that has taken its place, or make it again. */
 		if (is_folder(inode) && status && S_ISDIR(status->stx_mode))
-			observe_inode(cache, inode, status, when);
+			refresh_inode(cache, inode, status, when);
 	} else if (!same && status) {
 		uint16_t volume = volume_of(cache, folder, text, status);
 		bool is_local =
-		        S_ISDIR(status->stx_mode) && verdict_for(cache, folder, text, true, NULL).mode == MODE_LOCAL;
+		        S_ISDIR(status->stx_mode) && policy_for(cache, folder, text, true, NULL).mode == MODE_LOCAL;
 
 		inode = S_ISDIR(status->stx_mode) && !is_local ? find_moved_folder(cache, folder, status, volume)
 		                                               : find_by_id(cache, status, when);
 		if (!inode)
 			inode = learn(cache, status, volume);
-		name = (struct name){.shown = inode->ino, .held = inode->ino};
+		name = (struct name){.local_ino = inode->ino, .share_ino = inode->ino};
 		if (is_local) {
 			/* A local folder covers the share's, as a mount would. */
-			inode->flags = INODE_LOCAL | INODE_NEW | INODE_COMPLETE;
+			inode->flags = INODE_LOCAL | INODE_UNPUBLISHED | INODE_COMPLETE;
 			inode->nlink = 2;
-			name = (struct name){.shown = inode->ino, .flags = NAME_LOCAL};
+			name = (struct name){.local_ino = inode->ino, .flags = NAME_LOCAL};
 		}
-		observe_inode(cache, inode, status, when);
+		refresh_inode(cache, inode, status, when);
 	} else if (!same) {
 		name = (struct name){0};
 	}

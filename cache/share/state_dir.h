@@ -7,14 +7,14 @@
  * Opens the folder of `cred`'s user for listing, and gives its owner: where root is squashed, that is not root.
  * -EPERM: it is somebody else's, or open to others.
  */
-int depot_open(int root, const char *state_dir, const struct cred *cred, bool create, uid_t *ret_owner);
+int state_dir_open(int root, const char *state_dir, const struct cred *cred, bool create, uid_t *ret_owner);
 
 /* Whether the state folder is there, or this process could make it. */
-bool depot_can_exist(int root, const char *state_dir);
+bool state_dir_can_exist(int root, const char *state_dir);
 
 /* Calls `visit` for each user's folder, or for that of `only` alone, with credentials that can read it. */
-typedef int depot_visitor(void *context, int folder, const struct cred *owner, uint32_t uid);
-int depot_visit(int root, const char *state_dir, uint32_t only, depot_visitor *visit, void *context);
+typedef int state_dir_visitor(void *context, int folder, const struct cred *owner, uint32_t uid);
+int state_dir_visit(int root, const char *state_dir, uint32_t only, state_dir_visitor *visit, void *context);
 
 /* Whether a file there is as soakfs makes them, and so is its owner's own work. */
-bool depot_trusts(const struct statx *status, uid_t owner);
+bool state_dir_trusts(const struct statx *status, uid_t owner);

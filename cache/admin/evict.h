@@ -4,4 +4,4 @@
 #include "cache/inode/state.h"
 
 /* It lets the lock go. */
-int trim(struct op *op);
+int evict_metadata(struct op *op);

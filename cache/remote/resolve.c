@@ -2,7 +2,7 @@
 #include "cache/inode/anchor.h"
 #include "cache/remote/fetch.h"
 #include "cache/remote/gate.h"
-#include "cache/remote/observe.h"
+#include "cache/remote/refresh.h"
 
 void await_renames(struct op *op, uint64_t folder)
 {
@@ -35,33 +35,34 @@ void doubt_folder(struct cache *cache, uint64_t ino)
 	char name[NAME_MAX + 1];
 	uint64_t above;
 
-	if (home_of(cache, ino, 0, &above, name))
+	if (share_link_of(cache, ino, 0, &above, name))
 		name_doubt(cache, above, name);
 }
 
-int confirm_place(const struct cred *cred, const struct inode *inode, const struct place *place, struct statx *status)
+int confirm_path(const struct cred *cred, const struct inode *inode, const struct share_path *where,
+                 struct statx *status)
 {
-	int r = SHARE(STAT, cred, .fd = place->fd, .name = place->name, .buffer = status);
+	int r = SHARE(STAT, cred, .fd = where->fd, .name = where->name, .buffer = status);
 
 	return r < 0 ? r : inode->ino == ROOT_INO || is_same_file(inode, status) ? 0 : -ESTALE;
 }
 
-/* With the lock let go: what the server has under the place's name now. */
-static int look_again(struct op *op, const struct cred *cred, struct place *place, struct statx *status)
+/* With the lock let go: what the server has under the path's name now. */
+static int look_again(struct op *op, const struct cred *cred, struct share_path *where, struct statx *status)
 {
-	if (place_reopen(op, cred, place) < 0)
+	if (share_path_reopen(op, cred, where) < 0)
 		return -ENOENT;
-	return SHARE(IDENTIFY, cred, .fd = place->fd, .name = place->name, .flags = AT_STATX_FORCE_SYNC,
+	return SHARE(IDENTIFY, cred, .fd = where->fd, .name = where->name, .flags = AT_STATX_FORCE_SYNC,
 	             .buffer = status);
 }
 
-/* Whether a queued name may be in a folder that the caller can search, unlike this place. */
-static bool has_queued_name(struct cache *cache, uint64_t ino, const struct place *place)
+/* Whether a queued name may be in a folder that the caller can search, unlike this path. */
+static bool has_queued_name(struct cache *cache, uint64_t ino, const struct share_path *where)
 {
 	const struct inode *inode = inode_get(cache, ino);
 
 	return inode && !is_folder(inode) && inode->pending && inode->names &&
-	       (inode->names > inode->homes || name_get(cache, place->folder, place->name).shown != ino);
+	       (inode->names > inode->share_links || name_get(cache, where->folder, where->name).local_ino != ino);
 }
 
 static bool may_have_moved(struct cache *cache, uint64_t ino)
@@ -69,7 +70,7 @@ static bool may_have_moved(struct cache *cache, uint64_t ino)
 	char name[NAME_MAX + 1];
 
 	while (!cache->up->queue_may_have_moved(cache, ino))
-		if (!home_of(cache, ino, 0, &ino, name))
+		if (!share_link_of(cache, ino, 0, &ino, name))
 			return false;
 	return true;
 }
@@ -80,13 +81,13 @@ int64_t on_share(struct op *op, uint64_t ino, const struct cred *cred, share_act
 	int refusal = 0;
 
 	for (unsigned which = 0; (inode = inode_get(op->cache, ino)); which++) {
-		PLACE(place);
+		SHARE_PATH(where);
 		struct inode copy = *inode;
 		struct statx status;
 		int64_t when = cache_now(op->cache);
-		int64_t r = place_of(op, ino, which, &place);
+		int64_t r = share_path_of(op, ino, which, &where);
 
-		if (r == -ENOENT && which + 1 < inode->homes + is_folder(inode))
+		if (r == -ENOENT && which + 1 < inode->share_links + is_folder(inode))
 			continue;
 		if (r == -ENOENT && refusal)
 			return after_refusal(op, ino, refusal);
@@ -95,30 +96,30 @@ int64_t on_share(struct op *op, uint64_t ino, const struct cred *cred, share_act
 		if (r < 0)
 			return r;
 		op_go_to_share(op);
-		r = place_open(op, cred, &place);
+		r = share_path_open(op, cred, &where);
 		if (r >= 0)
-			r = action(op, &copy, &place, context);
-		int found = r == -ENOENT || r == -ESTALE ? look_again(op, cred, &place, &status) : 0;
+			r = action(op, &copy, &where, context);
+		int found = r == -ENOENT || r == -ESTALE ? look_again(op, cred, &where, &status) : 0;
 
 		op_return(op);
-		refusal = r == -EACCES && is_folder(&copy) && place.folder ? r : 0;
-		if (refusal || (r == -EACCES && which + 1 < copy.homes))
+		refusal = r == -EACCES && is_folder(&copy) && where.folder ? r : 0;
+		if (refusal || (r == -EACCES && which + 1 < copy.share_links))
 			continue;
-		if (r == -EACCES && place.folder && !op->is_lane && has_queued_name(op->cache, ino, &place))
+		if (r == -EACCES && where.folder && !op->is_publisher && has_queued_name(op->cache, ino, &where))
 			return op->cache->up->queue_settle_inode(op, ino);
-		if ((r != -ENOENT && r != -ESTALE) || !place.folder)
-			return after_refusal(op, is_folder(&copy) ? ino : place.folder, r);
-		if (!op->is_lane && may_have_moved(op->cache, ino))
+		if ((r != -ENOENT && r != -ESTALE) || !where.folder)
+			return after_refusal(op, is_folder(&copy) ? ino : where.folder, r);
+		if (!op->is_publisher && may_have_moved(op->cache, ino))
 			return op_wait_killably(op, FOREVER);
-		await_renames(op, place.folder);
+		await_renames(op, where.folder);
 		if (found >= 0 || found == -ENOENT)
-			observe_name(op->cache, place.folder, place.name, found < 0 ? NULL : &status, when);
+			refresh_name(op->cache, where.folder, where.name, found < 0 ? NULL : &status, when);
 		inode = inode_get(op->cache, ino);
-		if (inode && (inode->homes != copy.homes || inode->changed != copy.changed))
+		if (inode && (inode->share_links != copy.share_links || inode->changed != copy.changed))
 			return -ERESTART;
 	}
 	/* Between two steps of a batch, a file can be on the share under a hidden name alone. */
-	if (inode && inode->pending && inode->nlink && !inode->homes)
+	if (inode && inode->pending && inode->nlink && !inode->share_links)
 		return op->cache->up->queue_settle_inode(op, ino);
 	return -ESTALE;
 }
