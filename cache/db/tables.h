@@ -8,11 +8,6 @@
 
 #include "cache/util/util.h"
 
-struct bytes {
-	const void *data;
-	size_t size;
-};
-
 /* LMDB's order. */
 int bytes_compare(struct bytes a, struct bytes b);
 

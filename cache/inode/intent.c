@@ -30,7 +30,7 @@ static bool is_among(long number, const long *numbers, size_t count)
 
 static struct intent of_call(long number, const uint64_t arguments[static 3])
 {
-	static const long args[] = {
+	static const long making[] = {
 #ifdef SYS_open
 	        SYS_mkdir,   SYS_mknod,   SYS_link,   SYS_symlink,
 #endif
@@ -51,8 +51,8 @@ static struct intent of_call(long number, const uint64_t arguments[static 3])
 #endif
 	if (number == SYS_openat)
 		return of_open(arguments[2]);
-	if (is_among(number, args, ARRAY_SIZE(args)) || is_among(number, harmless, ARRAY_SIZE(harmless)))
-		return (struct intent){.is_known = true, .makes_name = is_among(number, args, ARRAY_SIZE(args))};
+	if (is_among(number, making, ARRAY_SIZE(making)) || is_among(number, harmless, ARRAY_SIZE(harmless)))
+		return (struct intent){.is_known = true, .makes_name = is_among(number, making, ARRAY_SIZE(making))};
 	if (number == SYS_connect || number == SYS_sendto || number == SYS_sendmsg)
 		return (struct intent){.is_known = true, .opens = W_OK};
 	return (struct intent){.is_known = true, .is_hidden = number != SYS_execve, .opens = R_OK | W_OK};

@@ -1,5 +1,9 @@
 /* The jobs that make one inode on the share: its name, content, xattrs and attributes. */
+#include <linux/posix_acl_xattr.h>
+#include <string.h>
+
 #include "cache/publish/internal.h"
+#include "cache/share/acl.h"
 
 #define WRITE_SIZE MIB
 
@@ -76,6 +80,17 @@ int set_attributes(struct publisher *p, struct job *job)
 	return note_made(p, node);
 }
 
+/* Before Linux 6.2, an ACL with no entries still needs its header. */
+static struct bytes value_of(const struct batch *batch, const struct xattr *xattr)
+{
+	static const char no_entries[] = {POSIX_ACL_XATTR_VERSION, 0, 0, 0};
+	const char *name = batch_text(batch, xattr->name);
+
+	if (!xattr->size && (strcmp(name, ACCESS_ACL) == 0 || strcmp(name, DEFAULT_ACL) == 0))
+		return (struct bytes){no_entries, sizeof(no_entries)};
+	return (struct bytes){batch_text(batch, xattr->value), xattr->size};
+}
+
 int write_xattrs(struct publisher *p, struct job *job)
 {
 	const struct node *node = job->node;
@@ -85,7 +100,7 @@ int write_xattrs(struct publisher *p, struct job *job)
 	for (job->index = 0; job->index < node->xattr_count; job->index++) {
 		xattr = &p->batch->xattrs.items[node->first_xattr + job->index];
 		CALL(SETXATTR, SUBJECT, .name2 = batch_text(p->batch, xattr->name),
-		     .buffer = (void *)batch_text(p->batch, xattr->value), .size = xattr->size);
+		     .buffer = (void *)value_of(p->batch, xattr).data, .size = value_of(p->batch, xattr).size);
 		if (RESULT == -EOPNOTSUPP || RESULT == -EPERM)
 			warn_once(p, job, "extended attributes");
 		else if (RESULT < 0)

@@ -81,6 +81,11 @@ void sleep_for(int64_t duration);
 	for (__typeof__(*(vec).items) *(item) = (vec).items; (item) && (item) < (vec).items + (vec).count; (item)++)
 void vec_reserve(void *items, size_t *room, size_t wanted, size_t item_size);
 
+struct bytes {
+	const void *data;
+	size_t size;
+};
+
 typedef VEC(char) byte_list;
 typedef VEC(uint64_t) number_list;
 

@@ -163,6 +163,7 @@ def test_name_in_a_tree_has_one_winner(cluster, site):
     assert names(cluster.backing / SITE) == sorted(claims)
 
 
+@pytest.mark.deadline(240)
 def test_reader_during_a_long_install_gets_all_that_was_done_and_returns(cluster, site):
     holder, reader = cluster.mount(2, latency_ms=1)
     installer = LongInstall(holder, site, ANA)

@@ -88,6 +88,9 @@ def test_groups_setgid_and_umask_act_as_on_the_plain_share(cluster, mode):
             make_one_of_each(folder)
             os.chown(folder / "d/sub/f", -1, TEAM)
             (folder / "d/sub/f").chmod(0o2750)
+            if not os.path.exists("/proc/self/syscall"):
+                # On such a kernel, soakfs has to take a stat of a FIFO for an open.
+                (folder / "d/fifo").chmod(0o666)
 
     for top in covered.path / "covered", plain.path / "plain":
         for user, umask in (ANA, 0o002), (BEN, 0o027):

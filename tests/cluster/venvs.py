@@ -91,7 +91,8 @@ class LongInstall(Writer):
         while not self._must_end.value:
             write_tree(self.site, {f"long/m{self._steps.value}.py": b"%d" % self._steps.value})
             self._steps.value += 1
-            time.sleep(0.02)
+            # The guest's one slow core could not publish them any faster.
+            time.sleep(0.1 if os.environ.get("NFS_VERSION") else 0.02)
 
     def files(self):
         """What it has closed so far."""

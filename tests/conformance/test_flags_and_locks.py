@@ -210,7 +210,7 @@ def test_open_flags(side):
         (side.a / "dangling").symlink_to("target")
 
     def try_each():
-        flags = os.O_DIRECTORY, os.O_NOFOLLOW, os.O_CREAT | os.O_EXCL, os.O_CREAT | os.O_WRONLY, os.O_TRUNC
+        flags = os.O_DIRECTORY, os.O_NOFOLLOW, os.O_CREAT | os.O_EXCL, os.O_CREAT | os.O_WRONLY, os.O_TRUNC | os.O_RDWR
         return [outcome(try_flags, name, each) for each in flags for name in ("d", "file", "link", "dangling")]
 
     side.do(ANA, make)

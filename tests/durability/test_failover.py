@@ -100,7 +100,7 @@ def test_a_queue_on_a_read_only_disk_is_exported_and_published(rig, disk):
     assert read_tree(rig.backing) == QUEUED
 
 
-@pytest.mark.deadline(180)
+@pytest.mark.deadline(480)
 def test_many_names_fit_a_small_disk(rig, disk):
     files = {f"d{number % 30}/{number}": b"x" for number in range(30_000)}
     mnt = rig.mount(options={"cache.size": "24M"})

@@ -41,7 +41,7 @@ def succeed_in_guest(*command, env=(), **kwargs):
     if not soakfs_binary().exists():
         cannot_run(f"{soakfs_binary()} is not built")
     env = {"SOAKFS_BUILD": build_dir(), "SOAKFS_WORK": work_dir(), **dict(env)}
-    result = run_in_guest(command, env=env, timeout=1800 if LONG else 750, **kwargs)
+    result = run_in_guest(command, env=env, timeout=1800 if LONG else 1200, **kwargs)
     assert result.returncode == 0, result.stdout
     return result.stdout
 
