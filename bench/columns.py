@@ -77,7 +77,7 @@ def soakfs_over_share(scratch: Path, options: dict[str, str], binary: Path | Non
 
 @contextmanager
 def unmounted_soakfs(
-    path: Path, scratch: Path, options: dict[str, str], binary: Path | None, rules: str | None = None
+    path: Path, scratch: Path, options: dict[str, str], binary: Path | None, rules: str = ""
 ) -> Iterator[Soakfs]:
     """Ends by killing the daemon, since a clean exit would publish and pack what is about to be removed."""
     with contextlib.closing(Soakfs(path, scratch / "cache", rules, options=options, binary=binary)) as soakfs:

@@ -42,7 +42,7 @@ class Node:
 
 @contextlib.contextmanager
 def new_node(
-    scratch: Path, backing: Path, settings: dict[str, str], binary: Path | None = None, rules: str | None = None
+    scratch: Path, backing: Path, settings: dict[str, str], binary: Path | None = None, rules: str = ""
 ) -> Iterator[Node]:
     """With an empty cache, and a new mount of the share that has nothing in the page cache and no latency yet."""
     (scratch / "local").mkdir(parents=True, exist_ok=True)

@@ -23,6 +23,7 @@ _PRESETS: dict[str, dict[str, Any]] = {
     "durability": {"repeats": 1, "plain_limit": 18},
     "scale": {"repeats": 1},
     "load": {"repeats": 1},
+    "week": {"repeats": 1},
     "cold": {"plain_limit": 12},
     "peers": {"workloads": INSTALLS, "repeats": 5, "overlap_plain": True, "plain_limit": 12, "peer_limit": 3},
 }
@@ -40,6 +41,7 @@ presets that pick their own inputs and profiles, and judge targets:
   durability  flush --durable, bytes written, and a stat while publishing
   scale       a million queued files, and five million cached names
   load        another user's calls beside 200,000 queued files, and costs against the number of names
+  week        what a researcher does after the first install, in order, on aged trees and from a second node
   cold        starts on a node with an empty cache; it drops this machine's page cache, as transfer and scale do
   peers       rclone, fuse-overlayfs, rsync and tar; trees, concurrent installs and the idle daemon"""
 

@@ -69,8 +69,9 @@ static void send_text(struct answers *answers, uint64_t handle, char *text, stru
 	pthread_mutex_unlock(&answers->lock);
 }
 
-static char *look(struct cache *cache, uint64_t folder, struct control *control)
+static char *look(struct server *server, uint64_t folder, struct control *control)
 {
+	struct cache *cache = server->cache;
 	struct flush flush = {folder, control->uid, control->ticket, control->command == CONTROL_FLUSH_DURABLE};
 	struct status status;
 	char *text;
@@ -83,6 +84,7 @@ static char *look(struct cache *cache, uint64_t folder, struct control *control)
 		if (control->timeout != WITHOUT_SURVEY)
 			cache_survey(cache);
 		cache_status(cache, control->uid, &status);
+		status.requests = loop_request_count(server->loop);
 		text = control->command == CONTROL_STATUS ? text_of_status(&status) : json_of_status(&status);
 	}
 	control->conflicts = status.conflicts.count;
@@ -195,7 +197,7 @@ void control_serve(fuse_req_t req, uint64_t folder, uint64_t handle, const void 
 		return;
 	}
 	char *text = control.command == CONTROL_MORE     ? take_text(server->answers, handle)
-	             : control.command < CONTROL_DISCARD ? look(server->cache, folder, &control)
+	             : control.command < CONTROL_DISCARD ? look(server, folder, &control)
 	                                                 : act(server, &caller, folder, handle, &control);
 
 	control.pid = getpid();

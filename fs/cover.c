@@ -5,7 +5,6 @@
 
 #include <fcntl.h>
 #include <limits.h>
-#include <mntent.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mount.h>
@@ -62,35 +61,6 @@ bool cover_has_twin(const char *path)
 		if (cover && mount != cover && mount->device == cover->device)
 			return true;
 	return false;
-}
-
-static bool is_in_fstab(const char *path)
-{
-	FILE *table = setmntent(_PATH_MNTTAB, "re");
-	bool found = false;
-
-	for (struct mntent *line; table && !found && (line = getmntent(table));) {
-		size_t length = strlen(path);
-
-		found = !strstr(line->mnt_type, "soakfs") && strncmp(line->mnt_dir, path, length) == 0 &&
-		        !line->mnt_dir[length + strspn(line->mnt_dir + length, "/")];
-	}
-	if (table)
-		endmntent(table);
-	return found;
-}
-
-char *cover_missing_share(const char *path)
-{
-	auto_mounts mount_list mounts = mounts_read();
-	const struct mount_entry *mount = mount_of(&mounts, path, true);
-	char *place = xstrdup(path);
-
-	for (; mount && strlen(place) > strlen(mount->path); *strrchr(place, '/') = '\0')
-		if (is_in_fstab(place))
-			return place;
-	free(place);
-	return NULL;
 }
 
 int cover_clear_dead(const char *path)

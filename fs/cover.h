@@ -14,8 +14,6 @@ bool is_covered(const char *path);
 bool cover_is_there(const char *path, dev_t id);
 /* Whether this cover's filesystem is mounted at another path too. */
 bool cover_has_twin(const char *path);
-/* The place at or above `path` where fstab lists a filesystem that is not mounted, or NULL. The caller frees it. */
-char *cover_missing_share(const char *path);
 /* Removes what a killed daemon has left. Returns -EBUSY if a live one serves the path. */
 int cover_clear_dead(const char *path);
 /* Opens the folder as the root of a private mount, from which no path leads back into the cover. */

@@ -34,6 +34,7 @@ struct loop {
 	void (*ended)(void *context);
 	void *context;
 	atomic_bool stopping;
+	_Atomic uint64_t requests;
 	VEC(char) replay; /* the reader's, as is: */
 	size_t replayed;
 	int64_t busy_until;
@@ -171,6 +172,7 @@ static void *serve(void *argument)
 	/* A thread that has just taken over does not spin: the last caller is still waiting for the share. */
 	for (int64_t spin = 0; (is_reader || await_turn(loop)) && (request.size = receive(loop, request.mem, spin));
 	     spin = is_reader ? loop->spin : 0) {
+		loop->requests++;
 		if (!backlog_defers(loop->backlog, request.mem))
 			process(loop, &request);
 	}
@@ -238,6 +240,11 @@ bool loop_put_back(struct loop *loop)
 	if (has_ended_turn)
 		backlog_put_back(loop->backlog, current->mem);
 	return has_ended_turn;
+}
+
+uint64_t loop_request_count(const struct loop *loop)
+{
+	return loop->requests;
 }
 
 bool loop_is_stopping(struct loop *loop)

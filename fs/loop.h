@@ -19,6 +19,7 @@ void loop_hand_on(struct loop *loop);
 bool loop_turn_is_over(struct loop *loop);
 /* After that, has the request served again later, and returns true. It must then get no answer. */
 bool loop_put_back(struct loop *loop);
+uint64_t loop_request_count(const struct loop *loop);
 bool loop_is_stopping(struct loop *loop);
 /* Whether a request has been in progress for so long that stopping now could keep everyone waiting. */
 bool loop_has_slow_request(struct loop *loop);

@@ -2,5 +2,5 @@ fs = declare_dependency(
   dependencies : [cache, fuse],
   link_with : static_library('fs',
     'backlog.c', 'caller.c', 'compat.c', 'control.c', 'cover.c', 'daemon.c', 'handover.c', 'loop.c', 'metrics.c',
-    'notify.c', 'ops.c', 'splice.c', 'supervisor.c', 'systemd.c', 'text.c', 'waits.c',
+    'notify.c', 'ops.c', 'preflight.c', 'splice.c', 'supervisor.c', 'systemd.c', 'text.c', 'waits.c',
     dependencies : [cache, fuse]))

@@ -19,6 +19,7 @@
 #include "fs/cover.h"
 #include "fs/daemon.h"
 #include "fs/metrics.h"
+#include "fs/preflight.h"
 #include "fs/systemd.h"
 
 #define NEEDS_ROOT "mounting needs root: use sudo, or give the container CAP_SYS_ADMIN"
@@ -79,17 +80,12 @@ static int open_device(void)
 	return device;
 }
 
-static int open_share(const char *path)
+static int open_share(const char *path, const struct config *config)
 {
 	int r = cover_clear_dead(path);
-	auto_free char *missing = r < 0 ? NULL : cover_missing_share(path);
 
-	/* What users wrote would go to the local folder beneath. */
-	if (missing) {
-		log_line("cannot cover %s: the share that fstab lists at %s is not mounted; mount that first", path,
-		         missing);
-		return -ENOMEDIUM;
-	}
+	if (r >= 0 && (r = preflight_check(path, config)) < 0)
+		return r;
 	if (r >= 0)
 		r = cover_open_share(path);
 	if (r == -EBUSY)
@@ -274,7 +270,7 @@ static int connect_anew(struct supervisor *s)
 	if (r >= 0 && (r = handover->handle_table = checked(memfd_create("soakfs-roster", 0))) < 0)
 		log_line("cannot mount %s: %s", s->plan.path, strerror(-r));
 	if (r >= 0 && handover->share < 0)
-		r = handover->share = open_share(s->plan.path);
+		r = handover->share = open_share(s->plan.path, s->plan.config);
 	if (r >= 0)
 		s->grafts = grafts_gather(s->plan.path, handover->share, s->plan.config);
 	return r;
@@ -326,6 +322,8 @@ static int run(struct supervisor *s)
 		if (status == W_EXITCODE(EXIT_REMOUNT, 0) && replace_mount(s) >= 0)
 			continue;
 		log_death(s, status);
+		if (s->handover->is_ending && !status)
+			preflight_end(s->plan.config);
 		if (s->handover->is_ending)
 			return status ? -EIO : 0;
 		failures = s->has_served ? failures : FAILED_STARTS;

@@ -119,6 +119,7 @@ static void write_json(FILE *out, const struct status *status)
 	        {"shipped_batches", status->shipped_batches},
 	        {"foreign_batches", status->foreign_batches},
 	        {"abandoned_batches", status->abandoned_batches},
+	        {"requests", status->requests},
 	        {"absorbed", status->absorbed},
 	        {"through", status->through},
 	        {"published", status->published},

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from bench.experiment import Experiment, Lab
-from bench.presets import cold, durability, handoff, leases, load, peers, scale, transfer
+from bench.presets import cold, durability, handoff, leases, load, peers, scale, transfer, week
 
 EXPERIMENTS: dict[str, Callable[[Lab], list[Experiment]]] = {
     "demo": handoff.demo,
@@ -12,6 +12,7 @@ EXPERIMENTS: dict[str, Callable[[Lab], list[Experiment]]] = {
     "durability": durability.experiments,
     "scale": scale.experiments,
     "load": load.experiments,
+    "week": week.experiments,
     "cold": cold.experiments,
     "peers": peers.experiments,
 }

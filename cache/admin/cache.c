@@ -173,10 +173,13 @@ static int attach(struct op *op, char **ret_message)
 	struct share_identity found = {share.f_type, status.stx_ino, hash_of_export(cache->path)};
 
 	index_get(cache->index, KEY(META, .name = "share"), &known, sizeof(known));
-	if (!queue_is_empty(cache) && memcmp(&known, &found, sizeof(known)) != 0) {
-		*ret_message = xprintf("the cache %s holds queued changes for another share than the one at %s; mount "
-		                       "that share there first, or set cache.dir to another folder",
-		                       cache->config->cache_dir, cache->path);
+	const struct inode *top = inode_get(cache, ROOT_INO);
+
+	if ((!queue_is_empty(cache) || (top && top->kept)) && memcmp(&known, &found, sizeof(known)) != 0) {
+		*ret_message = xprintf(
+		        "the cache %s holds queued changes or local files of another share than the one at %s; mount "
+		        "that share there first, or set cache.dir to another folder",
+		        cache->config->cache_dir, cache->path);
 		return -EXDEV;
 	}
 	index_put(cache->index, KEY(META, .name = "share"), &found, sizeof(found));

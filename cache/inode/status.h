@@ -24,6 +24,7 @@ struct status {
 	/* These are of the whole mount. */
 	const char *engine;
 	bool has_failed_over;
+	uint64_t requests; /* from the kernel; fs/ counts them */
 	uint64_t cache_used, cache_size;
 	uint64_t absorbed, through, published, hits, misses, share_calls, share_time;
 	uint64_t pack_bytes, fetched_bytes; /* taken into the cache from packs, and from plain files */

@@ -137,7 +137,7 @@ def test_newer_format_is_refused_by_name(rig, cache, part):
 def test_queue_is_published_only_on_its_own_share(rig, cache, instead):
     rig.share.stop()
     with SimShare(rig.folder / "elsewhere", rig.path) if instead != "nothing" else contextlib.nullcontext():
-        assert_refused(rig, mount_args(rig), 1, "another share")
+        assert_refused(rig, mount_args(rig), 1, "on no share" if instead == "nothing" else "another share")
         assert os.listdir(rig.path) == []
     rig.share.start()
     rig.fs.start()
@@ -153,3 +153,14 @@ def test_cache_without_a_queue_shows_nothing_of_its_last_share(rig):
     rig.stack.enter_context(SimShare(rig.folder / "elsewhere", rig.path))
     with rig.fs:
         assert names(rig.path) == ["d"] and read_tree(rig.path) == {"d/f": b"new"}
+
+
+def test_local_files_are_never_shown_on_another_share(rig):
+    write_tree(rig.mount(None, rules="[path /scratch]\nmode = local\n"), {"scratch/f": b"private"})
+    rig.fs.unmount()
+    rig.share.stop()
+    with SimShare(rig.folder / "elsewhere", rig.path):
+        assert_refused(rig, mount_args(rig), 1, "another share")
+    rig.share.start()
+    rig.fs.start()
+    assert read_tree(rig.path) == {"scratch/f": b"private"}

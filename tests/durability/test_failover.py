@@ -10,6 +10,7 @@ import pytest
 from durability.nodes import flip
 from mounted.rig import HELD, names, opened, read_tree, run, sample_tree, write_tree
 from mounted.system import wait_until
+from mounted.test_commands import assert_refused, mount_args
 
 pytestmark = pytest.mark.one_engine
 MIB = 1 << 20
@@ -144,3 +145,15 @@ def test_a_damaged_index_is_set_aside_and_the_share_is_covered_again(rig):
         index.write(b"\xff" * (os.path.getsize(rig.cache / "index") - 8192))
     wait_until(is_served, "a new cache")
     assert "--export" in rig.fs.status()["errors"][0]["cause"]
+
+
+def test_a_cache_whose_disk_is_not_mounted_is_missed(rig, disk):
+    write_tree(rig.mount(), QUEUED)
+    rig.fs.kill()
+    run("umount", disk)
+    assert_refused(rig, mount_args(rig), 1, "not mounted", rig.cache)
+    assert names(disk) == []
+    run("mount", "-o", "loop", rig.folder / "disk.img", disk)
+    rig.fs.start()
+    rig.fs.unmount()
+    assert read_tree(rig.backing) == QUEUED
