@@ -17,7 +17,7 @@ cache = declare_dependency(
     'lease/mark.c',
     'pack/fill.c', 'pack/format.c', 'pack/pack.c', 'pack/pack_dir.c', 'pack/restore.c', 'pack/walk.c',
     'prefetch/chunks.c', 'prefetch/guesser.c', 'prefetch/packer.c', 'prefetch/plan.c', 'prefetch/readahead.c',
-    'prefetch/trees.c',
+    'prefetch/trees.c', 'prefetch/walk.c',
     'publish/collide.c', 'publish/files.c', 'publish/jobs.c', 'publish/links.c', 'publish/node_state.c',
     'publish/pace.c', 'publish/prepare.c', 'publish/publish.c', 'publish/recover.c', 'publish/remove.c',
     'publish/reveal.c', 'publish/ship.c', 'publish/update.c',

@@ -259,6 +259,7 @@ static const struct upcalls upcalls = {
         .lease_is_held_by = lease_is_held_by,
         .prefetch_confirmed = prefetch_confirmed,
         .prefetch_watch = prefetch_watch,
+        .prefetch_members_wanted = prefetch_members_wanted,
         .prefetch_make_room = prefetch_make_room,
 };
 

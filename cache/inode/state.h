@@ -85,8 +85,8 @@ struct live {
 
 	/* For folders. */
 	uint32_t misses, missed_files;
-	uint32_t walk; /* how many of its subfolders have been listed in their order, up to this position: */
-	uint64_t walked_to;
+	uint32_t slow_stats; /* of its files, that the server has had to answer since: */
+	int64_t slow_since;
 	int64_t listed_ahead, confirmed_ahead;
 
 	int64_t raced;            /* when an open last came too late for a file that was replaced here */

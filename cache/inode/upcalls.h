@@ -27,5 +27,6 @@ struct upcalls {
 
 	void (*prefetch_confirmed)(struct op *op, uint64_t folder);
 	void (*prefetch_watch)(struct op *op, const struct inode *folder);
+	void (*prefetch_members_wanted)(struct op *op);
 	bool (*prefetch_make_room)(struct op *op, const struct cred *cred);
 };

@@ -10,7 +10,6 @@
 
 #define SIBLINGS_AT_ONCE 24
 #define SUBFOLDER_LIMIT 32
-#define WALK_LEAD 8
 #define CONFIRMED_AT_ONCE 96
 #define WATCH_LIMIT 12
 #define WATCH_PAUSE (200 * MILLISECOND)
@@ -128,43 +127,6 @@ static void confirm_folder(struct op *op, const struct work *work)
 {
 	if (!op->cache->stopping)
 		fetch_confirmation(op, work->a);
-}
-
-void successors_list(struct op *op, const struct inode *folder)
-{
-	struct cache *cache = op->cache;
-	struct live *above = live_find(cache, folder->parent);
-	uint64_t position = name_position(folder->name);
-	VEC(struct listed) later = {0};
-	unsigned looked = 0;
-	struct scan scan;
-	struct name name;
-
-	if (!above)
-		return;
-	above->walk = position > above->walked_to ? above->walk + 1 : 1;
-	above->walked_to = position;
-	if (above->walk % WALK_LENGTH || is_swamped(cache))
-		return;
-	SCAN_FOREACH (scan, cache->index, KEY(NAME, .a = folder->parent), false) {
-		scan_copy(&scan, &name, sizeof(name));
-		struct listed listed = {name_position(scan.name), name.local_ino};
-
-		if (name.local_ino && listed.position > position)
-			VEC_PUSH(later, listed);
-		if (++looked == SCAN_LIMIT)
-			break;
-	}
-	listed_sort(later.items, later.count);
-	for (size_t i = 0, count = 0; i < later.count && count < WALK_LEAD; i++) {
-		const struct inode *inode = inode_get(cache, later.items[i].value);
-
-		if (inode && is_folder(inode)) {
-			work_add(cache, (struct work){.run = confirm_folder, .cred = op->caller.cred, .a = inode->ino});
-			count++;
-		}
-	}
-	free(later.items);
 }
 
 void neighbours_confirm(struct op *op, uint64_t folder, bool with_siblings)

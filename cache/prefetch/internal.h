@@ -62,7 +62,7 @@ struct catalog {
 };
 
 struct prefetcher {
-	struct map trees, catalogs;
+	struct map trees, catalogs, walks;
 	bool is_packing;
 	struct map watched; /* folders */
 	unsigned walk;      /* confirmations that calls have waited for in a row */
@@ -89,6 +89,10 @@ bool prefetch_plan_advance(struct op *op, struct prefetch_plan *plan, uint32_t r
 /* guesser.c */
 void siblings_fetch(struct op *op, const struct inode *inode);
 void subfolders_list(struct op *op, uint64_t folder);
-/* Keeps ahead of a program that lists a folder's subfolders in the order in which it was given them. */
-void successors_list(struct op *op, const struct inode *folder);
+
 void neighbours_confirm(struct op *op, uint64_t folder, bool with_siblings);
+
+/* walk.c */
+/* The caller is about to read the folder. */
+void walk_advance(struct op *op, const struct inode *folder);
+void walks_expire(struct cache *cache, bool all);

@@ -254,7 +254,9 @@ int64_t prefetch_tick(struct op *op)
 {
 	struct prefetcher *prefetcher = op->cache->prefetcher;
 	number_list idle = {0};
-	bool has_work = false;
+
+	walks_expire(op->cache, false);
+	bool has_work = prefetcher->walks.count;
 
 	MAP_FOREACH (slot, prefetcher->trees) {
 		struct tree *tree = (struct tree *)slot->value;

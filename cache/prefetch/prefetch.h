@@ -21,6 +21,8 @@ void prefetch_confirmed(struct op *op, uint64_t folder);
 /* The same for a name in a folder with queued work beneath it. */
 void prefetch_watch(struct op *op, const struct inode *folder);
 void prefetch_listed(struct op *op, const struct inode *folder);
+/* The caller has waited for the attributes of several files in one folder. */
+void prefetch_members_wanted(struct op *op);
 /* The caller has given a file a name, or taken one away, in a tree that a tool owns. */
 void prefetch_changed(struct op *op, uint64_t folder, const char *name, uint64_t ino, struct policy policy);
 

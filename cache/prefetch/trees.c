@@ -301,11 +301,11 @@ void prefetch_missed(struct op *op, const struct inode *inode)
 
 void prefetch_listed(struct op *op, const struct inode *folder)
 {
+	walk_advance(op, folder);
 	if (folder->busy || folder->flags & INODE_UNPUBLISHED || policy_of(op->cache, folder).mode != MODE_PACKAGE ||
 	    has_packs(op, folder->ino, folder->uid, false))
 		return;
 	subfolders_list(op, folder->ino);
-	successors_list(op, folder);
 }
 
 void prefetch_confirmed(struct op *op, uint64_t ino)
@@ -376,6 +376,7 @@ void prefetcher_free(struct cache *cache)
 		map_clear(&((struct catalog *)slot->value)->trees);
 		free((void *)slot->value);
 	}
+	walks_expire(cache, true);
 	map_clear(&prefetcher->trees);
 	map_clear(&prefetcher->watched);
 	map_clear(&prefetcher->catalogs);

@@ -18,6 +18,8 @@ int fetch_listing(struct op *op, uint64_t folder);
 int fetch_members(struct op *op, uint64_t folder);
 /* Makes a listing that is here last a while yet. One call is enough. */
 int fetch_confirmation(struct op *op, uint64_t folder);
+/* One of the two, ahead of a walk. Outside a tool's folders, it is the first only `with_members`. */
+int fetch_for_walk(struct op *op, uint64_t folder, bool with_members);
 bool members_are_known(struct op *op, const struct inode *folder);
 int fetch_acls(struct op *op, uint64_t ino);
 bool acls_are_fresh(struct op *op, const struct inode *inode);

@@ -93,6 +93,7 @@ static int ask_name(struct op *op, uint64_t folder, const char *name)
 		if (is_stale && (r = share_path_reopen(op, op->caller.cred, &where)) >= 0)
 			r = SHARE(IDENTIFY, op->caller.cred, .fd = where.fd, .name = name, .buffer = &status);
 		op_return(op);
+		note_stat_time(op, r >= 0 && !S_ISDIR(status.stx_mode) ? folder : 0, cache_now(op->cache) - when);
 		await_renames(op, folder);
 	}
 	if (r < 0 && r != -ENOENT && r != -ESTALE)
@@ -156,6 +157,8 @@ int fetch_name(struct op *op, uint64_t ino, const char *text)
 	/* The share's client forgets its misses in a folder that has changed only once that folder is opened. */
 	if (is_void && confirm_listing(op, ino) == -ERESTART)
 		return -ERESTART;
+	if (name.share_ino && list_for_stats(op, folder) < 0)
+		return -ERESTART;
 	return ask_name(op, ino, text);
 }
 
@@ -203,9 +206,13 @@ int fetch_inode(struct op *op, uint64_t ino)
 		fetch_members(op, folder->ino);
 		return -ERESTART;
 	}
-	int64_t when = cache_now(op->cache);
 	struct handle *handle = handle_on_share(op->cache, ino);
-	int r;
+	uint64_t above = folder && !handle ? folder->ino : 0;
+	int r = above ? list_for_stats(op, folder) : 0;
+
+	if (r < 0)
+		return r;
+	int64_t when = cache_now(op->cache);
 
 	if (handle)
 		r = handle_call(op, handle, &(struct share_call){.op = SHARE_STAT, .buffer = &status});
@@ -214,6 +221,7 @@ int fetch_inode(struct op *op, uint64_t ino)
 	else
 		r = on_share(op, ino, op->caller.cred, stat_flags(op, inode) ? fresh_stat_action : stat_action,
 		             &status);
+	note_stat_time(op, above, cache_now(op->cache) - when);
 	/* The caller may have it open, in a folder that it cannot enter. */
 	if (r == -EACCES && !handle && (handle = any_handle(op->cache, ino)))
 		return handle->fd < 0 ? handle_connect(op, handle) : -ERESTART;

@@ -13,6 +13,10 @@
 #define LISTING_UNIT (32 * KIB)
 #define LISTING_CHUNK 256
 #define LARGEST_AWAITED (256 * KIB)
+/* An answer that takes this long has not come from the cache of the share's client. */
+#define ROUND_TRIP (200 * MICROSECOND)
+/* About so much of a folder comes in one round trip. */
+#define LISTING_PAGE (8 * KIB)
 
 /* When the server itself last vouched for the folder's listing. Other answers come from the client's cache. */
 int64_t last_asked(const struct inode *folder)
@@ -320,4 +324,47 @@ int fetch_confirmation(struct op *op, uint64_t ino)
 	    listing_time_left(op, folder, false) > op->cache->config->ttl / 2)
 		return 0;
 	return is_settled(folder) ? confirm_listing(op, ino) : ask_listing(op, ino);
+}
+
+int fetch_for_walk(struct op *op, uint64_t ino, bool with_members)
+{
+	const struct inode *folder = inode_get(op->cache, ino);
+
+	if (!folder || !folder->nlink || folder->flags & INODE_UNPUBLISHED || is_being_listed(op, folder) ||
+	    folder->size > LARGEST_AWAITED)
+		return 0;
+	bool lacks_members = is_tool_mode(policy_of(op->cache, folder).mode)
+	                             ? !members_are_known(op, folder)
+	                             : with_members && time_left(op, folder->listed, op->cache->config->ttl / 2) < 0;
+
+	return lacks_members ? ask_listing(op, ino) : fetch_confirmation(op, ino);
+}
+
+void note_stat_time(struct op *op, uint64_t folder, int64_t took)
+{
+	struct live *live = took < ROUND_TRIP ? NULL : live_find(op->cache, folder);
+
+	if (live && op->start - live->slow_since > op->cache->config->ttl) {
+		live->slow_since = op->start;
+		live->slow_stats = 0;
+	}
+	if (live)
+		live->slow_stats++;
+}
+
+int list_for_stats(struct op *op, const struct inode *folder)
+{
+	struct live *live = live_find(op->cache, folder->ino);
+
+	if (!live || op->has_listed || !op->caller.pid || op->moving.count || folder->size > LARGEST_AWAITED ||
+	    folder->busy || op->start - live->slow_since > op->cache->config->ttl ||
+	    live->slow_stats < 2 + folder->size / LISTING_PAGE)
+		return 0;
+	op->has_listed = true;
+	if (is_being_listed(op, folder))
+		return op_wait(op, FOREVER);
+	live->slow_stats = 0;
+	op->cache->up->prefetch_members_wanted(op);
+	ask_listing(op, folder->ino);
+	return -ERESTART;
 }
