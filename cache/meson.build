@@ -11,7 +11,7 @@ cache = declare_dependency(
     'config/builtin.c', 'config/config.c', 'config/ini.c', 'config/pattern.c', 'config/rules.c',
     'db/disk.c', 'db/folder.c', 'db/index.c', 'db/index_files.c', 'db/journal.c', 'db/levels.c', 'db/memtable.c',
     'db/store.c', 'db/tables.c',
-    'inode/anchor.c', 'inode/content.c', 'inode/failover.c', 'inode/handle.c', 'inode/handle_table.c',
+    'inode/anchor.c', 'inode/content.c', 'inode/failover.c', 'inode/frozen.c', 'inode/handle.c', 'inode/handle_table.c',
     'inode/holders.c', 'inode/intent.c', 'inode/policy.c', 'inode/process.c', 'inode/ranges.c', 'inode/read_set.c',
     'inode/rows.c', 'inode/share_path.c', 'inode/state.c', 'inode/work.c', 'inode/xattrs.c',
     'lease/mark.c',

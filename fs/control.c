@@ -169,6 +169,9 @@ static char *act(struct server *server, const struct caller *caller, uint64_t fo
 		control->result = cache_pack(server->cache, caller, folder);
 	else if (control->command == CONTROL_KEEP)
 		control->result = cache_keep_content(server->cache, folder, strndupa(control->text, NAME_MAX));
+	else if (control->command == CONTROL_FREEZE || control->command == CONTROL_THAW)
+		control->result = cache_set_frozen(server->cache, caller, folder, strndupa(control->text, NAME_MAX),
+		                                   control->command == CONTROL_FREEZE);
 	else if (control->command == CONTROL_RUN_BACK)
 		callers_begin_run(server->callers, caller, folder, handle);
 	else if (control->command == CONTROL_CONFIG)

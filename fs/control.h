@@ -23,6 +23,8 @@ enum control_command {
 	CONTROL_RELOAD,
 	CONTROL_CONFIG,   /* the settings in force, as a file */
 	CONTROL_RUN_BACK, /* `back` for the caller's descendants, until it closes the folder */
+	CONTROL_FREEZE,   /* what CONTROL_KEEP would name */
+	CONTROL_THAW,
 	CONTROL_COUNT,
 };
 

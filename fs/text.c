@@ -70,6 +70,7 @@ static void write_text(FILE *out, const struct status *status)
 		        status->foreign_batches, status->abandoned_batches);
 	write_lines(out, "lease:     ", &status->leases);
 	write_lines(out, "waiting:   ", &status->waits);
+	write_lines(out, "frozen:    ", &status->frozen);
 	write_problems(out, status);
 	write_lines(out, "warning: ", &status->warnings);
 }
@@ -143,6 +144,7 @@ static void write_json(FILE *out, const struct status *status)
 	write_list(out, "warnings", &status->warnings);
 	write_list(out, "leases", &status->leases);
 	write_list(out, "waits", &status->waits);
+	write_list(out, "frozen", &status->frozen);
 	fprintf(out, "  \"engine\": \"%s\"\n}\n", status->engine);
 }
 

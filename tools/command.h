@@ -17,7 +17,7 @@ struct arguments {
 	const char *path, *second, *config_file, *export, *to, *explain;
 	char **command;      /* what follows `--` */
 	VEC(char *) options; /* KEY=VALUE */
-	bool foreground, json, durable, watch;
+	bool foreground, json, durable, watch, frozen, thaw;
 	int64_t timeout, older_than;
 	uint32_t uid; /* or ALL_USERS */
 };

@@ -40,7 +40,9 @@ static const struct command {
         {"reload", "PATH", "Read the config again, or keep the old settings if it is bad.", "", run_reload, ONE_PATH},
         {"check", "PATH [--config FILE] [-o KEY=VALUE] [--export DIR]",
          "Verify the cache of a PATH that is not mounted, and save its queue.", "coe", run_check, ONE_PATH},
-        {"warm", "PATH", "Fetch a tree or a file into the local cache.", "", run_warm, ONE_PATH},
+        {"warm", "PATH [--frozen|--thaw]",
+         "Fetch a tree or a file into the local cache. --frozen declares it unchanging, until --thaw.", "FH", run_warm,
+         ONE_PATH},
         {"pack", "DIR [--to FILE] [--config FILE] [-o KEY=VALUE]",
          "Pack a tree on the share for cold nodes, or any tree into FILE.", "Tco", run_pack, ONE_PATH},
         {"unpack", "DIR|FILE DEST [--config FILE] [-o KEY=VALUE]",
@@ -67,6 +69,8 @@ static const struct option long_options[] = {
         {"older-than", required_argument, NULL, 'O'},
         {"explain", required_argument, NULL, 'x'},
         {"watch", no_argument, NULL, 'w'},
+        {"frozen", no_argument, NULL, 'F'},
+        {"thaw", no_argument, NULL, 'H'},
         {"help", no_argument, NULL, 'h'},
         {0},
 };
@@ -120,6 +124,8 @@ static bool take_option(int letter, char *value, struct arguments *arguments)
 	arguments->durable |= letter == 'd';
 	arguments->foreground |= letter == 'f';
 	arguments->json |= letter == 'j';
+	arguments->frozen |= letter == 'F';
+	arguments->thaw |= letter == 'H';
 	for (char *option; letter == 'o' && (option = strsep(&value, ","));)
 		VEC_PUSH(arguments->options, option);
 	return true;

@@ -67,27 +67,56 @@ static int warm_tree(struct warming *warming, const char *path)
 	return r < 0 ? r : warming->error;
 }
 
+/* Gives the daemon a command about the file or folder. Returns its result, or says why it could not. */
+static int tell_daemon(const char *path, bool is_folder, enum control_command command)
+{
+	struct control control = {.command = command, .uid = ALL_USERS};
+	auto_free char *file = is_folder ? NULL : realpath(path, NULL);
+	auto_free char *text = NULL;
+
+	snprintf(control.text, sizeof(control.text), "%s", file ? strrchr(file, '/') + 1 : "");
+	int r = client_run(path, &control, &text);
+
+	if (r >= 0 && control.result == -EDQUOT)
+		log_line("cannot freeze %s: you have too many frozen paths; thaw some, or freeze a folder above them",
+		         path);
+	else if (r >= 0 && control.result < 0)
+		log_line("cannot use %s: %s", path, strerror(-control.result));
+	return r < 0 ? r : control.result;
+}
+
+static enum exit_code thaw(const char *path, bool is_folder)
+{
+	int count = tell_daemon(path, is_folder, CONTROL_THAW);
+
+	if (count >= 0)
+		printf(count ? "%s is no longer frozen\n" : "%s was not frozen\n", path);
+	return count < 0 ? EXIT_FAILED : EXIT_DONE;
+}
+
 enum exit_code run_warm(const struct arguments *arguments)
 {
-	struct warming warming = {.packing = packing_begin("warming")};
-	auto_free char *text = NULL;
+	const char *path = arguments->path;
 	struct stat status = {0};
 	char size[32];
 
-	stat(arguments->path, &status);
-	struct control control = {.command = CONTROL_KEEP, .uid = ALL_USERS};
-	auto_free char *file = S_ISDIR(status.st_mode) ? NULL : realpath(arguments->path, NULL);
+	if (arguments->frozen && arguments->thaw) {
+		log_line("give --frozen or --thaw, not both");
+		return EXIT_MISUSED;
+	}
+	stat(path, &status);
+	bool is_folder = S_ISDIR(status.st_mode);
 
-	snprintf(control.text, sizeof(control.text), "%s", file ? strrchr(file, '/') + 1 : "");
-
-	if (client_run(arguments->path, &control, &text) < 0)
+	if (arguments->thaw)
+		return thaw(path, is_folder);
+	if (tell_daemon(path, is_folder, CONTROL_KEEP) < 0 ||
+	    (arguments->frozen && tell_daemon(path, is_folder, CONTROL_FREEZE) < 0))
 		return EXIT_FAILED;
-	warming.total = S_ISDIR(status.st_mode) ? 0 : status.st_size;
-	int r = S_ISDIR(status.st_mode) ? warm_tree(&warming, arguments->path)
-	                                : read_file(&warming, AT_FDCWD, arguments->path);
-	enum exit_code code = packing_end(&warming.packing, arguments->path, r);
+	struct warming warming = {.packing = packing_begin("warming"), .total = is_folder ? 0 : status.st_size};
+	int r = is_folder ? warm_tree(&warming, path) : read_file(&warming, AT_FDCWD, path);
+	enum exit_code code = packing_end(&warming.packing, path, r);
 
 	if (code == EXIT_DONE)
-		printf("read %s of %s\n", format_size(warming.done, size), arguments->path);
+		printf("read %s of %s\n", format_size(warming.done, size), path);
 	return code;
 }

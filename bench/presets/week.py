@@ -40,6 +40,7 @@ class Task(NamedTuple):
     name: str
     command: Command
     on_second_node: bool = False
+    frozen: str = ""  # a folder that soakfs is told beforehand will not change
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,7 @@ def _tasks(site: Site) -> Iterator[Task]:
     yield Task("sqlite", [tools.python(), "-I", "-c", _COMMIT_ROWS])
     yield Task("first-epoch", epoch)
     yield Task("next-epoch", epoch)
+    yield Task("frozen-epoch", epoch, frozen="data")
     yield Task("other-node-import", start, on_second_node=True)
     yield Task("other-node-du", ["du", "-s", "../other/.venv"], on_second_node=True)
 
@@ -173,6 +175,9 @@ class Week(Experiment):
     def _time(self, trial: Trial, task: Task, machine: Machine) -> Sample:
         """Round trips count until the share is quiet, so that work in the background is never free."""
         sample, node = Sample(_case(task.name, trial.case.column)), machine.node
+        if node and machine.has_soakfs and task.frozen:
+            node.soakfs.run("warm", machine.site.project / task.frozen, "--frozen", timeout=trial.timeout)
+            self._settle(machine, trial)
         before = node.soakfs.status()["requests"] if node and machine.has_soakfs else 0
         if node:
             node.set_profile(trial.case.profile)

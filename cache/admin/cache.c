@@ -3,6 +3,7 @@
 #include "cache/db/index_files.h"
 #include "cache/inode/anchor.h"
 #include "cache/inode/failover.h"
+#include "cache/inode/frozen.h"
 #include "cache/inode/handle_table.h"
 #include "cache/inode/status.h"
 #include "cache/prefetch/prefetch.h"
@@ -120,6 +121,7 @@ static int open_files(struct cache *cache, char **ret_damage)
 	cache->next_number = MAX(cache->next_number, ROOT_INO);
 	cache->born = cache->clock_limit + SECOND;
 	cache->clock_offset = cache->born - monotonic_now();
+	frozen_load(cache);
 	return load_creds(cache);
 }
 
@@ -380,6 +382,19 @@ int cache_keep_content(struct cache *cache, uint64_t folder, const char *name)
 	return RUN(cache, NULL, keep_content(cache, folder, name));
 }
 
+static int set_frozen(struct op *op, uint64_t folder, const char *name, bool is_frozen)
+{
+	uint64_t ino = *name ? name_get(op->cache, folder, name).local_ino : folder;
+
+	return !ino ? -ESTALE : is_frozen ? frozen_add(op, ino) : frozen_remove(op, ino);
+}
+
+int cache_set_frozen(struct cache *cache, const struct caller *caller, uint64_t folder, const char *name,
+                     bool is_frozen)
+{
+	return RUN(cache, caller, set_frozen(op, folder, name, is_frozen));
+}
+
 int cache_start(struct cache *cache, const struct cache_hooks *hooks)
 {
 	cache->hooks = *hooks;
@@ -431,6 +446,7 @@ void cache_close(struct cache *cache)
 	VEC_FOREACH (cred, cache->creds)
 		free(*cred);
 	free(cache->creds.items);
+	free(cache->frozen.items);
 	map_clear(&cache->creds_by_hash);
 	index_close(cache->index);
 	store_close(cache->store);

@@ -5,6 +5,17 @@
 #include "cache/remote/watch.h"
 #include "cache/share/engine.h"
 
+static void describe_frozen(struct cache *cache, uint32_t uid, struct status *status)
+{
+	VEC_FOREACH (frozen, cache->frozen) {
+		auto_free char *path = inode_path(cache, frozen->ino, NULL);
+
+		if ((uid == ALL_USERS || uid == frozen->uid) && inode_get(cache, frozen->ino))
+			problem_add(cache, &status->frozen, frozen->uid, path,
+			            "this user may not see other nodes' changes there");
+	}
+}
+
 void cache_status(struct cache *cache, uint32_t uid, struct status *ret_status)
 {
 	struct op op;
@@ -24,6 +35,7 @@ void cache_status(struct cache *cache, uint32_t uid, struct status *ret_status)
 	                              .fetched_bytes = cache->counters.fetched_bytes};
 	queues_describe(cache, uid, ret_status);
 	watches_describe(cache, uid, ret_status);
+	describe_frozen(cache, uid, ret_status);
 	if (op.error)
 		problem_add(cache, &ret_status->errors, 0, "", "the cache has failed; see the log");
 	health_describe(cache, ret_status);

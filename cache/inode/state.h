@@ -32,6 +32,7 @@ struct op {
 	uint64_t guarded;       /* a folder whose gate it keeps closed */
 	struct process process; /* see process_describe() */
 	struct intent intent;   /* see intent_find() */
+	int64_t frozen_since;   /* see frozen.h; or 0 */
 	uint64_t works_for;     /* a uid plus one, or 0 */
 	struct read_set *read_set;
 	int error; /* of a commit */
@@ -126,6 +127,12 @@ struct traits {
 	uint64_t device;
 };
 
+/* This is stored. */
+struct frozen {
+	uint64_t ino, uid;
+	int64_t since;
+};
+
 struct anchors {
 	TAILQ_HEAD(, anchor) by_use;
 	struct map by_ino, by_fingerprint;
@@ -160,6 +167,7 @@ struct cache {
 	bool may_chown; /* root may, as of: */
 	int64_t chown_tried;
 	struct anchors anchors;
+	VEC(struct frozen) frozen;
 	struct map grants;  /* see rights.c */
 	struct map volumes; /* the share's other devices, each to its number */
 	uint64_t next_number;

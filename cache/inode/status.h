@@ -18,7 +18,8 @@ struct status {
 	int64_t age;             /* of the oldest queued change */
 	problem_list errors, conflicts, warnings;
 	problem_list leases, waits; /* the trees that this node has leased, and those for which it waits */
-	uint64_t shipped_batches;   /* this node's, that are not yet published */
+	problem_list frozen;
+	uint64_t shipped_batches;                    /* this node's, that are not yet published */
 	uint64_t foreign_batches, abandoned_batches; /* other nodes', and those of them that wait for `recover` */
 
 	/* These are of the whole mount. */
@@ -65,6 +66,10 @@ int cache_pack(struct cache *cache, const struct caller *caller, uint64_t folder
 void cache_finish_packs(struct cache *cache);
 /* Keeps the content of a file, or of all beneath a folder, whatever the rules say. */
 int cache_keep_content(struct cache *cache, uint64_t folder, const char *name);
+
+/* Freezes or thaws the same for the caller; see frozen.h. Thawing returns how many paths were frozen. */
+int cache_set_frozen(struct cache *cache, const struct caller *caller, uint64_t folder, const char *name,
+                     bool is_frozen);
 
 struct recovery;
 /* Fills in where and as which node to recover. */

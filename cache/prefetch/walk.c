@@ -7,6 +7,7 @@
  */
 #include <sys/queue.h>
 
+#include "cache/inode/frozen.h"
 #include "cache/inode/policy.h"
 #include "cache/prefetch/internal.h"
 #include "cache/queue/queue.h"
@@ -138,7 +139,7 @@ void walk_advance(struct op *op, const struct inode *folder)
 {
 	struct walk *walk = walk_of(op);
 
-	if (!op->cache->config->ttl || folder->flags & INODE_UNPUBLISHED)
+	if (!op->cache->config->ttl || frozen_covers(op, folder->listed) || folder->flags & INODE_UNPUBLISHED)
 		return;
 	if (!walk) {
 		walk = xcalloc(1, sizeof(*walk));

@@ -7,11 +7,12 @@
 #define LARGEST_BATCH 200000
 /* While it is planned and published. */
 #define MEMORY_PER_ENTRY (2 * KIB)
+#define OTHER_MEMORY (40 * MIB)
 
 /* A batch ends at the soft limit if that splits no new folder, and at the hard one in any case. */
 size_t batch_limit(const struct cache *cache)
 {
-	return MIN(cache->config->memory / MEMORY_PER_ENTRY, (size_t)LARGEST_BATCH);
+	return MIN((cache->config->memory - OTHER_MEMORY) / MEMORY_PER_ENTRY, (size_t)LARGEST_BATCH);
 }
 
 static size_t soft_limit(const struct cache *cache)

@@ -90,6 +90,7 @@ void status_clear(struct status *status)
 	clear_problems(&status->warnings);
 	clear_problems(&status->leases);
 	clear_problems(&status->waits);
+	clear_problems(&status->frozen);
 	*status = (struct status){0};
 }
 

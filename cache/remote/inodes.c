@@ -1,6 +1,7 @@
 /* Names, inodes and ACLs. */
 #include "cache/remote/internal.h"
 
+#include "cache/inode/frozen.h"
 #include "cache/inode/policy.h"
 #include "cache/inode/xattrs.h"
 #include "cache/remote/connect.h"
@@ -14,7 +15,9 @@
 
 int64_t time_left(const struct op *op, int64_t stamp, int64_t ttl)
 {
-	return stamp < op->cache->born ? -1 : MIN(stamp + ttl - op->start, ttl);
+	int64_t left = stamp < op->cache->born ? -1 : MIN(stamp + ttl - op->start, ttl);
+
+	return left < 0 && frozen_covers(op, stamp) ? 0 : left;
 }
 
 int64_t last_lock(const struct op *op)
@@ -110,12 +113,12 @@ int fetch_missing(struct op *op, uint64_t ino, const char *text)
 	struct name name = name_get(op->cache, ino, text);
 
 	if (name.local_ino || name.pending || name.flags & NAME_LOCAL || !folder->nlink ||
-	    MAX(name.checked, folder->listed) >= op->start || op->caller.back_folder ||
+	    MAX(name.checked, folder->listed) >= op->start || op->caller.back_folder || op->frozen_since ||
 	    op->cache->config->ttl > LONGEST_STRICT_TTL)
 		return 0;
 	if (folder->busy && (name.checked || folder->flags & INODE_COMPLETE) && query_should_be_timed(op, folder))
 		return query_send(op, fetch_missing, ino, text);
-	return ask_name(op, ino, text);
+	return list_for_stats(op, folder) < 0 ? -ERESTART : ask_name(op, ino, text);
 }
 
 int fetch_taken(struct op *op, uint64_t folder, const char *text)
@@ -157,9 +160,7 @@ int fetch_name(struct op *op, uint64_t ino, const char *text)
 	/* The share's client forgets its misses in a folder that has changed only once that folder is opened. */
 	if (is_void && confirm_listing(op, ino) == -ERESTART)
 		return -ERESTART;
-	if (name.share_ino && list_for_stats(op, folder) < 0)
-		return -ERESTART;
-	return ask_name(op, ino, text);
+	return list_for_stats(op, folder) < 0 ? -ERESTART : ask_name(op, ino, text);
 }
 
 static int64_t stat_action(struct op *op, const struct inode *inode, struct share_path *where, void *status)

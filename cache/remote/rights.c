@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "cache/inode/frozen.h"
 #include "cache/inode/policy.h"
 #include "cache/inode/work.h"
 #include "cache/inode/xattrs.h"
@@ -71,7 +72,8 @@ static bool is_granted(struct op *op, uint64_t ino, int wanted)
 		return granted;
 	return (!live || granted > live->rights_changed) &&
 	       (!(wanted & BY_PATH) || granted > MAX(cache->last_shut, watch_void_before(op, ino))) &&
-	       op->start - granted <= (is_change ? cache->config->package_ttl : cache->config->ttl);
+	       (frozen_covers(op, granted) ||
+	        op->start - granted <= (is_change ? cache->config->package_ttl : cache->config->ttl));
 }
 
 /* Only an open makes a share's client ask the server, whatever it has cached. */

@@ -7,7 +7,8 @@ import shutil
 
 import pytest
 
-from durability.nodes import flip
+from durability.nodes import flip, lose
+from harness import mounts
 from mounted.rig import HELD, names, opened, read_tree, run, sample_tree, write_tree
 from mounted.system import wait_until
 from mounted.test_commands import assert_refused, mount_args
@@ -149,7 +150,8 @@ def test_a_damaged_index_is_set_aside_and_the_share_is_covered_again(rig):
 
 def test_a_cache_whose_disk_is_not_mounted_is_missed(rig, disk):
     write_tree(rig.mount(), QUEUED)
-    rig.fs.kill()
+    lose(rig)
+    mounts.detach(rig.path, "fuse.soakfs")
     run("umount", disk)
     assert_refused(rig, mount_args(rig), 1, "not mounted", rig.cache)
     assert names(disk) == []

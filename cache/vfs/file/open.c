@@ -1,5 +1,6 @@
 /* Opening, closing and syncing. */
 #include "cache/inode/content.h"
+#include "cache/inode/frozen.h"
 #include "cache/inode/policy.h"
 #include "cache/inode/share_path.h"
 #include "cache/pack/pack.h"
@@ -108,13 +109,15 @@ static int open_kept(struct op *op, const struct inode *inode, struct policy pol
 	if (is_small && inode->size && !has_content(inode) &&
 	    (r = prefetch_supply(op, inode, content_first_gap(op->cache, inode, 0, inode->size))) < 0)
 		return r;
-	if (!is_tool_mode(policy.mode))
+	bool is_frozen = frozen_covers(op, inode->checked) && !is_written(op->cache, inode);
+
+	if (!is_tool_mode(policy.mode) && !is_frozen)
 		return 0;
 	if (!inode->size && content_can_be_kept(op->cache, inode))
 		content_fill(op->cache, inode_get(op->cache, inode->ino), NULL, 0);
 	if (is_small && !has_content(inode))
 		prefetch_missed(op, inode);
-	return policy.mode == MODE_CACHE && (has_content(inode) || (!is_small && has_copy(inode)));
+	return (policy.mode == MODE_CACHE || is_frozen) && (has_content(inode) || (!is_small && has_copy(inode)));
 }
 
 /* The kernel does not wait for a close. An open that overtook it would have to pass through too, until its own. */
@@ -173,6 +176,9 @@ static int open_file(struct op *op, uint64_t ino, int flags, struct opened *open
 	bool is_start = only_reads && !(flags & O_NOATIME);
 	int fd = -1, r = handle_check_quota(op);
 
+	if (only_reads)
+		frozen_enter(op, ino);
+
 	if (r >= 0)
 		r = enter_tree(op, inode, only_reads);
 	if (r < 0)
@@ -189,6 +195,8 @@ static int open_file(struct op *op, uint64_t ino, int flags, struct opened *open
 		live_find(op->cache, folder)->raced = cache_now(op->cache);
 	if (r < 0)
 		return r;
+	if (!only_reads)
+		frozen_note_change(op->cache, ino);
 	handle_new(op, ino, flags, fd, policy, opened);
 	struct handle *handle = handle_get(op->cache, ino, opened->handle);
 

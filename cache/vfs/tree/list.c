@@ -1,6 +1,7 @@
 /* Reads folders. Its readers share one copy of a folder's names, in an order that no change upsets. */
 #include "cache/vfs/tree/list.h"
 #include "cache/inode/anchor.h"
+#include "cache/inode/frozen.h"
 #include "cache/inode/handle_table.h"
 #include "cache/prefetch/prefetch.h"
 #include "cache/remote/rights.h"
@@ -196,6 +197,7 @@ static int list(struct op *op, const struct listing_request *request)
 	struct cache *cache = op->cache;
 	struct listing *listing = (struct listing *)map_get(&cache->readers, request->listing);
 
+	frozen_enter(op, request->folder);
 	if (!listing || !listing->names.copied || !request->position) {
 		int r = watch_check(op, policy_in(cache, request->folder));
 
@@ -225,6 +227,7 @@ static int open_listing(struct op *op, uint64_t folder)
 {
 	if (is_admin_at_top(op, folder))
 		return 0;
+	frozen_enter(op, folder);
 	int r = fetch_inode(op, folder);
 
 	return r < 0 ? r : rights_check_data(op, folder, R_OK);

@@ -1,6 +1,7 @@
 /* The calls that only ask: lookups, attributes, rights, symlinks and free space. */
 #include "cache/inode/anchor.h"
 #include "cache/inode/content.h"
+#include "cache/inode/frozen.h"
 #include "cache/inode/handle.h"
 #include "cache/remote/gate.h"
 #include "cache/remote/rights.h"
@@ -244,6 +245,10 @@ static int lookup(struct op *op, uint64_t ino, const char *text, struct entry_re
 
 static int lookup_or_refuse(struct op *op, uint64_t folder, const char *name, struct entry_reply *found)
 {
+	uint64_t known = op->cache->frozen.count ? name_get(op->cache, folder, name).local_ino : 0;
+	const struct inode *inode = inode_get(op->cache, known);
+
+	frozen_enter(op, inode && !is_folder(inode) && inode->parent == folder ? known : folder);
 	int r = lookup(op, folder, name, found);
 
 	if (r == -EACCES)
@@ -281,6 +286,7 @@ void tree_forget(struct cache *cache, uint64_t ino, uint64_t lookups)
 
 static int stat_inode(struct op *op, uint64_t ino, struct entry_reply *found)
 {
+	frozen_enter(op, ino);
 	int r = fetch_inode(op, ino);
 
 	if (r >= 0)

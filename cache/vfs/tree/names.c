@@ -1,6 +1,7 @@
 /* The calls that make, link, remove and rename. Each checks, is routed, and then changes the rows. */
 #include "cache/inode/content.h"
 #include "cache/inode/failover.h"
+#include "cache/inode/frozen.h"
 #include "cache/inode/xattrs.h"
 #include "cache/prefetch/prefetch.h"
 #include "cache/queue/lockset.h"
@@ -92,6 +93,11 @@ static void apply(struct op *op, struct change *change, bool is_new)
 	if (change->route != ROUTE_LOCAL && change->policy.package_top)
 		prefetch_changed(op, entry->kind == ENTRY_DROP ? entry->from_folder : entry->folder, entry->name,
 		                 entry->kind == ENTRY_DROP ? 0 : entry->ino, change->policy);
+	if (!change->policy.is_bytecode) {
+		frozen_note_change(cache, entry->folder);
+		frozen_note_change(cache, entry->from_folder);
+		frozen_note_change(cache, entry->victim);
+	}
 	cache->counters.absorbed += change->route == ROUTE_QUEUE;
 	cache->counters.through += change->route == ROUTE_THROUGH;
 }

@@ -1,0 +1,81 @@
+"""Walks are served from answers that were asked for ahead, and frozen data with none."""
+
+import errno
+import json
+import os
+import time
+
+import pytest
+
+from mounted.rig import names, read_tree, write_tree
+from mounted.system import ANA, BEN, run_as
+
+pytestmark = pytest.mark.one_engine
+TTL = 0.1
+OPTIONS = {"cache.ttl": f"{TTL}s"}
+DATA = {f"part{number // 20}/{number}": b"%d" % number for number in range(60)} | {"empty": b""}
+
+
+@pytest.fixture
+def frozen(rig):
+    """A folder of Ana's that Ben has frozen."""
+    folder = rig.home("data", ANA)
+    run_as(ANA, write_tree, rig.other_node() / "data", DATA)
+    rig.mount(None, OPTIONS)
+    time.sleep(TTL)
+    run_as(BEN, rig.fs.run, "warm", folder, "--frozen")
+    assert run_as(BEN, read_tree, folder) == DATA
+    time.sleep(2 * TTL)
+    return folder
+
+
+def test_frozen_data_is_read_with_no_round_trip_for_each_file(rig, frozen):
+    rig.share.reset_counts()
+    assert run_as(BEN, read_tree, frozen) == DATA
+    assert rig.share.round_trips() < 10
+    assert [entry["path"] for entry in rig.fs.status()["frozen"]] == [str(frozen)]
+    assert json.loads(run_as(ANA, rig.fs.run, "status", frozen, "--json").stdout)["frozen"] == []
+
+
+@pytest.mark.parametrize("end", ["thaw", "write", "create", "another user"])
+def test_changes_elsewhere_show_once_data_is_no_longer_frozen(rig, frozen, end):
+    (rig.backing / "data/part0/1").write_bytes(b"X")
+    assert run_as(BEN, (frozen / "part0/1").read_bytes) == b"1"
+    if end == "thaw":
+        assert "no longer frozen" in run_as(BEN, rig.fs.run, "warm", frozen / "part1", "--thaw").stdout
+    elif end != "another user":
+        run_as(ANA, write_tree, frozen, {"empty" if end == "write" else "part2/new": b"text"})
+    assert run_as(ANA if end == "another user" else BEN, (frozen / "part0/1").read_bytes) == b"X"
+    assert len(rig.fs.status()["frozen"]) == (end == "another user")
+
+
+def test_freezing_gives_no_rights(rig, frozen):
+    write_tree(rig.backing, {"secret/f": b"text"})
+    (rig.backing / "secret/f").chmod(0o600)
+    rig.fs.run("warm", rig.path / "secret", "--frozen")
+    assert run_as(BEN, lambda: rig.fs.run("warm", rig.path / "secret", "--frozen", check=False)).returncode == 1
+    with pytest.raises(PermissionError):
+        run_as(BEN, (rig.path / "secret/f").read_bytes)
+
+
+@pytest.mark.parametrize("top", ["work", "site-packages"])
+def test_a_walk_has_folders_listed_before_it_comes_to_them(rig, top):
+    files = {f"a/b/{first}/{second}/f": b"" for first in range(6) for second in range(6)}
+    write_tree(rig.backing / top, files)
+    mnt = rig.mount(None, {"cache.ttl": "60s"}) / top
+    for folder in "", "a", "a/b":
+        names(mnt / folder)
+    first = os.listdir(mnt / "a/b")[0]
+    rig.share.await_quiet(0.3, 20)
+    rig.share.fail("open", errno.EIO)
+    assert len(os.listdir(mnt / "a/b" / first)) == 6
+
+
+def test_stats_of_a_folders_files_turn_into_one_listing(rig):
+    files = {f"d/{number}": b"" for number in range(100)}
+    write_tree(rig.backing, files)
+    mnt = rig.mount(None, {})
+    rig.share.set_latency(1)
+    rig.share.reset_counts()
+    assert [(mnt / name).stat().st_size for name in files] == [0] * len(files)
+    assert rig.share.round_trips() < len(files) / 2
