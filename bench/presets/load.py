@@ -19,6 +19,7 @@ from bench.presets.durability import HOLD_THE_QUEUE
 from bench.process import BenchError
 from bench.results import Case
 from bench.verdicts import AT_MOST, Median, figure, limit, ratio
+from harness.share import SimShare
 
 _T = TypeVar("_T")
 Latencies = dict[str, list[float]]  # milliseconds, by call
@@ -58,7 +59,7 @@ def _probe(stop: int) -> Latencies:
     """Saves a file and asks for another's attributes in turn, until `stop` can be read."""
     found: Latencies = {call: [] for call in _CALLS}
     while not os.pread(stop, 1, 0):
-        found["save"].append(_milliseconds(lambda: _save("notes")))
+        found["save"].append(_milliseconds(lambda: _save(f"notes-{os.getpid()}")))
         time.sleep(_PAUSE)
         # The kernel keeps no miss here, so each of these comes to the daemon.
         found["stat"].append(_milliseconds(lambda: os.path.exists("missing")))
@@ -97,10 +98,10 @@ def _as_busy_user(node: Node, function: Callable[..., _T], *arguments: int) -> _
 
 
 @contextlib.contextmanager
-def _watched(node: Node, trial: Trial, phase: str) -> Iterator[None]:
+def _watched(root: Path, trial: Trial, phase: str) -> Iterator[None]:
     """Has the other user make calls for as long as the block lasts."""
     stop = os.memfd_create("stop")
-    with ProcessPoolExecutor(1, initializer=_enter, initargs=(_OTHER_USER, node.root / "other")) as pool:
+    with ProcessPoolExecutor(1, initializer=_enter, initargs=(_OTHER_USER, root / "other")) as pool:
         probing = pool.submit(_probe, stop)
         try:
             yield
@@ -128,6 +129,8 @@ class Load(Experiment):
                 for phase, which in (("Idle", "p99"), ("Busy", "p99"), ("Busy", "most"))
             )
             targets.append(ratio(case.workload, f"another user's {call}, times its idle p99", busy, idle, AT_MOST, 3))
+            plain = Median(case, figure(f"Plain {call} p99, ms"), "ms")
+            targets.append(ratio(case.workload, f"that {call}'s p99, times a plain client's meanwhile", busy, plain))
             targets.append(limit(case.workload, f"another user's slowest {call}", most, AT_MOST, 50))
         memory = Median(case, lambda sample: sample.peak_anonymous_mib, "MiB")
         targets.append(limit(case.workload, "the daemon's own memory", memory, AT_MOST, _MEMORY_MIB))
@@ -164,9 +167,11 @@ class Load(Experiment):
     def _neighbour(self, trial: Trial) -> None:
         count = self.lab.scaled(_FILES)
         with self._node(trial) as node:
-            with _watched(node, trial, "Idle"):
+            with _watched(node.root, trial, "Idle"):
                 time.sleep(self.lab.scaled(_IDLE_SECONDS))
-            with _watched(node, trial, "Busy"):
+            # The same calls on a second client with no soakfs show what the cores and the server's disk add.
+            plain = SimShare(node.share.backing, trial.scratch / "plain", latency_ms=1)
+            with plain, _watched(plain.mountpoint, trial, "Plain"), _watched(node.root, trial, "Busy"):
                 _as_busy_user(node, load.create, count, _FILE_SIZE)
                 _as_busy_user(node, _sync_some)
                 node.soakfs.flush(timeout=trial.timeout)

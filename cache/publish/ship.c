@@ -75,7 +75,7 @@ static int gather(struct publisher *p, struct job *job)
 	return 0;
 }
 
-static int ship_shipped(struct publisher *p, struct job *job)
+static int ship_main_file(struct publisher *p, struct job *job)
 {
 	struct shipping *s = p->shipping;
 	int r;
@@ -185,7 +185,7 @@ static int ship(struct publisher *p, void *argument)
 	node_states_reset(p);
 	VEC_FOREACH (extent, shipped.extents)
 		VEC_PUSH(s->extents, (struct extent){.start = extent->start, .size = extent->size});
-	jobs_add(p, ship_shipped, ROOT_NODE, 0, NULL);
+	jobs_add(p, ship_main_file, ROOT_NODE, 0, NULL);
 	choose_files(p, s);
 	int r = describe_extents(p, s);
 
