@@ -44,6 +44,9 @@ class _Panel:
 
 _PANELS = [
     _Panel(f"uv sync, then an import on another node, share at {TYPICAL}", "leases", HandOff.name, TYPICAL, seconds),
+    _Panel(f"A new venv from uv's warm cache, share at {FAST}", "week", "new-venv", FAST, seconds),
+    _Panel(f"rm -rf of a venv, share at {FAST}", "week", "rm-venv", FAST, seconds),
+    _Panel(f"An import on a node that has just started, share at {FAST}", "week", "other-node-import", FAST, seconds),
     _Panel(f"uv sync, share at {TYPICAL}", "targets", UvSync.name, TYPICAL, seconds),
     _Panel(f"pip install, share at {TYPICAL}", "targets", PipInstall.name, TYPICAL, seconds),
     _Panel(f"uv sync from a local cache, share at {FAST}", "peers", UvSyncLocalCache.name, FAST, seconds),

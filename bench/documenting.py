@@ -54,7 +54,7 @@ def main() -> None:
     parts = ["# Results\n", "`bench/document` writes this page. [The README](README.md) gives the method.\n"]
     if svg := chart.draw(presets, _read(options.to / "results.svg")):
         (options.to / "results.svg").write_text(svg)
-        parts.append("![Seconds to install, to publish and to start cold](results.svg)\n")
+        parts.append("![Seconds on local disk, on the plain share and with soakfs](results.svg)\n")
     sections = dict(_SECTION.findall(_read(options.to / "results.md")))
     for name, results in presets.items():
         sections[name.capitalize() or "Workloads"] = _FOLDERS.sub("", report.markdown(results, "###"))

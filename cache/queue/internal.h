@@ -89,7 +89,7 @@ enum shipping {
  * CUT -> SAVED -> ATTEMPTED -> ENDED. It goes back to SAVED once its hidden names are cleared away. From CUT or SAVED
  * it ends by giving its entries back, and from ATTEMPTED by retiring them. A new daemon starts in ATTEMPTED.
  */
-enum batch_run_state {
+enum run_state {
 	RUN_CUT,       /* it is only in memory */
 	RUN_SAVED,     /* it has a file and a row, and the share has at most its shipped batch */
 	RUN_ATTEMPTED, /* the share may have its hidden names and its steps */
@@ -123,7 +123,7 @@ struct batch_run {
 	uint64_t cut_at;  /* the last number taken before its files were read */
 	uint64_t attempt; /* the number that this attempt started at */
 	int64_t cut_time;
-	enum batch_run_state state;
+	enum run_state state;
 	bool revealing;
 	bool is_on_disk;   /* it was saved there, and not after a failover */
 	bool is_damaged;   /* it has files that later batches leave out */
