@@ -462,6 +462,8 @@ def test_link_whose_source_has_left_uvs_cache_is_published_as_a_copy(cluster, si
     # uv looks at its marks before it writes.
     assert "CACHEDIR.TAG" in names(holder.path / "uv")
     holder.call(write_tree, entry, {"module.py": b"cached"})
+    # A copy of a file that was written just now is not trusted once the share has been asked again.
+    holder.call(os.utime, entry / "module.py", (1e9, 1e9))
     assert names(cluster.backing / "uv/archive-v0") == []
     if source == "published":
         holder.fs.flush()

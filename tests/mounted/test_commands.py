@@ -224,13 +224,13 @@ def test_missing_folder(rig):
 
 
 def test_cache_in_use(rig, mnt):
-    (rig.folder / "second").mkdir()
-    assert_refused(rig, mount_args(rig, path=rig.folder / "second"), 1, rig.cache, "in use")
+    assert_refused(rig, mount_args(rig, path=rig.other_node()), 1, rig.cache, "in use")
     write_tree(mnt, {"f": b"unharmed"})
     rig.settle()
 
 
 def test_cache_on_a_network_filesystem(rig):
+    rig.start_share()
     cache = rig.other_node() / "cache"
     assert_refused(rig, mount_args(rig, cache=cache), 1, cache, "local")
 

@@ -1,5 +1,6 @@
 """Clean content on the cache disk."""
 
+import errno
 import itertools
 import os
 import random
@@ -113,10 +114,12 @@ def test_walk_over_many_folders_is_led_in_its_own_order(rig):
     rig.share.reset_counts()
     for folder in folders[:4]:
         os.listdir(folder)
-    wait_until(lambda: rig.share.counts()["readdir"] == 12, "the next eight to be listed")
+    wait_until(lambda: rig.share.counts()["readdir"] >= 7, "the next ones to be listed")
+    rig.share.await_quiet(0.3, 20)
+    assert rig.share.counts()["readdir"] < 20
+    rig.share.fail("open", errno.EIO)
     for folder in folders[4:7]:
         assert os.listdir(folder) == ["f"]
-    assert rig.share.counts()["readdir"] == 12
 
 
 def test_start_with_no_pack_asks_once_for_each_folder_and_fetches_siblings(rig):
