@@ -88,10 +88,32 @@ static void forget(struct backlog *backlog, struct deferred *deferred)
 	free(deferred);
 }
 
+static struct deferred *find(const struct backlog *backlog, uint64_t unique)
+{
+	struct deferred *deferred;
+
+	TAILQ_FOREACH (deferred, &backlog->list, link)
+		if (deferred->request->unique == unique)
+			break;
+	return deferred;
+}
+
+/* libfuse would hoard an interrupt whose request it has not seen. Only a wait for a lock heeds one. */
+static bool is_idle_interrupt(struct backlog *backlog, const struct fuse_interrupt_in *interrupt)
+{
+	pthread_mutex_lock(&backlog->lock);
+	const struct deferred *deferred = find(backlog, interrupt->unique);
+	bool is_idle = deferred && !awaits_lock(deferred->request);
+
+	pthread_mutex_unlock(&backlog->lock);
+	return is_idle;
+}
+
 bool backlog_defers(struct backlog *backlog, const struct fuse_in_header *request)
 {
-	if (backlog->total < USER_LIMIT || request->opcode == FUSE_INTERRUPT || request->opcode == FUSE_FORGET ||
-	    request->opcode == FUSE_BATCH_FORGET)
+	if (request->opcode == FUSE_INTERRUPT)
+		return is_idle_interrupt(backlog, (const void *)(request + 1));
+	if (backlog->total < USER_LIMIT || request->opcode == FUSE_FORGET || request->opcode == FUSE_BATCH_FORGET)
 		return false;
 	pthread_mutex_lock(&backlog->lock);
 	bool defers = !has_room(backlog, request);
@@ -165,12 +187,8 @@ void backlog_list(struct backlog *backlog, header_list *headers)
 
 bool backlog_drop(struct backlog *backlog, uint64_t unique)
 {
-	struct deferred *deferred;
-
 	pthread_mutex_lock(&backlog->lock);
-	TAILQ_FOREACH (deferred, &backlog->list, link)
-		if (deferred->request->unique == unique)
-			break;
+	struct deferred *deferred = find(backlog, unique);
 	bool was_kept = deferred;
 
 	if (deferred)

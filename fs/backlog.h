@@ -13,7 +13,7 @@
 struct backlog *backlog_new(void);
 void backlog_free(struct backlog *backlog);
 
-/* Returns false if the request is to be served now, and otherwise keeps a copy. */
+/* Returns false if the request is to be served now, and otherwise keeps what is needed of it. */
 bool backlog_defers(struct backlog *backlog, const struct fuse_in_header *request);
 /* This thread is about to wait with its request. */
 void backlog_enter(struct backlog *backlog, const struct fuse_in_header *request);
