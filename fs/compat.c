@@ -44,7 +44,7 @@ struct open_reply {
 
 static atomic_bool has_passthrough, has_expiry, can_map_direct;
 static _Thread_local const struct server *initialising;
-static _Thread_local int next_backing;
+static _Thread_local int next_backing, last_error;
 
 static void amend_init(struct init_reply *reply)
 {
@@ -84,6 +84,7 @@ static ssize_t write_reply(int device, struct iovec *parts, int count, void *unu
 		reply->flags |= OPEN_PASSTHROUGH;
 		reply->backing = next_backing;
 	}
+	last_error = -((const struct fuse_out_header *)parts[0].iov_base)->error;
 	ssize_t written = writev(device, parts, count);
 
 	if (initialising && !has_passthrough)
@@ -124,6 +125,14 @@ void compat_amend_init(const struct server *server, const void *request, size_t 
 	        cache_wants_passthrough(server->cache) && init.flags & INIT_EXTENDED && init.flags2 & INIT2_PASSTHROUGH;
 	can_map_direct = init.flags & INIT_EXTENDED && init.flags2 & INIT2_MAP_DIRECT;
 	has_expiry = init.minor >= EXPIRY_MINOR;
+}
+
+int compat_last_error(void)
+{
+	int error = last_error;
+
+	last_error = 0;
+	return error;
 }
 
 void compat_amend_open(int backing)

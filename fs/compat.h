@@ -15,6 +15,8 @@ int compat_attach(struct fuse_session *session, int device);
 void compat_amend_init(const struct server *server, const void *request, size_t size);
 /* This thread's next reply is to an open, which is to use passthrough. */
 void compat_amend_open(int backing);
+/* The errno of this thread's last reply, once. */
+int compat_last_error(void);
 int compat_open_backing(int device, int fd);
 void compat_close_backing(int device, int id);
 

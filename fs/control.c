@@ -1,5 +1,6 @@
 #include "fs/control.h"
 
+#include "cache/inode/process.h"
 #include "cache/publish/recover.h"
 #include "cache/util/map.h"
 #include "fs/caller.h"
@@ -83,7 +84,7 @@ static char *look(struct server *server, uint64_t folder, struct control *contro
 	} else {
 		if (control->timeout != WITHOUT_SURVEY)
 			cache_survey(cache);
-		cache_status(cache, control->uid, &status);
+		cache_status(cache, folder, control->uid, &status);
 		status.requests = loop_request_count(server->loop);
 		text = control->command == CONTROL_STATUS ? text_of_status(&status) : json_of_status(&status);
 	}
@@ -127,7 +128,6 @@ static int recover_here(struct server *server, const struct caller *caller, cons
 	return recover(&recovery);
 }
 
-/* Root in a container that has the mount must not choose what runs outside it. */
 static bool shares_namespace(const struct caller *caller, const char *entry)
 {
 	auto_close int theirs = open_of_caller(caller, entry, 0);
@@ -137,10 +137,16 @@ static bool shares_namespace(const struct caller *caller, const char *entry)
 	return fstat(theirs, &a) >= 0 && fstat(ours, &b) >= 0 && a.st_ino == b.st_ino;
 }
 
+/* Root in a container that has the mount must not choose what happens outside it. */
+static bool is_admin(const struct caller *caller)
+{
+	return !caller->cred->uid && shares_namespace(caller, "ns/mnt") && shares_namespace(caller, "ns/user");
+}
+
 /* A reload is a restart as the program that is running already. */
 static int restart(struct server *server, const struct caller *caller, bool is_reload, FILE *report)
 {
-	if (caller->cred->uid || !shares_namespace(caller, "ns/mnt") || !shares_namespace(caller, "ns/user"))
+	if (!is_admin(caller))
 		return -EACCES;
 	auto_close int program = open_of_caller(is_reload ? &(struct caller){.pid = getpid()} : caller, "exe", 0);
 	int r = program < 0 ? program
@@ -174,6 +180,12 @@ static char *act(struct server *server, const struct caller *caller, uint64_t fo
 		                                   control->command == CONTROL_FREEZE);
 	else if (control->command == CONTROL_RUN_BACK)
 		callers_begin_run(server->callers, caller, folder, handle);
+	else if (control->command == CONTROL_ABSORB_ON || control->command == CONTROL_ABSORB_OFF)
+		control->result = is_admin(caller)
+		                          ? cache_set_absorbing(server->cache, control->command == CONTROL_ABSORB_ON)
+		                          : -EACCES;
+	else if (control->command == CONTROL_TRACE)
+		trace_read(server->trace, control->uid, control->timeout, &control->ticket, report);
 	else if (control->command == CONTROL_CONFIG)
 		config_write(server->answers->config, report);
 	else
@@ -181,6 +193,19 @@ static char *act(struct server *server, const struct caller *caller, uint64_t fo
 	control->offset = 0;
 	fclose(report);
 	return text;
+}
+
+void control_note_statfs(struct server *server, const struct caller *caller)
+{
+	struct flush flush = {.folder = ROOT_INO, .uid = ALL_USERS};
+	char name[PROCESS_TEXT_ROOM];
+	struct status status;
+
+	if (caller->cred->uid || !process_read(caller->pid, "comm", name) || strcmp(name, "umount\n") != 0)
+		return;
+	loop_hand_on(server->loop);
+	for (int r = -ETIMEDOUT; r == -ETIMEDOUT && !caller->interrupted(caller->request); status_clear(&status))
+		r = cache_flush(server->cache, &flush, LONGEST_WAIT / 4, &status);
 }
 
 void control_serve(fuse_req_t req, uint64_t folder, uint64_t handle, const void *input)

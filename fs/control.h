@@ -25,6 +25,9 @@ enum control_command {
 	CONTROL_RUN_BACK, /* `back` for the caller's descendants, until it closes the folder */
 	CONTROL_FREEZE,   /* what CONTROL_KEEP would name */
 	CONTROL_THAW,
+	CONTROL_ABSORB_ON,
+	CONTROL_ABSORB_OFF,
+	CONTROL_TRACE, /* the calls since `ticket` that took `timeout` or longer */
 	CONTROL_COUNT,
 };
 
@@ -49,6 +52,14 @@ struct control {
 #define CONTROL_IOCTL _IOWR(0xb5, 0x53, struct control)
 
 void control_serve(fuse_req_t req, uint64_t folder, uint64_t handle, const void *input);
+
+struct caller;
+struct server;
+/*
+ * The kernel unmounts with no word to the daemon. umount(8) either runs the helper or, where it skips the mount table,
+ * calls statfs first. For that call, this publishes the queue.
+ */
+void control_note_statfs(struct server *server, const struct caller *caller);
 
 /* What commands are answered from: the settings, and the texts that have not been read to their end. */
 struct answers *answers_new(const struct config *config);

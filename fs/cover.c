@@ -1,6 +1,7 @@
 #include "fs/cover.h"
 
 #include "cache/share/share.h"
+#include "cache/util/map.h"
 #include "cache/util/mounts.h"
 
 #include <fcntl.h>
@@ -63,12 +64,42 @@ bool cover_has_twin(const char *path)
 	return false;
 }
 
+static int compare_paths(const void *a, const void *b)
+{
+	return strcmp(((const struct mount_entry *)a)->path, ((const struct mount_entry *)b)->path);
+}
+
+mount_list covers_list(const char *folder)
+{
+	auto_mounts mount_list mounts = mounts_read();
+	auto_map struct map devices = {0};
+	mount_list covers = {0};
+
+	/* A mount is listed before the bind mounts that were made of it. */
+	VEC_FOREACH (mount, mounts) {
+		if (strcmp(mount->type, FS_TYPE) != 0 || map_get(&devices, mount->device) ||
+		    !path_is_under(mount->path, folder) || cover_at(&mounts, mount->path) != mount)
+			continue;
+		map_set(&devices, mount->device, true);
+		VEC_PUSH(covers, (struct mount_entry){.device = mount->device, .path = xstrdup(mount->path)});
+	}
+	if (covers.count)
+		qsort(covers.items, covers.count, sizeof(*covers.items), compare_paths);
+	return covers;
+}
+
+/* The daemon knows that no such name exists. */
+bool cover_is_alive(const char *path)
+{
+	auto_free char *name = path_join(path, LEASE_NAME);
+
+	return access(name, F_OK) >= 0 || (errno != ENOTCONN && errno != ECONNABORTED);
+}
+
 int cover_clear_dead(const char *path)
 {
-	struct statfs status;
-
 	while (is_covered(path)) {
-		if (statfs(path, &status) >= 0 || (errno != ENOTCONN && errno != ECONNABORTED))
+		if (cover_is_alive(path))
 			return -EBUSY;
 		if (umount2(path, MNT_DETACH) < 0)
 			return -errno;
@@ -119,7 +150,21 @@ int cover_mount(const char *path, int device, dev_t *ret_id)
 	if (statvfs(path, &share) < 0)
 		return -errno;
 	flags |= (share.f_flag & ST_RDONLY ? MS_RDONLY : 0) | (share.f_flag & ST_NOEXEC ? MS_NOEXEC : 0);
-	return mount("soakfs", path, FS_TYPE, flags, options) < 0 ? -errno : id_of(path, ret_id);
+	/* `df -l` takes a source with a colon for a remote one. */
+	auto_free char *source = xprintf("soakfs:%s", path);
+
+	return mount(source, path, FS_TYPE, flags, options) < 0 ? -errno : id_of(path, ret_id);
+}
+
+int cover_copy(const char *path, dev_t id)
+{
+	auto_close int fd = copy_mount(AT_FDCWD, path, OPEN_TREE_CLOEXEC, MS_PRIVATE);
+	struct statx status;
+
+	if (fd >= 0 && (statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, 0, &status) < 0 ||
+	                makedev(status.stx_dev_major, status.stx_dev_minor) != id))
+		return -ESTALE;
+	return take_fd(&fd);
 }
 
 void cover_detach(const char *path, dev_t id)
@@ -167,7 +212,7 @@ graft_list grafts_gather(const char *path, int share, const struct config *confi
 	}
 	VEC_FOREACH (mount, mounts)
 		if (covered && mount->parent == covered->id && path_is_under(mount->path, path) &&
-		    !is_grafted(&grafts, mount->path))
+		    !is_grafted(&grafts, mount->path) && !mount_is_crossing(&mounts, mount))
 			add_graft(&grafts, mount->path, copy_tree(mount->path));
 	return grafts;
 }

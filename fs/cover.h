@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cache/config/config.h"
+#include "cache/util/mounts.h"
 #include "cache/util/util.h"
 
 #include <sys/types.h>
@@ -14,11 +15,17 @@ bool is_covered(const char *path);
 bool cover_is_there(const char *path, dev_t id);
 /* Whether this cover's filesystem is mounted at another path too. */
 bool cover_has_twin(const char *path);
+/* The covers that can be reached at or beneath a folder, each once however often it is bound, in order of path. */
+mount_list covers_list(const char *folder);
+/* Whether a daemon answers at a cover, even if its share does not. */
+bool cover_is_alive(const char *path);
 /* Removes what a killed daemon has left. Returns -EBUSY if a live one serves the path. */
 int cover_clear_dead(const char *path);
 /* Opens the folder as the root of a private mount, from which no path leads back into the cover. */
 int cover_open_share(const char *path);
 int cover_mount(const char *path, int device, dev_t *ret_id);
+/* A private copy of that mount, which keeps its daemon serving but does not make it busy. */
+int cover_copy(const char *path, dev_t id);
 /* Detaches the mount that cover_mount() made, if it is still there. Open files keep it alive. */
 void cover_detach(const char *path, dev_t id);
 /* Fails with -EBUSY while it is in use. What was mounted beneath it before it was covered does not count. */

@@ -118,7 +118,8 @@ static void pin_mount_points(const struct daemon *daemon)
 	size_t length = strlen(daemon->path);
 
 	VEC_FOREACH (mount, mounts)
-		if (path_is_under(mount->path, daemon->path) && mount->path[length])
+		if (path_is_under(mount->path, daemon->path) && mount->path[length] &&
+		    !mount_is_crossing(&mounts, mount))
 			cache_pin(daemon->server.cache, mount->path + length + 1);
 	VEC_FOREACH (path, daemon->config->bypassed)
 		cache_pin(daemon->server.cache, *path);
@@ -159,7 +160,8 @@ static int start_serving(struct daemon *daemon)
 		return r;
 	server->callers = callers_new();
 	server->answers = answers_new(daemon->config);
-	server->loop = loop_new(server->session, on_unmounted, NULL);
+	server->trace = trace_new(server->cache);
+	server->loop = loop_new(server->session, server->trace, on_unmounted, NULL);
 	/* The kernel ignores a second answer to its first request, which libfuse needs to see. */
 	loop_replay(server->loop, handover->init, handover->init_size);
 	loop_replay(server->loop, handover->parked, daemon->has_parked ? handover->parked_size : 0);
@@ -251,7 +253,7 @@ static int serve_until_ended(struct daemon *daemon)
 
 	/* Users are better off with a mount that nobody watches than with none. */
 	if (daemon->config->listen)
-		daemon->metrics = metrics_start(daemon->config->listen, daemon->server.cache, daemon->path);
+		daemon->metrics = metrics_start(daemon->config->listen, &daemon->server);
 	if (handover->is_background)
 		log_to_syslog();
 	channel_ask(daemon->server.channel, (struct message){.kind = MESSAGE_SERVING}, -1);
@@ -272,6 +274,7 @@ static int serve_until_ended(struct daemon *daemon)
 	if (signal != UNMOUNTED)
 		cover_detach(daemon->path, handover->mount_id);
 	handover->is_ending = true;
+	cache_note_unmounted(daemon->server.cache);
 	become_killable();
 	notifier_stop(daemon->server.notifier);
 	loop_stop(daemon->server.loop);
@@ -308,6 +311,7 @@ int daemon_run(const struct config *config, const char *path, struct handover *h
 	log_finish();
 	notifier_free(server->notifier);
 	loop_free(server->loop);
+	trace_free(server->trace);
 	if (server->session)
 		fuse_session_destroy(server->session);
 	answers_free(server->answers);

@@ -11,7 +11,9 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "cache/share/share.h"
 #include "fs/splice.h"
+#include "fs/trace.h"
 #include "fs/waits.h"
 
 #define HEADER_ROOM (4 * KIB)
@@ -27,6 +29,7 @@
 
 struct loop {
 	struct fuse_session *session;
+	struct trace *trace;
 	struct waits *waits;
 	struct backlog *backlog;
 	int device, stop_event;
@@ -49,7 +52,7 @@ struct loop {
 static _Thread_local bool is_reader, has_ended_turn;
 static _Thread_local const struct fuse_buf *current;
 
-struct loop *loop_new(struct fuse_session *session, void (*ended)(void *context), void *context)
+struct loop *loop_new(struct fuse_session *session, struct trace *trace, void (*ended)(void *context), void *context)
 {
 	struct loop *loop = xcalloc(1, sizeof(*loop));
 	cpu_set_t cpus;
@@ -59,6 +62,7 @@ struct loop *loop_new(struct fuse_session *session, void (*ended)(void *context)
 	mallopt(M_TRIM_THRESHOLD, 8 * MIB);
 	mallopt(M_ARENA_MAX, 4);
 	*loop = (struct loop){.session = session,
+	                      .trace = trace,
 	                      .backlog = backlog_new(),
 	                      .stop_event = -1,
 	                      .ended = ended,
@@ -149,6 +153,9 @@ static void process(struct loop *loop, struct fuse_buf *request)
 	struct fuse_in_header *header = request->mem;
 
 	for (;;) {
+		int64_t start = monotonic_now();
+		uint64_t share_calls = share_thread_call_count();
+
 		if (waits_is_held_up(loop->waits, header)) {
 			loop_hand_on(loop);
 			waits_await_turn(loop->waits);
@@ -156,6 +163,7 @@ static void process(struct loop *loop, struct fuse_buf *request)
 		has_ended_turn = false;
 		fuse_session_process_buf(loop->session, request);
 		waits_end(loop->waits);
+		trace_add(loop->trace, header, monotonic_now() - start, share_thread_call_count() - share_calls);
 		if (is_reader || !backlog_leave(loop->backlog, header))
 			return;
 		request->size = header->len;

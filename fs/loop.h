@@ -5,9 +5,10 @@
 #pragma once
 
 #include "fs/server.h"
+#include "fs/trace.h"
 
 /* `ended` runs once, on one of the loop's threads, if the kernel closes the connection. */
-struct loop *loop_new(struct fuse_session *session, void (*ended)(void *context), void *context);
+struct loop *loop_new(struct fuse_session *session, struct trace *trace, void (*ended)(void *context), void *context);
 /* Has these requests served first. Call it before loop_start(). */
 void loop_replay(struct loop *loop, const void *requests, size_t size);
 /* The request that this thread is serving, as the kernel sent it. */

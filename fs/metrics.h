@@ -1,12 +1,12 @@
-/* Serves the status to Prometheus, over HTTP. A scrape sends nothing to the share. */
+/* Serves the metrics of all of a node's mounts to Prometheus, over HTTP. A scrape sends nothing to the share. */
 #pragma once
 
-#include "cache/inode/cache.h"
+#include "fs/server.h"
 
 struct metrics;
 
-/* Returns a socket that listens at ADDRESS:PORT, or says why there is none. */
-int metrics_listen(const char *address);
-/* Returns NULL, having said why, if it cannot serve. `cache` and `path` must outlive it. */
-struct metrics *metrics_start(const char *address, struct cache *cache, const char *path);
+/* Says why, and fails, if ADDRESS:PORT is neither free nor another mount's. */
+int metrics_check(const char *address);
+/* Returns NULL, having said why, if it cannot serve. The arguments must outlive it. */
+struct metrics *metrics_start(const char *address, const struct server *server);
 void metrics_stop(struct metrics *metrics);

@@ -432,6 +432,8 @@ static void on_statfs(fuse_req_t req, fuse_ino_t ino)
 	struct statfs share;
 
 	CALLER(req);
+	if (ino == ROOT_INO)
+		control_note_statfs(server_of(req), &caller);
 	int r = tree_statfs(cache_of(req), &caller, ino, &share);
 
 	if (r < 0)

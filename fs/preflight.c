@@ -5,9 +5,11 @@
 #include <mntent.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 #include <xxhash.h>
 
+#include "cache/admin/root.h"
 #include "cache/util/mounts.h"
 
 #define STATE_FOLDER "/var/lib/soakfs"
@@ -42,17 +44,6 @@ static char *find_unmounted(const char *path)
 	return NULL;
 }
 
-static bool is_local(const struct mount_entry *mount)
-{
-	static const char *const types[] = {"btrfs", "ext2",   "ext3",  "ext4", "f2fs", "overlay",
-	                                    "ramfs", "rootfs", "tmpfs", "xfs",  "zfs"};
-
-	for (size_t i = 0; i < ARRAY_SIZE(types); i++)
-		if (strcmp(mount->type, types[i]) == 0)
-			return true;
-	return false;
-}
-
 /* A disk that is mounted at the very path may be a volume that rations IOPS. */
 static int check_share(const char *path)
 {
@@ -63,12 +54,9 @@ static int check_share(const char *path)
 	if (missing)
 		log_line("cannot cover %s: the share that fstab lists at %s is not mounted; mount that first", path,
 		         missing);
-	else if (mount && strcmp(mount->type, "autofs") == 0)
-		log_line("cannot cover %s: it belongs to the automounter, whose mounts soakfs would hide; mount the "
-		         "share "
-		         "statically",
-		         path);
-	else if (mount && is_local(mount) && strcmp(mount->path, path) != 0)
+	else if (mount_is_autofs(mount))
+		log_line("cannot cover %s: the automounter has mounted no share there", path);
+	else if (mount && mount_is_local(mount) && strcmp(mount->path, path) != 0)
 		log_line("cannot cover %s: it is on no share, but on the local disk %s; mount the share first. To "
 		         "cover it all "
 		         "the same, run: mount --bind %s %s",
@@ -90,15 +78,17 @@ static dev_t device_of(const char *path)
 }
 
 /* This file says that the cache is on a disk of its own, and may hold queued changes. */
-static char *record_of(const struct config *config)
+static char *record_of(const char *path, const struct config *config)
 {
-	return xprintf(STATE_FOLDER "/.disk-%016" PRIx64, XXH3_64bits(config->cache_dir, strlen(config->cache_dir)));
+	return xprintf(
+	        STATE_FOLDER "/.disk-%016" PRIx64,
+	        XXH3_64bits_withSeed(path, strlen(path), XXH3_64bits(config->cache_root, strlen(config->cache_root))));
 }
 
-static int check_cache(const struct config *config)
+static int check_cache(const char *path, const struct config *config)
 {
 	auto_free char *missing = find_unmounted(config->cache_dir);
-	auto_free char *record = record_of(config);
+	auto_free char *record = record_of(path, config);
 	dev_t device = device_of(config->cache_dir);
 	bool has_own_disk = device != device_of(STATE_FOLDER) && device != device_of("/");
 
@@ -121,16 +111,48 @@ static int check_cache(const struct config *config)
 	return 0;
 }
 
-int preflight_check(const char *path, const struct config *config)
+/* Vendors' kernels have features that their version does not tell of, so each call is tried with bad arguments. */
+static int check_kernel(void)
 {
-	int r = check_share(path);
+	static const struct {
+		long number;
+		const char *name;
+	} needed[] = {{SYS_statx, "statx"},
+	              {SYS_open_tree, "open_tree"},
+	              {SYS_pidfd_open, "pidfd_open"},
+	              {SYS_openat2, "openat2"},
+	              {SYS_faccessat2, "faccessat2"},
+	              {SYS_close_range, "close_range"},
+	              {SYS_mount_setattr, "mount_setattr"}};
 
-	return r < 0 ? r : check_cache(config);
+	for (size_t i = 0; i < ARRAY_SIZE(needed); i++) {
+		if (syscall(needed[i].number, -1, NULL, -1, NULL, NULL) < 0 && errno == ENOSYS) {
+			log_line("cannot start: this kernel, or a seccomp profile, has no %s. soakfs needs Linux 5.15 "
+			         "or later, or that of RHEL 9",
+			         needed[i].name);
+			return -ENOSYS;
+		}
+	}
+	return 0;
 }
 
-void preflight_end(const struct config *config)
+int preflight_check(const char *path, struct config *config)
 {
-	auto_free char *record = record_of(config);
+	auto_free char *message = NULL;
+	int r = check_kernel();
+
+	if (r >= 0)
+		r = check_share(path);
+	if (r >= 0)
+		r = check_cache(path, config);
+	if (r >= 0 && (r = cache_root_claim(config, path, &message)) < 0)
+		log_line("%s", message);
+	return r;
+}
+
+void preflight_end(const char *path, const struct config *config)
+{
+	auto_free char *record = record_of(path, config);
 
 	unlink(record);
 }

@@ -1,8 +1,9 @@
-/* Keeps a mount from putting data on the wrong disk, when the share or the cache's disk has failed to mount. */
+/* Keeps a mount from starting on a kernel that cannot carry it, or from putting data on the wrong disk. */
 #pragma once
 
 #include "cache/config/config.h"
 
-/* Says why, and fails, unless both are where they belong. Call preflight_end() once all is published. */
-int preflight_check(const char *path, const struct config *config);
-void preflight_end(const struct config *config);
+/* Says why, and fails, unless the share and the cache are where they belong. It settles the config's `cache_dir`. */
+int preflight_check(const char *path, struct config *config);
+/* Once all is published. */
+void preflight_end(const char *path, const struct config *config);

@@ -16,6 +16,7 @@ struct server {
 	struct cache *cache;
 	struct fuse_session *session;
 	struct loop *loop;
+	struct trace *trace;
 	struct callers *callers;
 	struct answers *answers;
 	struct notifier *notifier;

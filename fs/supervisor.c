@@ -80,7 +80,7 @@ static int open_device(void)
 	return device;
 }
 
-static int open_share(const char *path, const struct config *config)
+static int open_share(const char *path, struct config *config)
 {
 	int r = cover_clear_dead(path);
 
@@ -323,7 +323,7 @@ static int run(struct supervisor *s)
 			continue;
 		log_death(s, status);
 		if (s->handover->is_ending && !status)
-			preflight_end(s->plan.config);
+			preflight_end(s->plan.path, s->plan.config);
 		if (s->handover->is_ending)
 			return status ? -EIO : 0;
 		failures = s->has_served ? failures : FAILED_STARTS;
@@ -356,8 +356,8 @@ int supervise(const struct supervision *supervision)
 	prepare_process();
 	s.handover->share = -1;
 	s.handover->is_background = supervision->is_background;
-	snprintf(s.handover->cache_dir, sizeof(s.handover->cache_dir), "%s", supervision->config->cache_dir);
 	r = connect_anew(&s);
+	snprintf(s.handover->cache_dir, sizeof(s.handover->cache_dir), "%s", supervision->config->cache_dir);
 	if (r >= 0)
 		r = run(&s);
 	grafts_clear(&s.grafts);
@@ -384,17 +384,7 @@ static int check_listen(const struct config *config)
 	/* The daemon in force has its own port until it makes way. */
 	if (!config->listen || !old || strcmp(old_port ? old_port + 1 : old, port ? port + 1 : config->listen) == 0)
 		return 0;
-	auto_close int fd = metrics_listen(config->listen);
-
-	return MIN(fd, 0);
-}
-
-static bool is_bypassed(const struct config *config, const char *relative)
-{
-	VEC_FOREACH (folder, config->bypassed)
-		if (path_is_under(relative, *folder))
-			return true;
-	return false;
+	return metrics_check(config->listen);
 }
 
 /* A bypass is a mount, which can only be made while the share is still in sight. */
@@ -411,7 +401,7 @@ static void mention_bypasses(const char *path, const struct config *config)
 	}
 	VEC_FOREACH (mount, mounts)
 		if (cover && share && mount->parent == cover->id && mount->device == share->device &&
-		    strlen(mount->path) > strlen(path) && !is_bypassed(config, mount->path + strlen(path) + 1))
+		    strlen(mount->path) > strlen(path) && !config_bypasses(config, mount->path + strlen(path) + 1))
 			log_line("%s stays bypassed until the next mount", mount->path);
 }
 

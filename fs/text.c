@@ -51,6 +51,9 @@ static void write_text(FILE *out, const struct status *status)
 		        format_size(status->pending_bytes, size), (double)status->age / SECOND);
 	else
 		fputs("queued:    nothing\n", out);
+	write_lines(out, "           ", &status->queued);
+	if (!status->is_absorbing)
+		fputs("absorbing: off\n", out);
 	fprintf(out, "changes:   %" PRIu64 " absorbed, %" PRIu64 " through, %" PRIu64 " names published\n",
 	        status->absorbed, status->through, status->published);
 	fprintf(out, "lookups:   %" PRIu64 " answered here, %" PRIu64 " by the share\n", status->hits, status->misses);
@@ -68,6 +71,13 @@ static void write_text(FILE *out, const struct status *status)
 		        "others:    %" PRIu64 " batches of other nodes are unpublished; %" PRIu64
 		        " wait for `soakfs recover`\n",
 		        status->foreign_batches, status->abandoned_batches);
+	VEC_FOREACH (usage, status->users)
+		fprintf(out,
+		        "user:      uid %" PRIu32 " has %" PRIu64
+		        " files (%s) queued, %s in local folders, and %" PRIu64 " files open\n",
+		        usage->uid, usage->pending_files, format_size(usage->pending_bytes, size),
+		        format_size(usage->local_bytes, used), usage->open_files);
+	write_lines(out, "pack:      ", &status->packs);
 	write_lines(out, "lease:     ", &status->leases);
 	write_lines(out, "waiting:   ", &status->waits);
 	write_lines(out, "frozen:    ", &status->frozen);
@@ -105,6 +115,18 @@ static void write_list(FILE *out, const char *name, const problem_list *problems
 		fputc('}', out);
 	}
 	fputs(problems->count ? "\n  ],\n" : "],\n", out);
+}
+
+static void write_users(FILE *out, const struct status *status)
+{
+	fputs("  \"users\": [", out);
+	VEC_FOREACH (usage, status->users)
+		fprintf(out,
+		        "%s\n    {\"uid\": %" PRIu32 ", \"pending_files\": %" PRIu64 ", \"pending_bytes\": %" PRIu64
+		        ", \"local_bytes\": %" PRIu64 ", \"open_files\": %" PRIu64 "}",
+		        usage == status->users.items ? "" : ",", usage->uid, usage->pending_files, usage->pending_bytes,
+		        usage->local_bytes, usage->open_files);
+	fputs(status->users.count ? "\n  ],\n" : "],\n", out);
 }
 
 static void write_json(FILE *out, const struct status *status)
@@ -145,89 +167,13 @@ static void write_json(FILE *out, const struct status *status)
 	write_list(out, "leases", &status->leases);
 	write_list(out, "waits", &status->waits);
 	write_list(out, "frozen", &status->frozen);
+	write_list(out, "packs", &status->packs);
+	write_list(out, "queued", &status->queued);
+	write_users(out, status);
+	fputs("  \"mount\": ", out);
+	write_string(out, status->mount);
+	fprintf(out, ",\n  \"absorbing\": %s,\n", status->is_absorbing ? "true" : "false");
 	fprintf(out, "  \"engine\": \"%s\"\n}\n", status->engine);
-}
-
-static char *label_of(const char *path)
-{
-	auto_free char *printable = NULL;
-	char *label;
-	size_t size;
-	FILE *out = open_text(&printable, &size);
-
-	write_printable(out, path);
-	fclose(out);
-	out = open_text(&label, &size);
-	fputs("mount=\"", out);
-	for (const char *at = printable; *at; at++)
-		fprintf(out, "%s%c", *at == '\\' || *at == '"' ? "\\" : "", *at);
-	fputc('"', out);
-	fclose(out);
-	return label;
-}
-
-static void write_family(FILE *out, const char *name, const char *type, const char *help)
-{
-	fprintf(out, "# HELP soakfs_%s %s\n# TYPE soakfs_%s %s\n", name, help, name, type);
-}
-
-static void write_sample(FILE *out, const char *name, const char *label, double value)
-{
-	fprintf(out, "soakfs_%s{%s} %.15g\n", name, label, value);
-}
-
-static void write_metrics(FILE *out, const struct status *status, const char *label)
-{
-	const struct {
-		const char *name, *help;
-		double value;
-	} numbers[] = {
-	        {"queue_files", "Files and folders that are not yet published.", status->pending_files},
-	        {"queue_bytes", "Their content.", status->pending_bytes},
-	        {"queue_age_seconds", "The age of the oldest queued change.", (double)status->age / SECOND},
-	        {"shipped_batches", "Batches that are safe on the share, but not yet published.",
-	         status->shipped_batches},
-	        {"errors", "Queues that cannot be published.", status->errors.count},
-	        {"conflicts", "Conflicts that status lists.", status->conflicts.count},
-	        {"warnings", "Warnings that status lists.", status->warnings.count},
-	        {"cache_failed_over", "Whether changes go through because the cache disk fails.",
-	         status->has_failed_over},
-	        {"leases", "Trees whose lease this node holds.", status->leases.count},
-	        {"lease_waits", "Users who wait here for another node's lease, counted for each tree.",
-	         status->waits.count},
-	        {"cache_used_bytes", "Content on the cache disk.", status->cache_used},
-	        {"cache_limit_bytes", "The limit on that.", status->cache_size},
-	        {"absorbed_total", "Changes of names that were made locally.", status->absorbed},
-	        {"through_total", "Changes of names that were made on the share at once.", status->through},
-	        {"published_total", "Names published.", status->published},
-	        {"lookup_hits_total", "Lookups answered without the share.", status->hits},
-	        {"lookup_misses_total", "Lookups that asked the share.", status->misses},
-	        {"pack_read_bytes_total", "Content taken into the cache from packs.", status->pack_bytes},
-	        {"fetched_bytes_total", "Content taken into the cache from plain files.", status->fetched_bytes},
-	};
-
-	for (size_t i = 0; i < ARRAY_SIZE(numbers); i++) {
-		write_family(out, numbers[i].name, strstr(numbers[i].name, "_total") ? "counter" : "gauge",
-		             numbers[i].help);
-		write_sample(out, numbers[i].name, label, numbers[i].value);
-	}
-	write_family(out, "share_call_duration_seconds", "summary", "System calls made on the share.");
-	write_sample(out, "share_call_duration_seconds_sum", label, (double)status->share_time / SECOND);
-	write_sample(out, "share_call_duration_seconds_count", label, status->share_calls);
-	write_family(out, "build_info", "gauge", "The serving daemon's version and engine.");
-	fprintf(out, "soakfs_build_info{%s,version=\"" SOAKFS_VERSION "\",engine=\"%s\"} 1\n", label, status->engine);
-}
-
-char *metrics_of_status(const struct status *status, const char *path)
-{
-	auto_free char *label = label_of(path);
-	char *text;
-	size_t size;
-	FILE *out = open_text(&text, &size);
-
-	write_metrics(out, status, label);
-	fclose(out);
-	return text;
 }
 
 char *text_of_status(const struct status *status)

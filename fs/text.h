@@ -7,5 +7,3 @@ char *text_of_status(const struct status *status);
 /* A line for each error and each conflict. */
 char *text_of_problems(const struct status *status);
 char *json_of_status(const struct status *status);
-/* In Prometheus's text format, labelled with the mount's path. */
-char *metrics_of_status(const struct status *status, const char *path);

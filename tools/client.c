@@ -1,6 +1,7 @@
 #include "tools/client.h"
 
 #include "cache/util/units.h"
+#include "fs/cover.h"
 #include "tools/progress.h"
 
 #include <fcntl.h>
@@ -10,11 +11,35 @@
 #include <string.h>
 #include <unistd.h>
 
+char *client_mount_of(const char *path)
+{
+	auto_mounts mount_list mounts = mounts_read();
+	auto_free char *real = realpath(path, NULL);
+	auto_free char *here = real || *path == '/' ? NULL : getcwd(NULL, 0);
+	auto_free char *full = path_join(here ? here : "", real ? real : path);
+	const struct mount_entry *mount = mount_of(&mounts, full, false);
+
+	return mount && strcmp(mount->type, FS_TYPE) == 0 ? xstrdup(mount->path) : NULL;
+}
+
+static void explain_death(const char *path)
+{
+	auto_free char *mount = client_mount_of(path);
+
+	if (!mount)
+		log_line("cannot reach %s: the program that serves it has died, and that is not soakfs", path);
+	else if (cover_is_alive(mount))
+		log_line("the share's own client beneath %s has died. The queue is safe: run `umount --lazy %s` twice, "
+		         "and mount the share and then soakfs again",
+		         mount, mount);
+	else
+		log_line("the daemon of %s has died. Its queue is safe: run `soakfs mount %s` again", path, mount);
+}
+
 static int explain(const char *path, int error)
 {
 	if (error == -ENOTCONN || error == -ECONNABORTED)
-		log_line("the daemon of %s has died. Its queue is safe: run `soakfs mount` on the share's path again",
-		         path);
+		explain_death(path);
 	else if (error == -ENOTTY || error == -ENOSYS || error == -EINVAL)
 		log_line("%s is not on a soakfs mount; `findmnt -t " FS_TYPE "` lists those", path);
 	else if (error == -EPERM)

@@ -4,6 +4,8 @@
 #include "fs/control.h"
 #include "tools/command.h"
 
+/* Where the soakfs that a path is on is mounted, even if that is dead, or NULL. The caller frees it. */
+char *client_mount_of(const char *path);
 /* Opens the folder at `path` or, for anything else, the folder that holds it. */
 int client_open(const char *path);
 /* Sends `control` and receives the answer in its place. The caller frees the text. */

@@ -3,8 +3,10 @@
 #include <dirent.h>
 #include <string.h>
 
+#include "cache/admin/root.h"
 #include "cache/share/share.h"
 #include "fs/cover.h"
+#include "tools/automount.h"
 
 enum exit_code load_settings(const struct arguments *arguments, char **ret_path, struct config **ret_config)
 {
@@ -20,7 +22,31 @@ enum exit_code load_settings(const struct arguments *arguments, char **ret_path,
 		log_line("%s", message);
 		return EXIT_MISUSED;
 	}
+	cache_root_find(*ret_config);
 	return EXIT_DONE;
+}
+
+enum exit_code for_each_mount(const struct arguments *arguments, const char *folder,
+                              enum exit_code (*run)(const struct arguments *arguments))
+{
+	auto_mounts mount_list covers = covers_list(folder);
+	enum exit_code worst = EXIT_DONE;
+
+	for (size_t i = covers.count; i--;) {
+		struct arguments one = *arguments;
+
+		one.path = covers.items[i].path;
+		worst = MAX(worst, run(&one));
+	}
+	return worst;
+}
+
+enum exit_code for_mounts_at(const struct arguments *arguments,
+                             enum exit_code (*run)(const struct arguments *arguments))
+{
+	auto_free char *root = arguments->path ? automount_root(arguments->path) : xstrdup("");
+
+	return root ? for_each_mount(arguments, root, run) : run(arguments);
 }
 
 static int refuse_entry(void *unused, const struct dirent64 *entry)

@@ -9,9 +9,6 @@
 #include "fs/cover.h"
 #include "tools/client.h"
 
-/* No rule starts with this, so each reads as relative to the mount. */
-#define NO_MOUNT "/\n"
-
 static const char *const meanings[] = {
         [MODE_AUTO] = "changes go through, except in trees and caches",
         [MODE_BACK] = "changes are always absorbed",

@@ -4,24 +4,29 @@
 #include <fnmatch.h>
 #include <string.h>
 #include <sys/mount.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "fs/cover.h"
 #include "tools/command.h"
+#include "tools/mount.h"
 
 #define EXIT_USAGE 1
 #define EXIT_NOT_DONE 32
 
 struct request {
 	struct arguments arguments;
-	bool is_fake, is_remount, may_fail;
+	bool is_fake, is_remount, may_fail, is_sloppy;
+	bool is_users;              /* mount(8) has then added noexec by itself */
+	unsigned long wanted_flags; /* ST_RDONLY and ST_NOEXEC */
 };
 
 /* Options for mount(8) or systemd, and those that say what soakfs does anyway. */
 static const char *const ignored[] = {
-        "",   "defaults", "_netdev", "auto",   "noauto", "nouser", "comment=*",   "[xX]-*",
-        "rw", "async",    "exec",    "nosuid", "nodev",  "*atime", "allow_other", "default_permissions",
-};
+        "",          "defaults",  "_netdev",   "auto",       "noauto",      "nouser",
+        "comment=*", "[xX]-*",    "rw",        "async",      "exec",        "suid",
+        "nosuid",    "dev",       "nodev",     "*atime",     "allow_other", "default_permissions",
+        "fsname=*",  "subtype=*", "user_id=*", "group_id=*", "user=*",      "seclabel"};
 
 static bool is_ignored(const char *option)
 {
@@ -45,42 +50,58 @@ static bool take_option(char *option, struct request *request)
 		request->is_remount = true;
 	} else if (strcmp(option, "foreground") == 0) {
 		request->arguments.foreground = true;
+	} else if (strcmp(option, "user") == 0 || strcmp(option, "users") == 0) {
+		request->is_users = true;
+	} else if (strcmp(option, "ro") == 0 || strcmp(option, "noexec") == 0) {
+		request->wanted_flags |= *option == 'r' ? ST_RDONLY : ST_NOEXEC;
 	} else {
-		log_line("unknown mount option \"%s\"; give config=FILE or KEY=VALUE. ro and noexec go on the share's "
-		         "own "
-		         "line, and soakfs follows them",
-		         option);
-		return false;
+		log_line("unknown mount option \"%s\"; %s", option,
+		         request->is_sloppy ? "it is left out" : "give config=FILE or KEY=VALUE");
+		return request->is_sloppy;
 	}
 	return true;
 }
 
+static bool share_has_flags(const struct request *request)
+{
+	unsigned long wanted = request->wanted_flags & ~(request->is_users ? ST_NOEXEC : 0);
+	struct statvfs share;
+
+	if (!wanted || (statvfs(request->arguments.path, &share) >= 0 && !(wanted & ~share.f_flag)))
+		return true;
+	log_line("ro and noexec go on the share's own line, and soakfs follows them; %s lacks them",
+	         request->arguments.path);
+	return false;
+}
+
+/* mount.fuse passes no source where the line's is just "soakfs#". */
 static bool read_request(int count, char **words, struct request *request)
 {
+	VEC(char *) options = {0};
 	bool is_valid = true;
 
 	opterr = 0;
 	for (int letter; (letter = getopt(count, words, "fnsvo:t:")) >= 0;) {
 		is_valid &= letter != '?';
 		request->is_fake |= letter == 'f';
+		request->is_sloppy |= letter == 's';
 		for (char *option; letter == 'o' && (option = strsep(&optarg, ","));)
-			if (!take_option(option, request))
-				return false;
+			VEC_PUSH(options, option);
 	}
-	if (!is_valid || count - optind != 2) {
-		log_line("Usage: mount.soakfs soakfs PATH [-f] [-o config=FILE,KEY=VALUE,nofail]");
-		return false;
-	}
+	is_valid &= count - optind == 1 || count - optind == 2;
+	if (!is_valid)
+		log_line("Usage: mount.soakfs soakfs PATH [-fs] [-o config=FILE,KEY=VALUE,nofail]");
+	VEC_FOREACH (option, options)
+		is_valid = is_valid && take_option(*option, request);
+	free(options.items);
 	request->arguments.path = words[count - 1];
 	VEC_PUSH(request->arguments.options, NULL);
-	return true;
+	return is_valid && share_has_flags(request);
 }
 
-static bool is_served(const char *typed)
+bool is_from_mount_fuse(int count, char **words)
 {
-	auto_free char *path = NULL;
-
-	return cover_resolve(typed, &path) >= 0 && cover_clear_dead(path) == -EBUSY;
+	return (count == 4 || count == 5) && strcmp(words[count - 2], "-o") == 0 && *words[count - 3] == '/';
 }
 
 static enum exit_code check_settings(const struct arguments *arguments)
@@ -100,7 +121,7 @@ static int carry_out(const struct request *request)
 	if (!request->is_fake && !request->is_remount && is_served(arguments->path))
 		return EXIT_DONE;
 	enum exit_code code = request->is_fake      ? check_settings(arguments)
-	                      : request->is_remount ? run_reload(arguments)
+	                      : request->is_remount ? for_mounts_at(arguments, run_reload)
 	                                            : run_mount(arguments);
 
 	/* In the foreground a service manager is watching, which knows soakfs's own codes. */
@@ -153,5 +174,5 @@ int fstab_unmount(int count, char **words)
 		if (cover_clear_dead(path) >= 0)
 			return EXIT_DONE;
 	}
-	return run_unmount(&arguments) == EXIT_DONE ? EXIT_DONE : EXIT_NOT_DONE;
+	return unmount_one(&arguments) == EXIT_DONE ? EXIT_DONE : EXIT_NOT_DONE;
 }

@@ -3,6 +3,7 @@
 #include "cache/inode/status.h"
 #include "cache/util/spelling.h"
 #include "cache/util/units.h"
+#include "cache/util/version.h"
 #include "tools/command.h"
 #include "tools/fstab.h"
 
@@ -16,6 +17,8 @@ enum operands {
 	TWO_PATHS,
 	OPTIONAL_PATH,
 	PATH_AND_COMMAND,
+	MOUNTS, /* a path, or with none each mount in turn */
+	SWITCH_AND_MOUNTS,
 };
 
 static const struct command {
@@ -24,20 +27,25 @@ static const struct command {
 	enum exit_code (*run)(const struct arguments *arguments);
 	enum operands operands;
 } commands[] = {
-        {"mount", "PATH [--config FILE] [--foreground] [-o KEY=VALUE]", "Cover the share at PATH.", "cfo", run_mount,
-         ONE_PATH},
-        {"unmount", "PATH [--timeout T]", "Publish everything, then uncover the share.", "t", run_unmount, ONE_PATH},
-        {"flush", "PATH [--durable] [--timeout T] [--user U]",
+        {"mount", "[PATH] [--config FILE] [--foreground] [-o KEY=VALUE]",
+         "Cover the share at PATH, or each that the config names.", "cfo", run_mount, OPTIONAL_PATH},
+        {"unmount", "PATH|--all [--timeout T]", "Publish everything, then uncover the share.", "ta", run_unmount,
+         OPTIONAL_PATH},
+        {"flush", "[PATH] [--durable] [--timeout T] [--user U]",
          "Wait until what is queued under PATH is on the share, or with --durable would outlive this node.", "dtu",
-         run_flush, ONE_PATH},
-        {"status", "PATH [--json] [--watch] [--user U]",
-         "Show the queue, errors and conflicts, or with --watch the rates too.", "jwu", run_status, ONE_PATH},
+         run_flush, MOUNTS},
+        {"status", "[PATH] [--json] [--watch] [--user U]",
+         "Show the queue, errors and conflicts, or with --watch the rates too.", "jwu", run_status, OPTIONAL_PATH},
+        {"trace", "PATH [--slower-than T] [--timeout T] [--user U]",
+         "Print the calls on a mount as they end, each with its time.", "Stu", run_trace, ONE_PATH},
+        {"absorb", "on|off [PATH] [--timeout T]", "Turn absorbing on, or turn it off and publish the queue.", "t",
+         run_absorb, SWITCH_AND_MOUNTS},
         {"discard", "PATH --export DIR [--user U]", "Save a queue that cannot be published, then drop it.", "eu",
          run_discard, ONE_PATH},
         {"recover", "PATH [--older-than T] [--user U] [--config FILE] [-o KEY=VALUE]",
          "Publish what nodes had shipped that have been silent for T (2m).", "Ouco", run_recover, ONE_PATH},
-        {"restart", "PATH", "Hand the live mount to this program.", "", run_restart, ONE_PATH},
-        {"reload", "PATH", "Read the config again, or keep the old settings if it is bad.", "", run_reload, ONE_PATH},
+        {"restart", "[PATH]", "Hand the live mount to this program.", "", run_restart, MOUNTS},
+        {"reload", "[PATH]", "Read the config again, or keep the old settings if it is bad.", "", run_reload, MOUNTS},
         {"check", "PATH [--config FILE] [-o KEY=VALUE] [--export DIR]",
          "Verify the cache of a PATH that is not mounted, and save its queue.", "coe", run_check, ONE_PATH},
         {"warm", "PATH [--frozen|--thaw]",
@@ -54,6 +62,7 @@ static const struct command {
         {"config", "[PATH] [--config FILE] [-o KEY=VALUE] [--explain PATH]",
          "Check and print the settings, or tell which rule governs a path.", "cox", run_config, OPTIONAL_PATH},
         {"vacate", "PATH", NULL, "", run_vacate, ONE_PATH},
+        {"cover", "PATH LOG", NULL, "cfo", run_cover, TWO_PATHS},
         {"take-over", "PATH FD", NULL, "co", run_take_over, TWO_PATHS},
 };
 
@@ -67,6 +76,8 @@ static const struct option long_options[] = {
         {"to", required_argument, NULL, 'T'},
         {"export", required_argument, NULL, 'e'},
         {"older-than", required_argument, NULL, 'O'},
+        {"slower-than", required_argument, NULL, 'S'},
+        {"all", no_argument, NULL, 'a'},
         {"explain", required_argument, NULL, 'x'},
         {"watch", no_argument, NULL, 'w'},
         {"frozen", no_argument, NULL, 'F'},
@@ -84,7 +95,7 @@ static void print_usage(FILE *out, const struct command *only)
 			fprintf(out, "soakfs %s %s\n    %s\n", command->name, command->synopsis, command->summary);
 	if (!only)
 		fputs("\nT is a duration, such as 30s or 5m. U is a user's name or number; only root may name "
-		      "another.\n",
+		      "another. Without a PATH, a command acts on every mount of the node.\n",
 		      out);
 }
 
@@ -102,10 +113,17 @@ static bool parse_user(const char *text, uint32_t *ret_uid)
 
 static bool take_option(int letter, char *value, struct arguments *arguments)
 {
-	if ((letter == 't' || letter == 'O') &&
-	    parse_duration(value, letter == 't' ? &arguments->timeout : &arguments->older_than) < 0) {
+	int64_t *duration = letter == 't'   ? &arguments->timeout
+	                    : letter == 'O' ? &arguments->older_than
+	                    : letter == 'S' ? &arguments->slower_than
+	                                    : NULL;
+
+	if (duration && parse_duration(value, duration) < 0) {
 		log_line("--%s: '%s' is not a duration; write it like 30s or 5m",
-		         letter == 't' ? "timeout" : "older-than", value);
+		         letter == 't'   ? "timeout"
+		         : letter == 'O' ? "older-than"
+		                         : "slower-than",
+		         value);
 		return false;
 	}
 	if (letter == 'u' && !parse_user(value, &arguments->uid)) {
@@ -120,6 +138,7 @@ static bool take_option(int letter, char *value, struct arguments *arguments)
 		arguments->to = value;
 	if (letter == 'x')
 		arguments->explain = value;
+	arguments->all |= letter == 'a';
 	arguments->watch |= letter == 'w';
 	arguments->durable |= letter == 'd';
 	arguments->foreground |= letter == 'f';
@@ -131,6 +150,11 @@ static bool take_option(int letter, char *value, struct arguments *arguments)
 	return true;
 }
 
+static bool takes_two(enum operands operands)
+{
+	return operands == TWO_PATHS || operands == SWITCH_AND_MOUNTS;
+}
+
 /* Takes what getopt has left, which ends in NULL. Returns what should have been there, or NULL. */
 static const char *take_operands(enum operands operands, char **rest, struct arguments *arguments)
 {
@@ -140,11 +164,19 @@ static const char *take_operands(enum operands operands, char **rest, struct arg
 	}
 	if (!arguments->path && *rest)
 		arguments->path = *rest++;
-	if (operands == TWO_PATHS && !arguments->second && *rest)
+	if (takes_two(operands) && !arguments->second && *rest)
 		arguments->second = *rest++;
+	if (operands == SWITCH_AND_MOUNTS) {
+		const char *word = arguments->path ? arguments->path : "";
+
+		arguments->turns_on = strcmp(word, "on") == 0;
+		arguments->path = arguments->second;
+		return (arguments->turns_on || strcmp(word, "off") == 0) && !*rest ? NULL
+		                                                                   : "on or off, and at most one PATH";
+	}
 	if (operands == TWO_PATHS)
 		return arguments->second && !*rest ? NULL : "two paths";
-	return (arguments->path || operands == OPTIONAL_PATH) && !*rest ? NULL : "one PATH";
+	return (arguments->path || operands == OPTIONAL_PATH || operands == MOUNTS) && !*rest ? NULL : "one PATH";
 }
 
 /* `words` starts at the command's name. */
@@ -161,7 +193,7 @@ static enum exit_code run(const struct command *command, int count, char **words
 		} else if (letter == 1 && command->operands == PATH_AND_COMMAND) {
 			optind--;
 			break;
-		} else if (letter == 1 && command->operands == TWO_PATHS && !arguments->second) {
+		} else if (letter == 1 && takes_two(command->operands) && !arguments->second) {
 			arguments->second = optarg;
 		} else if (!strchr(command->flags, letter)) {
 			log_line("%s '%s'. Usage: soakfs %s %s", letter == ':' ? "a value must follow" : "unexpected",
@@ -178,6 +210,8 @@ static enum exit_code run(const struct command *command, int count, char **words
 		return EXIT_MISUSED;
 	}
 	VEC_PUSH(arguments->options, NULL);
+	if (command->operands == MOUNTS || command->operands == SWITCH_AND_MOUNTS)
+		return for_mounts_at(arguments, command->run);
 	return command->run(arguments);
 }
 
@@ -191,7 +225,7 @@ static enum exit_code dispatch(int count, char **words, struct arguments *argume
 		return count < 2 ? EXIT_MISUSED : EXIT_DONE;
 	}
 	if (strcmp(words[1], "--version") == 0) {
-		puts("soakfs " SOAKFS_VERSION);
+		printf("soakfs " SOAKFS_VERSION " (%s)\n", soakfs_commit);
 		return EXIT_DONE;
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(commands); i++) {
@@ -199,6 +233,8 @@ static enum exit_code dispatch(int count, char **words, struct arguments *argume
 			return run(&commands[i], count - 1, words + 1, arguments);
 		names[i] = commands[i].summary ? commands[i].name : NULL;
 	}
+	if (is_from_mount_fuse(count, words))
+		return fstab_mount(count, words);
 	log_line("there is no command '%s'; the nearest is '%s'. See `soakfs --help`", words[1],
 	         nearest_word(words[1], names));
 	return EXIT_MISUSED;

@@ -143,6 +143,8 @@ static int run_privately(const struct arguments *arguments, const char *path, st
 	if (!names_dir(arguments, path)) {
 		free(config->cache_dir);
 		config->cache_dir = scratch_claim_cache(path, &lock);
+		free(config->cache_root);
+		config->cache_root = xstrdup(config->cache_dir ? config->cache_dir : "");
 	}
 	return config->cache_dir ? run_mounted(arguments, path, config) : EXIT_FAILED;
 }
@@ -158,7 +160,7 @@ static int run_at(const struct arguments *arguments, const char *path, struct co
 	if (!trial.error)
 		return run_privately(arguments, path, config);
 	log_line("FUSE is not allowed here: %s", trial.obstacle);
-	scratch_redirect_tools(path);
+	scratch_redirect_tools(path, names_dir(arguments, path) ? config->cache_root : NULL);
 	return become_command(arguments->command);
 }
 

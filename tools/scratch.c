@@ -23,9 +23,9 @@ static bool make_private(const char *folder, const char *path)
 		return false;
 	if (mkdir(folder, 0700) < 0 && (lstat(folder, &status) < 0 || !S_ISDIR(status.st_mode)))
 		return false;
-	auto_close int fd = cache_folder_claim(folder, path, &message);
+	auto_close int fd = cache_folder_make(folder, path, &message);
 
-	return fd >= 0 || fd == -EBUSY;
+	return fd >= 0;
 }
 
 static char *own_folder(const char *path)
@@ -96,9 +96,16 @@ static void redirect(const char *variable, const char *folder, const char *name)
 	log_line("  %s=%s", variable, place);
 }
 
-int scratch_redirect_tools(const char *path)
+int scratch_redirect_tools(const char *path, const char *named)
 {
-	auto_free char *folder = own_folder(path);
+	auto_free char *message = NULL;
+	auto_free char *folder = named ? xstrdup(named) : own_folder(path);
+	auto_close int fd = named ? cache_folder_make(named, path, &message) : -1;
+
+	if (message) {
+		log_line("%s", message);
+		return fd;
+	}
 
 	if (!folder)
 		return -ENOENT;

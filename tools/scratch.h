@@ -5,5 +5,5 @@
 
 /* A cache for the share at `path` that no other run is using, and none will while `*ret_lock` is open. */
 char *scratch_claim_cache(const char *path, int *ret_lock);
-/* Points the installers at local disk, through the environment, and says where. */
-int scratch_redirect_tools(const char *path);
+/* Points the installers at local disk, through the environment, and says where. `named` is a folder, or NULL. */
+int scratch_redirect_tools(const char *path, const char *named);

@@ -1,4 +1,5 @@
 #include "fs/cover.h"
+#include "tools/automount.h"
 #include "tools/client.h"
 
 #include <poll.h>
@@ -40,7 +41,7 @@ static enum exit_code uncover(const struct arguments *arguments, const char *pat
 	return EXIT_DONE;
 }
 
-enum exit_code run_unmount(const struct arguments *arguments)
+enum exit_code unmount_one(const struct arguments *arguments)
 {
 	int64_t start = monotonic_now();
 	auto_free char *path = NULL;
@@ -56,4 +57,19 @@ enum exit_code run_unmount(const struct arguments *arguments)
 	else if (publish(arguments, &daemon) >= 0)
 		return uncover(arguments, path, daemon, start);
 	return EXIT_FAILED;
+}
+
+enum exit_code run_unmount(const struct arguments *arguments)
+{
+	auto_free char *path = NULL;
+
+	if (!arguments->path != arguments->all) {
+		log_line("give one PATH, or --all. Usage: soakfs unmount PATH|--all [--timeout T]");
+		return EXIT_MISUSED;
+	}
+	if (arguments->all)
+		automount_stop_all();
+	else if (cover_resolve(arguments->path, &path) >= 0 && automount_stop(path))
+		return for_each_mount(arguments, path, unmount_one);
+	return for_mounts_at(arguments, unmount_one);
 }

@@ -28,6 +28,8 @@ _AGE = 61  # longer than package_ttl, and than the share's client keeps anything
 _PAUSE = 2  # longer than ttl
 _REQUESTS = "FUSE requests"
 _GIT = ["git", "-c", "user.name=bench", "-c", "user.email=", "-c", "gc.auto=0"]
+_FOUR_AT_ONCE = 'for _ in 1 2 3 4; do "$@" & jobs="$jobs $!"; done; for job in $jobs; do wait "$job"; done'
+_TEST_FILES = 40
 _COMMIT_ROWS = f"""
 import sqlite3
 runs = sqlite3.connect("runs.db", isolation_level=None)
@@ -58,14 +60,18 @@ def _tasks(site: Site) -> Iterator[Task]:
     yield Task("idle-sync", [uv, "sync", "--frozen"])
     yield Task("idle-import", start)
     yield Task("warm-import", start)
+    yield Task("four-imports", ["sh", "-ec", _FOUR_AT_ONCE, "sh", *start])
+    yield Task("pytest", [".venv/bin/python", "-m", "pytest", "-q", "checks"])
     yield Task("git-status", [*_GIT, "-C", "source", "status", "--porcelain"])
     yield Task("grep", ["grep", "-r", "--count", "--exclude-dir=.git", "import", "source"])
     yield Task("rsync", ["rsync", "-a", "--exclude=.git", "source/", site.local / "copy"])
     yield Task("du", ["du", "-s", "../other/.venv"])
     yield Task("uninstall", [uv, "pip", "uninstall", "--python", ".venv", package])
     yield Task("add", [uv, "sync", "--frozen"])
+    yield Task("reinstall", [uv, "sync", "--frozen", "--reinstall-package", package])
     yield Task("rm-venv", ["rm", "-rf", "../old/.venv"])
     yield Task("new-venv", [uv, "sync", "--frozen", "--project", "../old"])
+    yield Task("local-venv", ["env", f"UV_PROJECT_ENVIRONMENT={site.local}/venv", uv, "sync", "--frozen"])
     yield Task("sqlite", [tools.python(), "-I", "-c", _COMMIT_ROWS])
     yield Task("first-epoch", epoch)
     yield Task("next-epoch", epoch)
@@ -82,7 +88,7 @@ def _write_source(folder: Path) -> None:
         path.write_text("import os\n" * generator.randrange(1, 1000))
 
 
-def _move_in(site: Site) -> None:
+def _move_in(site: Site, on_share: Path) -> None:
     """Three projects whose venvs are hard links into one uv cache, a git checkout, a dataset and a database."""
     site.make_folders()
     UvSync().prepare(site)
@@ -95,8 +101,12 @@ def _move_in(site: Site) -> None:
     for words in ["init"], ["add", "--all"], ["commit", "--quiet", "--message=Add the source"]:
         site.run([*_GIT, "-C", "source", *words])
     site.run(["rsync", "-a", "--exclude=.git", "source/", site.local / "copy"])
-    (site.project / "data").mkdir()
-    site.run(["env", "-C", "data", *load.command(load.create, _DATA_FILES, _DATA_SIZE)])
+    (site.project / "checks").mkdir()
+    for number in range(_TEST_FILES):
+        (site.project / f"checks/test_{number}.py").write_text("def test_sum():\n    assert sum([1, 2]) == 3\n")
+    # Another node has made the dataset, so that no client has its pages.
+    (data := on_share / "home/project/data").mkdir()
+    site.run(["env", "-C", data, *load.command(load.create, _DATA_FILES, _DATA_SIZE)])
     with contextlib.closing(sqlite3.connect(site.project / "runs.db")) as runs:
         runs.execute("create table runs (number)")
     # Git reads again the files that are as new as its index, and then writes a newer one.
@@ -130,7 +140,13 @@ class Week(Experiment):
     def _targets(self, name: str) -> Iterator[Target]:
         local, plain, ours = (_case(name, column) for column in (LOCAL, PLAIN, SOAKFS))
         faster = {"rm-venv": 10, "new-venv": 10, "du": 5, "git-status": 2}
-        near_local = {"new-venv": 4, "warm-import": 1.15, "idle-import": 1.25, "other-node-import": 1.3}
+        near_local = {
+            "new-venv": 4,
+            "warm-import": 1.15,
+            "idle-import": 1.25,
+            "four-imports": 1.25,
+            "other-node-import": 1.3,
+        }
         if name in faster:
             yield ratio(name, "times faster than the share", seconds(plain), seconds(ours), AT_LEAST, faster[name])
         else:
@@ -154,7 +170,7 @@ class Week(Experiment):
     def _live(self, trial: Trial) -> None:
         with contextlib.ExitStack() as stack:
             first, second = (self._machine(trial, name, stack) for name in ("first", "second"))
-            _move_in(first.site)
+            _move_in(first.site, trial.scratch / "backing")
             self._settle(first, trial)
             if first.node:
                 time.sleep(self.lab.scaled(_AGE))

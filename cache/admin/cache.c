@@ -1,4 +1,6 @@
+#include "cache/admin/budget.h"
 #include "cache/admin/housekeeping.h"
+#include "cache/admin/root.h"
 #include "cache/db/folder.h"
 #include "cache/db/index_files.h"
 #include "cache/inode/anchor.h"
@@ -27,6 +29,11 @@
 struct share_identity {
 	uint64_t type, root;
 	uint64_t export; /* a hash of its path on the server, whose address may change */
+};
+
+/* This is stored. */
+struct epoch {
+	int64_t start, offset;
 };
 
 static uint64_t hash_of(const struct cred *cred)
@@ -98,29 +105,35 @@ static int open_index(struct cache *cache, char **ret_damage)
 	return 0;
 }
 
+/* A mount's next daemon goes on with the clock as it runs, so that queued changes keep their age. */
+static void set_clock(struct cache *cache)
+{
+	struct epoch epoch;
+
+	if (!cache->handle_table || !cache->handle_table->is_inherited ||
+	    !index_get(cache->index, KEY(META, .name = "epoch"), &epoch, sizeof(epoch)))
+		epoch = (struct epoch){cache->clock_limit + SECOND, cache->clock_limit + SECOND - monotonic_now()};
+	cache->mounted = epoch.start;
+	cache->clock_offset = epoch.offset;
+	cache->born = cache_now(cache);
+}
+
 /* With `ret_damage`, only to read. */
 static int open_files(struct cache *cache, char **ret_damage)
 {
-	struct statfs disk;
+
 	int r = store_open(cache->folder, &cache->store);
 	if (r >= 0)
 		r = cache->batch_folder = disk_folder(cache->folder, "batches");
 	/* Last, since it syncs the cache's folder. */
 	if (r >= 0)
 		r = open_index(cache, ret_damage);
-	if (r >= 0)
-		r = checked(fstatfs(cache->folder, &disk));
 	if (r < 0)
 		return r;
-	if (cache->config->cache_size)
-		space_set_size(cache, cache->config->cache_size);
-	else
-		space_fit(cache, disk.f_bavail * disk.f_bsize);
 	index_get(cache->index, KEY(META, .name = "number"), &cache->next_number, sizeof(cache->next_number));
 	index_get(cache->index, KEY(META, .name = "clock"), &cache->clock_limit, sizeof(cache->clock_limit));
 	cache->next_number = MAX(cache->next_number, ROOT_INO);
-	cache->born = cache->clock_limit + SECOND;
-	cache->clock_offset = cache->born - monotonic_now();
+	set_clock(cache);
 	frozen_load(cache);
 	return load_creds(cache);
 }
@@ -158,6 +171,14 @@ static bool has_rebooted(struct cache *cache, bool notes_boot)
 	return differs;
 }
 
+/* Whether it has anything that the share lacks. */
+static bool has_own_data(struct cache *cache)
+{
+	const struct inode *top = inode_get(cache, ROOT_INO);
+
+	return !queue_is_empty(cache) || !LIST_EMPTY(&cache->runs) || (top && top->kept);
+}
+
 static int attach(struct op *op, char **ret_message)
 {
 	struct cache *cache = op->cache;
@@ -174,10 +195,12 @@ static int attach(struct op *op, char **ret_message)
 	}
 	struct share_identity found = {share.f_type, status.stx_ino, hash_of_export(cache->path)};
 
-	index_get(cache->index, KEY(META, .name = "share"), &known, sizeof(known));
-	const struct inode *top = inode_get(cache, ROOT_INO);
+	bool is_anothers = index_get(cache->index, KEY(META, .name = "share"), &known, sizeof(known)) &&
+	                   memcmp(&known, &found, sizeof(known)) != 0;
 
-	if ((!queue_is_empty(cache) || (top && top->kept)) && memcmp(&known, &found, sizeof(known)) != 0) {
+	if (is_anothers && !has_own_data(cache))
+		return -EMEDIUMTYPE;
+	if (is_anothers) {
 		*ret_message = xprintf(
 		        "the cache %s holds queued changes or local files of another share than the one at %s; mount "
 		        "that share there first, or set cache.dir to another folder",
@@ -189,6 +212,7 @@ static int attach(struct op *op, char **ret_message)
 		cache->id = random_id();
 		index_put(cache->index, KEY(META, .name = "id"), &cache->id, sizeof(cache->id));
 	}
+	index_delete(cache->index, KEY(META, .name = "paused"));
 	traits_learn(cache, true);
 	struct inode *root = inode_get(cache, ROOT_INO);
 
@@ -209,6 +233,7 @@ static int attach(struct op *op, char **ret_message)
 static int attach_again(struct cache *cache)
 {
 	traits_learn(cache, false);
+	cache->is_paused = index_find(cache->index, KEY(META, .name = "paused"), &(size_t){0});
 	cache->inherited = cache->next_number;
 	handles_inherit(cache);
 	return index_get(cache->index, KEY(META, .name = "id"), &cache->id, sizeof(cache->id)) ? 0 : -EBADMSG;
@@ -227,11 +252,16 @@ static int load(struct cache *cache, int handle_table, char **ret_message)
 	}
 	cache->folder = cache_folder_claim(cache->config->cache_dir, cache->path, ret_message);
 	r = cache->folder < 0 ? cache->folder : handle_table_open(handle_table, &cache->handle_table);
-	if (r >= 0)
+	if (r >= 0) {
+		cache->usage = cache_usage_open(cache->folder);
 		r = open_files(cache, NULL);
+	}
 	if (r < 0)
 		return r;
 	op_begin(&op, cache, NULL);
+	index_put(cache->index, KEY(META, .name = "epoch"), &(struct epoch){cache->mounted, cache->clock_offset},
+	          sizeof(struct epoch));
+	budget_tick(&op);
 	live_get(cache, ROOT_INO);
 	r = queue_load(cache, ret_message);
 	if (r >= 0)
@@ -241,8 +271,10 @@ static int load(struct cache *cache, int handle_table, char **ret_message)
 		cache->has_rebooted = has_rebooted(cache, false);
 		r = queue_end_writes(&op);
 	}
-	if (r >= 0)
+	if (r >= 0) {
 		has_rebooted(cache, true);
+		cache_root_note_owner(cache->config, cache->path);
+	}
 	r = op_end(&op, r);
 	return r < 0 && index_broken(cache->index) && !*ret_message ? -EBADMSG : r;
 }
@@ -259,8 +291,7 @@ static const struct upcalls upcalls = {
         .lease_is_here = lease_is_here,
         .lease_is_in_use = lease_is_in_use,
         .lease_is_held_by = lease_is_held_by,
-        .prefetch_confirmed = prefetch_confirmed,
-        .prefetch_watch = prefetch_watch,
+
         .prefetch_members_wanted = prefetch_members_wanted,
         .prefetch_make_room = prefetch_make_room,
 };
@@ -278,7 +309,7 @@ static struct cache *cache_new(const struct config *config, const char *path, in
 	TAILQ_INIT(&cache->anchors.by_use);
 	cache->work = work_queue_new();
 	cache->prefetcher = prefetcher_new();
-	cache->folder = cache->batch_folder = cache->failover_batches = -1;
+	cache->folder = cache->usage = cache->batch_folder = cache->failover_batches = -1;
 	pthread_mutexattr_init(&adaptive);
 	pthread_mutexattr_settype(&adaptive, PTHREAD_MUTEX_ADAPTIVE_NP);
 	pthread_mutex_init(&cache->lock, &adaptive);
@@ -321,6 +352,17 @@ int cache_open(const struct config *config, const char *path, int share, int han
 	char *message = NULL;
 	int r = load(cache, handle_table, &message);
 
+	/* What is known of another share is of no use. */
+	if (r == -EMEDIUMTYPE) {
+		auto_close int folder = fcntl(cache->folder, F_DUPFD_CLOEXEC, 0);
+		auto_free char *failover = failover_path(config);
+
+		cache_close(cache);
+		index_files_remove(failover);
+		cache_folder_empty(config->cache_dir, folder);
+		cache = cache_new(config, path, share);
+		r = load(cache, handle_table, &message);
+	}
 	if (r < 0) {
 		*ret_message = message ? message : explain(cache, r);
 		cache_close(cache);
@@ -395,6 +437,23 @@ int cache_set_frozen(struct cache *cache, const struct caller *caller, uint64_t 
 	return RUN(cache, caller, set_frozen(op, folder, name, is_frozen));
 }
 
+static int set_absorbing(struct cache *cache, bool is_on)
+{
+	if (cache->is_paused == is_on)
+		log_line("absorbing under %s is turned %s", cache->path, is_on ? "on" : "off");
+	cache->is_paused = !is_on;
+	if (is_on)
+		index_delete(cache->index, KEY(META, .name = "paused"));
+	else
+		index_put(cache->index, KEY(META, .name = "paused"), "", 1);
+	return 0;
+}
+
+int cache_set_absorbing(struct cache *cache, bool is_on)
+{
+	return RUN(cache, NULL, set_absorbing(cache, is_on));
+}
+
 int cache_start(struct cache *cache, const struct cache_hooks *hooks)
 {
 	cache->hooks = *hooks;
@@ -416,9 +475,17 @@ static void stop(struct cache *cache)
 	queue_stop(cache);
 	work_queue_free(cache);
 	prefetcher_free(cache);
+	bool is_idle = cache->has_housekeeping_thread && !has_own_data(cache) && !has_failed_over(cache) &&
+	               !cache->handles.count;
+
 	queues_free(cache);
-	if (cache->has_housekeeping_thread)
-		index_checkpoint(cache->index);
+	if (cache->has_housekeeping_thread && index_checkpoint(cache->index) >= 0 && is_idle && cache->is_unmounted)
+		cache_mark_idle(cache->folder);
+}
+
+void cache_note_unmounted(struct cache *cache)
+{
+	cache->is_unmounted = true;
 }
 
 void cache_close(struct cache *cache)
@@ -452,6 +519,7 @@ void cache_close(struct cache *cache)
 	store_close(cache->store);
 	closep(&cache->batch_folder);
 	closep(&cache->failover_batches);
+	closep(&cache->usage);
 	closep(&cache->folder);
 	free(cache->path);
 	free(cache);

@@ -130,21 +130,16 @@ bool health_is_damaged(const struct config *config, const char *path)
 
 static int set_aside(const struct config *config)
 {
-	static const char *const parts[] = {INDEX_NAME, "journal", "store", "batches"};
+
 	auto_free char *aside = xprintf("%s/" DAMAGED_PREFIX "XXXXXX", config->cache_dir);
 	auto_free char *failover = failover_path(config);
 
 	/* The copy may be what is damaged. */
 	index_files_remove(failover);
-	if (!mkdtemp(aside))
-		return -errno;
-	for (size_t i = 0; i < ARRAY_SIZE(parts); i++) {
-		auto_free char *from = path_join(config->cache_dir, parts[i]);
-		auto_free char *to = path_join(aside, parts[i]);
+	int r = mkdtemp(aside) ? cache_folder_move_parts(config->cache_dir, aside) : -errno;
 
-		if (rename(from, to) < 0 && errno != ENOENT)
-			return -errno;
-	}
+	if (r < 0)
+		return r;
 	log_line("the cache %s is damaged, so it was set aside as %s, and a new one takes its place", config->cache_dir,
 	         aside);
 	return 0;

@@ -1,5 +1,6 @@
 #include "cache/admin/housekeeping.h"
 
+#include "cache/admin/budget.h"
 #include "cache/admin/evict.h"
 #include "cache/admin/health.h"
 #include "cache/inode/failover.h"
@@ -25,6 +26,7 @@ static int keep_up(struct op *op, struct housekeeping *housekeeping)
 	struct cache *cache = op->cache;
 	health_tick(op);
 	cache->index_bytes = has_failed_over(cache) ? 0 : index_disk_size(cache->index);
+	budget_tick(op);
 	/* Queued names cannot be evicted until they are published. */
 	if (!queue_is_empty(cache) && index_size(cache->index) > cache->size / 4)
 		queue_hurry(cache);
@@ -68,6 +70,8 @@ static void *housekeeping_thread(void *argument)
 		               housekeeping.synced == index_commit_count(cache->index) && !housekeeping.error &&
 		               LIST_EMPTY(&cache->lagging_locks) && !has_failed_over(cache);
 
+		if (pause != INTERVAL && store_used(cache->store) > cache->segment_size)
+			pause = BUDGET_IDLE_INTERVAL;
 		cache->dozing = is_idle && pause != INTERVAL ? &op : NULL;
 		if (!cache->stopping)
 			op_wait_on(&op, &cache->housekeeping_due, is_idle ? pause : INTERVAL);

@@ -13,10 +13,16 @@
 #include "cache/util/spelling.h"
 #include "cache/util/units.h"
 
-#define DEFAULT_DIR_PARENT "/var/lib/soakfs/"
+#define DEFAULT_ROOT "/var/lib/soakfs"
+#define SHARE_SECTION "share"
 #define PATH_SECTION "path"
 /* Quotes what the user typed, cut short so that a huge line cannot push the advice out of a message. */
 #define TYPED "\"%.200s\""
+
+struct setting {
+	const struct key *key;
+	const char *value;
+};
 
 struct loader {
 	struct config *config;
@@ -25,8 +31,10 @@ struct loader {
 	const char *file, *option;
 	struct ini *ini;
 	const char *section;
-	size_t rule; /* the [path] section at hand, in the config's list */
-	void *seen;  /* a search tree of struct sighting */
+	size_t rule;             /* the [path] section at hand, in the config's list */
+	bool in_share;           /* the section at hand is the last of the config's `shares` */
+	VEC(struct setting) own; /* from those that are about this mount */
+	void *seen;              /* a search tree of struct sighting */
 	char *message;
 };
 
@@ -122,7 +130,7 @@ static char *tidy_path(const char *path)
  * Slashes become dashes, and a real dash is escaped, so the mount's path can be read back from the name. A name
  * too long for one folder goes on in a subfolder of one that ends in "%", as no whole name does.
  */
-static char *default_cache_dir(const char *mount_path)
+static char *cache_name(const char *mount_path)
 {
 	auto_free char *name = xcalloc(strlen(mount_path) + 1, sizeof("%/%00"));
 	char *end = name, *step = name;
@@ -139,7 +147,7 @@ static char *default_cache_dir(const char *mount_path)
 		else
 			*end++ = *at;
 	}
-	return xprintf(DEFAULT_DIR_PARENT "%s", name);
+	return xstrdup(name);
 }
 
 /* Takes the mount's own path off the front of an absolute pattern. */
@@ -405,6 +413,7 @@ static const struct key keys[] = {
         {"cache", "dir", set_folder, write_text, FIELD(cache_dir)},
         {"cache", "failover_dir", set_folder, write_text, FIELD(failover_dir), .initial = "/run/soakfs"},
         {"cache", "size", set_size, write_size, FIELD(cache_size), .minimum = 16 * MIB},
+        {"cache", "min_free", set_size, write_size, FIELD(min_free), .minimum = 1},
         {"cache", "memory", set_size, write_size, FIELD(memory), .initial = "512M", .minimum = 64 * MIB},
         {"cache", "ttl", set_duration, write_duration, FIELD(ttl), .initial = "1s"},
         {"cache", "package_ttl", set_duration, write_duration, FIELD(package_ttl), .initial = "60s"},
@@ -457,7 +466,7 @@ static const struct key *find_key(struct loader *loader, const char *typed)
 				names[count++] = key->name;
 			continue;
 		}
-		if (!in_section(loader, key) || (!loader->section && !loader->option))
+		if (!in_section(loader, key) || (!loader->section && !loader->option && !loader->in_share))
 			refuse(loader, "key \"%s\" is out of place; put it in a [%s%s] section", key->name,
 			       key->section, strcmp(key->section, PATH_SECTION) == 0 ? " PATTERN" : "");
 		else
@@ -495,9 +504,15 @@ static int compare_sightings(const void *left, const void *right)
 	return a->key == b->key ? strcmp(a->pattern, b->pattern) : (int)(a->key - b->key);
 }
 
+static struct share_section *share_of(const struct loader *loader)
+{
+	return &loader->config->shares.items[loader->config->shares.count - 1];
+}
+
 static int refuse_repeat(struct loader *loader, const struct key *key)
 {
-	const char *pattern = key->write ? "" : rule_of(loader)->pattern;
+	auto_free char *pattern = loader->in_share ? xprintf("\n%s", share_of(loader)->path)
+	                                           : xstrdup(key->write ? "" : rule_of(loader)->pattern);
 	struct sighting *sighting = xcalloc(1, sizeof(*sighting) + strlen(pattern) + 1);
 
 	sighting->key = key;
@@ -537,12 +552,70 @@ static int start_rule(struct loader *loader, const char *typed)
 	return 0;
 }
 
+static int start_share(struct loader *loader, const char *typed)
+{
+	if (*typed != '/' || has_dots(typed) || strpbrk(typed, "*?"))
+		return refuse(loader, TYPED " is not where a share is mounted; write it like [share /mnt/vast]", typed);
+	VEC_PUSH(loader->config->shares, (struct share_section){tidy_path(typed), xstrdup("")});
+	loader->in_share = true;
+	loader->section = NULL;
+	loader->rule = 0;
+	return 0;
+}
+
+static void start_config(struct loader *loader)
+{
+	loader->config = xcalloc(1, sizeof(*loader->config));
+	VEC_PUSH(loader->config->sections, (struct path_section){.pattern = xstrdup("/")});
+	for (const struct key *key = keys; key < keys + ARRAY_SIZE(keys); key++)
+		if (key->initial)
+			key->set(loader, key, key->initial);
+}
+
+/* It is only tried now, since it outranks what the rest of the file sets for all shares. */
+static int load_share_setting(struct loader *loader, const struct ini_item *item)
+{
+	struct config *config = loader->config;
+	struct share_section *share = share_of(loader);
+	char *settings;
+	size_t size;
+
+	if (strchr(item->word, '.'))
+		return refuse(loader,
+		              TYPED " could be for one share or for all; write it as \"%.200s\" for this one, or move "
+		                    "it out of [share %.200s]",
+		              item->word, strchr(item->word, '.') + 1, share->path);
+	const struct key *key = find_full_key(loader, item->word);
+	int error = key ? refuse_repeat(loader, key) : -EINVAL;
+
+	if (error < 0)
+		return error;
+	start_config(loader);
+	error = set_key(loader, key, item->text);
+	config_free(loader->config);
+	loader->config = config;
+	if (path_is_under(loader->mount_path, share->path))
+		VEC_PUSH(loader->own, (struct setting){key, item->text});
+	FILE *out = open_text(&settings, &size);
+
+	fprintf(out, "%s%s = ", share->settings, key->name);
+	ini_write(out, item->text);
+	fputc('\n', out);
+	fclose(out);
+	free(share->settings);
+	share->settings = settings;
+	return error;
+}
+
 static int load_section(struct loader *loader, const struct ini_item *item)
 {
 	int error = enter_section(loader, item->word);
 
 	if (error < 0)
 		return error;
+	loader->in_share = false;
+	if (is_word(item->word, SHARE_SECTION) && *item->text)
+		return start_share(loader, item->text);
 	if (is_word(item->word, PATH_SECTION))
 		return start_rule(loader, item->text);
 	if (*item->text)
@@ -580,10 +653,16 @@ static int load_file(struct loader *loader, bool must_exist)
 		return result;
 	}
 	while ((result = ini_next(loader->ini, &item, &cause)) > 0) {
-		result = item.kind == INI_SECTION ? load_section(loader, &item) : load_setting(loader, &item);
+		result = item.kind == INI_SECTION ? load_section(loader, &item)
+		         : loader->in_share       ? load_share_setting(loader, &item)
+		                                  : load_setting(loader, &item);
 		if (result < 0)
 			return result;
 	}
+	loader->in_share = false;
+	loader->rule = 0;
+	VEC_FOREACH (setting, loader->own)
+		set_key(loader, setting->key, setting->value);
 	return result < 0 ? refuse(loader, "%s", cause) : 0;
 }
 
@@ -635,15 +714,12 @@ int config_load(const char *mount_path, const char *file, char *const *options, 
                 char **ret_message)
 {
 	struct loader loader = {
-	        .config = xcalloc(1, sizeof(struct config)),
+
 	        .mount_path = tidy_path(mount_path),
 	        .file = file ? file : CONFIG_DEFAULT_FILE,
 	};
 
-	VEC_PUSH(loader.config->sections, (struct path_section){.pattern = xstrdup("/")});
-	for (const struct key *key = keys; key < keys + ARRAY_SIZE(keys); key++)
-		if (key->initial)
-			key->set(&loader, key, key->initial);
+	start_config(&loader);
 
 	int error = load_file(&loader, file != NULL);
 
@@ -653,8 +729,11 @@ int config_load(const char *mount_path, const char *file, char *const *options, 
 	tdestroy(loader.seen, free);
 	ini_close(loader.ini);
 	loader.config->has_default_dir = !loader.config->cache_dir;
+	loader.config->cache_name = cache_name(loader.mount_path);
+	loader.config->cache_root = xstrdup(loader.config->cache_dir ? loader.config->cache_dir : DEFAULT_ROOT);
 	if (loader.config->has_default_dir)
-		loader.config->cache_dir = default_cache_dir(loader.mount_path);
+		loader.config->cache_dir = path_join(DEFAULT_ROOT, loader.config->cache_name);
+	free(loader.own.items);
 	free(loader.mount_path);
 	if (error < 0) {
 		config_free(loader.config);
@@ -677,6 +756,13 @@ void config_free(struct config *config)
 	VEC_FOREACH (section, config->sections)
 		free(section->pattern);
 	free(config->sections.items);
+	VEC_FOREACH (share, config->shares) {
+		free(share->path);
+		free(share->settings);
+	}
+	free(config->shares.items);
+	free(config->cache_root);
+	free(config->cache_name);
 	free(config->listen);
 	free(config->state_dir);
 	free(config->cache_dir);
@@ -715,8 +801,10 @@ void config_write(const struct config *config, FILE *out)
 			fprintf(out, "%s[%s]\n", key == keys ? "" : "\n", key->section);
 		if (field == &config->cache_size && !config->cache_size) {
 			fputs("# size: half of the free space\n", out);
+		} else if (field == &config->min_free && !config->min_free) {
+			fputs("# min_free: a twentieth of the disk, up to 4G\n", out);
 		} else if (field == &config->cache_dir && !config->cache_dir) {
-			fputs("# dir: in " DEFAULT_DIR_PARENT ", named after the mount\n", out);
+			fputs("# dir: in " DEFAULT_ROOT ", named after the mount\n", out);
 		} else {
 			fprintf(out, "%s = ", key->name);
 			key->write(out, field);
@@ -725,6 +813,11 @@ void config_write(const struct config *config, FILE *out)
 	}
 	VEC_FOREACH (section, config->sections)
 		write_path_section(section, out);
+	VEC_FOREACH (share, config->shares) {
+		fputs("\n[" SHARE_SECTION " ", out);
+		ini_write(out, share->path);
+		fprintf(out, "]\n%s", share->settings);
+	}
 }
 
 const struct path_section *config_section(const struct config *config, uint32_t rank)
@@ -733,4 +826,12 @@ const struct path_section *config_section(const struct config *config, uint32_t 
 		if (section->rank == rank)
 			return section;
 	return NULL;
+}
+
+bool config_bypasses(const struct config *config, const char *relative)
+{
+	VEC_FOREACH (folder, config->bypassed)
+		if (path_is_under(relative, *folder))
+			return true;
+	return false;
 }

@@ -5,6 +5,8 @@
 #include "cache/util/util.h"
 
 #define CONFIG_DEFAULT_FILE "/etc/soakfs.conf"
+/* As a mount path that no rule starts with, so that each reads as relative to the mount. */
+#define NO_MOUNT "/\n"
 
 enum engine_kind {
 	ENGINE_AUTO,
@@ -21,11 +23,20 @@ struct path_section {
 	bool sets_mode, sets_cache_data;
 };
 
+/* A [share PATH] section. Those that are about the mount have been applied. */
+struct share_section {
+	char *path;
+	char *settings; /* as lines of a file */
+};
+
 struct config {
-	char *cache_dir;
+	char *cache_root; /* caches in one root share `cache_size` */
+	char *cache_dir;  /* this mount's; see admin/root.h */
+	char *cache_name; /* of that, unless it is the root itself */
 	char *failover_dir;
 	bool has_default_dir;
 	uint64_t cache_size; /* 0: half of the free space */
+	uint64_t min_free;   /* 0: a part of the disk */
 	uint64_t memory;
 	int64_t ttl, package_ttl;
 	int64_t delay, max_delay;
@@ -40,7 +51,8 @@ struct config {
 	char *listen; /* ADDRESS:PORT, or NULL */
 	struct rules *rules;
 	VEC(struct path_section) sections; /* `[path /]` first */
-	VEC(char *) bypassed;              /* folders, relative to the mount */
+	VEC(struct share_section) shares;
+	VEC(char *) bypassed; /* folders, relative to the mount */
 };
 
 /*
@@ -58,6 +70,9 @@ void config_write(const struct config *config, FILE *out);
 void config_write_header(const char *pattern, FILE *out);
 /* The section that made the rule of this rank, or NULL for a built-in one. */
 const struct path_section *config_section(const struct config *config, uint32_t rank);
+
+/* Whether a path, relative to the mount, is in a bypassed folder. */
+bool config_bypasses(const struct config *config, const char *relative);
 
 struct addrinfo;
 /* Reads the value of `listen`. The result is for freeaddrinfo(). */

@@ -1,8 +1,10 @@
 #include "cache/db/folder.h"
 
+#include "cache/db/index_files.h"
 #include "cache/util/util.h"
 
 #include <fcntl.h>
+#include <ftw.h>
 #include <linux/magic.h>
 #include <string.h>
 #include <sys/file.h>
@@ -66,7 +68,7 @@ static int make_folders(const char *path)
 	return mkdir(path, 0700) < 0 && errno != EEXIST ? -errno : 0;
 }
 
-static int claim(const char *path, const char *mount_path, char **ret_message)
+static int make(const char *path, const char *mount_path, char **ret_message)
 {
 	struct stat status;
 	int r = check_place(path, mount_path, ret_message);
@@ -83,21 +85,60 @@ static int claim(const char *path, const char *mount_path, char **ret_message)
 		        xprintf("other users can write to the cache %s; set cache.dir to a folder of its own", path);
 		return -EPERM;
 	}
-	if (flock(fd, LOCK_EX | LOCK_NB) >= 0)
-		return take_fd(&fd);
-	if (errno != EWOULDBLOCK)
-		return -errno;
-	*ret_message = xprintf(
-	        "the cache %s is in use by another mount; unmount that, or set cache.dir to another folder", path);
-	return -EBUSY;
+	return take_fd(&fd);
+}
+
+int cache_folder_make(const char *path, const char *mount_path, char **ret_message)
+{
+	char *message = NULL;
+	int r = make(path, mount_path, &message);
+
+	if (r < 0)
+		*ret_message = message ? message : xprintf("cannot use the cache %s: %s; " ADVICE, path, strerror(-r));
+	return r;
 }
 
 int cache_folder_claim(const char *path, const char *mount_path, char **ret_message)
 {
-	char *message = NULL;
-	int r = claim(path, mount_path, &message);
+	auto_close int fd = cache_folder_make(path, mount_path, ret_message);
+	int r = fd < 0 ? fd : checked(flock(fd, LOCK_EX | LOCK_NB));
 
-	if (r < 0)
-		*ret_message = message ? message : xprintf("cannot use the cache %s: %s; " ADVICE, path, strerror(-r));
+	if (r >= 0 || fd < 0)
+		return take_fd(&fd);
+	*ret_message = r == -EWOULDBLOCK ? xprintf("the cache %s is in use by another mount; unmount that, or set "
+	                                           "cache.dir to another folder",
+	                                           path)
+	                                 : xprintf("cannot lock the cache %s: %s; " ADVICE, path, strerror(-r));
+	return r == -EWOULDBLOCK ? -EBUSY : r;
+}
+
+int cache_folder_move_parts(const char *path, const char *to)
+{
+	static const char *const parts[] = {INDEX_NAME, "journal", "store", "batches"};
+
+	for (size_t i = 0; i < ARRAY_SIZE(parts); i++) {
+		auto_free char *old = path_join(path, parts[i]);
+		auto_free char *new = path_join(to, parts[i]);
+
+		if (rename(old, new) < 0 && errno != ENOENT)
+			return -errno;
+	}
+	return 0;
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place)
+{
+	return remove(path);
+}
+
+int cache_folder_empty(const char *path, int lock)
+{
+	auto_free char *trash = path_join(path, "trash");
+
+	nftw(trash, remove_entry, 4, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+	int r = mkdir(trash, 0700) < 0 ? -errno : cache_folder_move_parts(path, trash);
+
+	flock(lock, LOCK_UN);
+	nftw(trash, remove_entry, 4, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
 	return r;
 }

@@ -61,6 +61,8 @@ bool cache_adopt(struct cache *cache, uint64_t key, int fd);
 int cache_pin(struct cache *cache, const char *path);
 /* Starts publishing and housekeeping. */
 int cache_start(struct cache *cache, const struct cache_hooks *hooks);
+/* No daemon will follow this one. Other mounts may then delete the cache for its room, if all is published. */
+void cache_note_unmounted(struct cache *cache);
 /* Stops publishing wherever it is. What is queued stays in the cache. No call may be in progress. */
 void cache_close(struct cache *cache);
 

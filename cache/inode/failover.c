@@ -15,6 +15,11 @@ bool has_failed_over(const struct cache *cache)
 	return index_failure(cache->index);
 }
 
+bool may_absorb(const struct cache *cache)
+{
+	return !has_failed_over(cache) && !cache->is_paused;
+}
+
 int failover_begin(struct op *op, int error)
 {
 	if (op_commit(op) < 0 || index_fail_over(op->cache->index, error) < 0)

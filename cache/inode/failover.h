@@ -15,6 +15,8 @@
 /* The folder that the index of the cache in `config` would fail over to. The caller frees it. */
 char *failover_path(const struct config *config);
 bool has_failed_over(const struct cache *cache);
+/* It may not after a failover, or when an admin has turned that off. */
+bool may_absorb(const struct cache *cache);
 /* The cache disk has refused a write. Returns -ERESTART if the call can go on without that disk, or else `error`. */
 int failover_begin(struct op *op, int error);
 /* Where batches are saved now. */

@@ -1,14 +1,19 @@
 #include "cache/inode/intent.h"
 
+#include <libgen.h>
 #include <sched.h>
+#include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+#include <xxhash.h>
 
 #include "cache/inode/state.h"
 
 #define SLEEP_POLLS 100
+#define ARGUMENTS 4
+#define PAGE 4096
 
-static struct intent of_open(uint64_t flags)
+static struct intent of_open(uint64_t path, uint64_t flags)
 {
 	/* A handle can be opened again through /proc, with no lookup. */
 	int access = flags & O_PATH ? O_RDWR : flags & O_ACCMODE;
@@ -17,6 +22,7 @@ static struct intent of_open(uint64_t flags)
 	return (struct intent){
 	        .is_known = true,
 	        .makes_name = is_exclusive,
+	        .new_path = is_exclusive ? path : 0,
 	        .takes_handle = flags & O_PATH,
 	        .opens = is_exclusive ? 0 : (access == O_WRONLY ? 0 : R_OK) | (access == O_RDONLY ? 0 : W_OK)};
 }
@@ -28,13 +34,16 @@ static bool is_among(long number, const long *numbers, size_t count)
 	return count;
 }
 
-static struct intent of_call(long number, const uint64_t arguments[static 3])
+static struct intent of_call(long number, const uint64_t arguments[static ARGUMENTS])
 {
-	static const long making[] = {
+	static const struct {
+		long number;
+		int new_path; /* which argument that is */
+	} making[] = {
 #ifdef SYS_open
-	        SYS_mkdir,   SYS_mknod,   SYS_link,   SYS_symlink,
+	        {SYS_mkdir, 0},   {SYS_mknod, 0},   {SYS_link, 1},   {SYS_symlink, 1},
 #endif
-	        SYS_mkdirat, SYS_mknodat, SYS_linkat, SYS_symlinkat, SYS_renameat2};
+	        {SYS_mkdirat, 1}, {SYS_mknodat, 1}, {SYS_linkat, 3}, {SYS_symlinkat, 2}, {SYS_renameat2, 3}};
 	static const long harmless[] = {
 #ifdef SYS_open
 	        SYS_stat,        SYS_lstat,       SYS_access,    SYS_unlink,     SYS_rmdir,      SYS_rename,
@@ -47,12 +56,16 @@ static struct intent of_call(long number, const uint64_t arguments[static 3])
 
 #ifdef SYS_open
 	if (number == SYS_open)
-		return of_open(arguments[1]);
+		return of_open(arguments[0], arguments[1]);
 #endif
 	if (number == SYS_openat)
-		return of_open(arguments[2]);
-	if (is_among(number, making, ARRAY_SIZE(making)) || is_among(number, harmless, ARRAY_SIZE(harmless)))
-		return (struct intent){.is_known = true, .makes_name = is_among(number, making, ARRAY_SIZE(making))};
+		return of_open(arguments[1], arguments[2]);
+	for (size_t i = 0; i < ARRAY_SIZE(making); i++)
+		if (number == making[i].number)
+			return (struct intent){
+			        .is_known = true, .makes_name = true, .new_path = arguments[making[i].new_path]};
+	if (is_among(number, harmless, ARRAY_SIZE(harmless)))
+		return (struct intent){.is_known = true};
 	if (number == SYS_connect || number == SYS_sendto || number == SYS_sendmsg)
 		return (struct intent){.is_known = true, .opens = W_OK};
 	return (struct intent){.is_known = true, .is_hidden = number != SYS_execve, .opens = R_OK | W_OK};
@@ -61,7 +74,7 @@ static struct intent of_call(long number, const uint64_t arguments[static 3])
 static struct intent read_intent(pid_t thread)
 {
 	char text[PROCESS_TEXT_ROOM], *at;
-	uint64_t arguments[3];
+	uint64_t arguments[ARGUMENTS];
 
 	/* It reads "running" until it has gone to sleep. */
 	for (int i = 0; process_read(thread, "syscall", text) && *text == 'r' && i < SLEEP_POLLS; i++) {
@@ -78,6 +91,27 @@ static struct intent read_intent(pid_t thread)
 	return of_call(number, arguments);
 }
 
+static uint64_t hash_of(const char *name)
+{
+	return XXH3_64bits(name, strlen(name)) | 1;
+}
+
+/* It reads no page beyond the path's last. */
+static uint64_t read_new_name(pid_t thread, uint64_t address)
+{
+	auto_free char *file = xprintf("/proc/%d/mem", thread);
+	auto_close int fd = open(file, O_RDONLY | O_CLOEXEC);
+	char path[PATH_MAX + PAGE];
+	ssize_t size = 1;
+	size_t length = 0;
+
+	while (size > 0 && length < PATH_MAX && !memchr(path, '\0', length)) {
+		size = pread(fd, path + length, PAGE - (address + length) % PAGE, address + length);
+		length += MAX(size, 0);
+	}
+	return memchr(path, '\0', length) ? hash_of(basename(path)) : 0;
+}
+
 int intent_find(struct op *op)
 {
 	if (op->intent.is_known)
@@ -85,6 +119,16 @@ int intent_find(struct op *op)
 	op_step_out(op);
 	op->intent = read_intent(op->caller.pid);
 	op_return(op);
-
+	if (op->intent.new_path) {
+		/* The caller's memory may be waiting for this daemon. */
+		op_go_to_share(op);
+		op->intent.new_name = read_new_name(op->caller.pid, op->intent.new_path);
+		op_return(op);
+	}
 	return -ERESTART;
+}
+
+bool intent_may_make(const struct intent *intent, const char *name)
+{
+	return intent->makes_name && (!intent->new_name || intent->new_name == hash_of(name));
 }

@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -67,6 +69,19 @@ bool process_is_dying(pid_t thread)
 	return exit_code && WIFSIGNALED((int)strtol(exit_code, NULL, 10)) && !status_field(thread, "VmSize:", 10);
 }
 
+static bool works_beneath(const struct cache *cache, pid_t thread)
+{
+	auto_free char *link = xprintf("/proc/%d/cwd", thread);
+	char folder[PATH_MAX] = "";
+	struct statx status;
+
+	if (readlink(link, folder, sizeof(folder) - 1) < 0 || !path_is_under(folder, cache->path) ||
+	    config_bypasses(cache->config, folder + strlen(cache->path) + (folder[strlen(cache->path)] == '/')))
+		return false;
+	return statx(AT_FDCWD, link, AT_STATX_DONT_SYNC, 0, &status) >= 0 &&
+	       makedev(status.stx_dev_major, status.stx_dev_minor) == cache->traits.device;
+}
+
 int process_describe(struct op *op)
 {
 	pid_t thread = op->caller.pid;
@@ -85,6 +100,7 @@ int process_describe(struct op *op)
 
 	op->process.pid = pid ? pid : thread;
 	op->process.is_installer = builtin_is_installer(arguments, process_read(thread, "cmdline", arguments));
+	op->process.is_beneath = works_beneath(op->cache, thread);
 	op_return(op);
 	*known = (struct known_thread){thread, op->start, op->process};
 	return -ERESTART;

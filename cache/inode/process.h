@@ -11,6 +11,7 @@
 struct process {
 	pid_t pid; /* 0: not known */
 	bool is_installer;
+	bool is_beneath; /* it works on the share itself, since it was there before the cover */
 };
 
 struct known_thread {

@@ -1,4 +1,5 @@
 #include "cache/config/builtin.h"
+#include "cache/inode/local.h"
 #include "cache/inode/policy.h"
 #include "cache/inode/state.h"
 
@@ -76,6 +77,7 @@ void inode_delete(struct cache *cache, struct inode *inode)
 	index_delete(cache->index, KEY(INODE, .a = inode->ino));
 	index_delete(cache->index, KEY(ORPHAN, .a = inode->ino));
 	inode->flags = 0;
+	local_bytes_note(cache, &((struct loaded_inode *)inode)->before, inode);
 	track_writing(cache, inode, ((struct loaded_inode *)inode)->before.flags);
 	((struct loaded_inode *)inode)->deleted = true;
 }
@@ -104,6 +106,7 @@ void rows_write_back(struct cache *cache)
 		if (slot->deleted || memcmp(&slot->now, &slot->before, stored_size(&slot->now) + 1) == 0)
 			continue;
 		read_sets_note_row(cache, &slot->before, &slot->now);
+		local_bytes_note(cache, &slot->before, &slot->now);
 		track_orphan(cache, &slot->now);
 		track_writing(cache, &slot->now, slot->before.flags);
 		index_put(cache->index, KEY(INODE, .a = slot->now.ino), &slot->now, stored_size(&slot->now));

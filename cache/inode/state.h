@@ -46,7 +46,7 @@ struct op {
 	bool cannot_queue;                /* the publisher could not do as the caller may */
 	bool cannot_copy, cannot_connect; /* the open file that it is removing */
 	bool cannot_list;                 /* the folder that it is removing */
-	bool has_anchored, has_borrowed, has_probed, has_published, has_listed, has_hinted;
+	bool has_anchored, has_borrowed, has_probed, has_published, has_listed, has_hinted, has_reaped;
 	bool has_drained; /* the queue of the owner of a folder that it is shutting */
 	unsigned queries; /* that it has sent */
 	unsigned fetches, reopenings;
@@ -88,7 +88,7 @@ struct live {
 	uint32_t misses, missed_files;
 	uint32_t slow_stats; /* of its files, that the server has had to answer since: */
 	int64_t slow_since;
-	int64_t listed_ahead, confirmed_ahead;
+	int64_t listed_ahead, records_listed;
 
 	int64_t raced;            /* when an open last came too late for a file that was replaced here */
 	int64_t names_kept_until; /* by the kernel */
@@ -148,12 +148,13 @@ struct cache {
 	struct cache_hooks hooks;
 	const struct upcalls *up;
 	int64_t born, clock_offset;
+	int64_t mounted; /* the clock has run without a jump since then */
 	struct store *store;
 
 	uint64_t id;        /* tells this cache's batches from other nodes' */
 	uint64_t inherited; /* the kernel may know inodes up to this one from an earlier daemon */
 	struct handle_table *handle_table;
-	bool has_rebooted;
+	bool has_rebooted, is_unmounted;
 
 	atomic_bool stopping;
 	atomic_uint contenders, turns; /* the threads that wait for the lock, and a count of those that have had it */
@@ -196,6 +197,7 @@ struct cache {
 	VEC(struct queue *) unsaved_queues;
 	LIST_HEAD(, lockset) lagging_locks;
 	bool warned_of_locks;
+	bool is_paused;      /* by `soakfs absorb off` */
 	int64_t last_locked; /* when the share last granted a lock */
 	int64_t last_shut;   /* when a folder last lost its owner's right to search it */
 	struct counters counters;
@@ -205,6 +207,8 @@ struct cache {
 	bool has_housekeeping_thread, has_cut_thread;
 	bool reclaiming, is_checkpointing;
 	int failover_batches; /* a folder, or -1 */
+	int usage;            /* see admin/root.h */
+	uint64_t budget;      /* of all caches in its root */
 	uint64_t size, segment_size;
 	uint64_t index_bytes;    /* its part of `size`, as of the last housekeeping */
 	int64_t next_disk_trial; /* 0 unless a failover has been noted */

@@ -12,19 +12,26 @@ struct problem {
 
 typedef VEC(struct problem) problem_list;
 
+struct usage {
+	uint32_t uid;
+	uint64_t pending_files, pending_bytes, local_bytes, open_files;
+};
+
 struct status {
 	uint64_t pending_files, pending_bytes;
 	uint64_t prepared_files; /* about so many of them are written under hidden names */
 	int64_t age;             /* of the oldest queued change */
 	problem_list errors, conflicts, warnings;
 	problem_list leases, waits; /* the trees that this node has leased, and those for which it waits */
-	problem_list frozen;
+	problem_list frozen, packs;
+	problem_list queued;                         /* the oldest few */
+	VEC(struct usage) users;                     /* in the whole mount */
 	uint64_t shipped_batches;                    /* this node's, that are not yet published */
 	uint64_t foreign_batches, abandoned_batches; /* other nodes', and those of them that wait for `recover` */
 
 	/* These are of the whole mount. */
-	const char *engine;
-	bool has_failed_over;
+	const char *mount, *engine;
+	bool has_failed_over, is_absorbing;
 	uint64_t requests; /* from the kernel; fs/ counts them */
 	uint64_t cache_used, cache_size;
 	uint64_t absorbed, through, published, hits, misses, share_calls, share_time;
@@ -36,8 +43,15 @@ void status_clear(struct status *status);
 void problem_add(const struct cache *cache, problem_list *list, uint32_t uid, const char *path, const char *cause);
 /* Looks at the state folder for the next status, unless that was done just now. It waits a second at most. */
 void cache_survey(struct cache *cache);
-/* Describes the queue of `uid`, or of ALL_USERS. */
-void cache_status(struct cache *cache, uint32_t uid, struct status *ret_status);
+/* Describes what `uid`, or ALL_USERS, has under a folder. Errors and warnings are those of the whole mount. */
+void cache_status(struct cache *cache, uint64_t folder, uint32_t uid, struct status *ret_status);
+/* The user's entry in `users`, which is added if need be. It lasts until the next call. */
+struct usage *status_usage(struct status *status, uint32_t uid);
+/* The absolute path of an inode, or of `name` in it unless that is NULL, and whether it has others. The caller frees
+ * it. */
+char *cache_path_of(struct cache *cache, uint64_t ino, const char *name, bool *ret_has_others);
+/* While it is off, new changes go through. That outlasts the daemon, but not the mount. */
+int cache_set_absorbing(struct cache *cache, bool is_on);
 
 struct flush {
 	uint64_t folder;

@@ -25,8 +25,6 @@ struct upcalls {
 	bool (*lease_is_in_use)(struct cache *cache, uint64_t top);
 	bool (*lease_is_held_by)(struct cache *cache, uint64_t top, uint32_t uid);
 
-	void (*prefetch_confirmed)(struct op *op, uint64_t folder);
-	void (*prefetch_watch)(struct op *op, const struct inode *folder);
 	void (*prefetch_members_wanted)(struct op *op);
 	bool (*prefetch_make_room)(struct op *op, const struct cred *cred);
 };

@@ -7,6 +7,7 @@
 #include "cache/queue/space.h"
 #include "cache/remote/connect.h"
 #include "cache/remote/refresh.h"
+#include "cache/remote/rights.h"
 
 bool is_being_fetched(const struct op *op, uint64_t ino, uint64_t position)
 {
@@ -115,6 +116,39 @@ int fetch_file(struct op *op, uint64_t ino, const struct cred *cred)
 	if (fd >= 0)
 		close_on_share(op, ino, cred, fd, 0);
 	return r;
+}
+
+bool confirm_file(struct op *op, uint64_t ino)
+{
+	const struct cred *cred = op->caller.cred;
+	struct share_open request = {.cred = cred, .flags = O_RDONLY};
+	struct inode *inode = inode_get(op->cache, ino);
+	int64_t when = cache_now(op->cache);
+
+	if (!inode || inode->flags & INODE_DIRTY)
+		return false;
+	struct version known = inode->seen;
+
+	claim(op, ino, 0, 1);
+	int fd = open_on_share(op, ino, &request);
+	struct version found = version_of(&request.status);
+
+	inode = fd < 0 ? NULL : inode_get(op->cache, ino);
+	if (inode)
+		refresh_inode(op->cache, inode, &request.status, when);
+	if (inode && (!version_matches(&known, &found) || !same_time(known.ctime, found.ctime)))
+		cache_invalidate(op->cache, ino);
+	bool is_confirmed = inode && version_matches(&inode->seen, &found) &&
+	                    same_time(inode->seen.ctime, found.ctime) && !(inode->flags & INODE_RACY);
+
+	if (inode && inode->uid != cred->uid)
+		rights_note_granted(op, ino, R_OK, when);
+	if (fd >= 0) {
+		share_path_pin(op, ino);
+		close_on_share(op, ino, cred, fd, 0);
+	}
+	claim(op, 0, 0, 0);
+	return is_confirmed;
 }
 
 /* Fetches the first part of a range that is neither here nor on its way. The handle must have a descriptor. */

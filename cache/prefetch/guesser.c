@@ -1,19 +1,16 @@
 /* Where a tree has no pack, guesses that what lies beside a file or beneath a folder is needed next. */
 #include <string.h>
 
+#include "cache/config/builtin.h"
 #include "cache/inode/content.h"
 #include "cache/inode/policy.h"
 #include "cache/prefetch/chunks.h"
 #include "cache/prefetch/internal.h"
-#include "cache/queue/queue.h"
 #include "cache/remote/fetch.h"
 
 #define SIBLINGS_AT_ONCE 24
 #define SUBFOLDER_LIMIT 32
-#define CONFIRMED_AT_ONCE 96
-#define WATCH_LIMIT 12
-#define WATCH_PAUSE (200 * MILLISECOND)
-#define LARGEST_WATCHED (32 * KIB)
+#define LONGEST_PAUSE SECOND
 #define SCAN_LIMIT 1024
 #define BACKLOG_LIMIT 512
 
@@ -46,7 +43,7 @@ void siblings_fetch(struct op *op, const struct inode *inode)
 	if (!live || is_swamped(cache))
 		return;
 	/* One file alone proves nothing, and those that were asked for are still on their way. */
-	if (!live->missed_files && op->start - cache->prefetcher->last_missed < WALK_PAUSE)
+	if (!live->missed_files && op->start - cache->prefetcher->last_missed < LONGEST_PAUSE)
 		live->missed_files = 1; /* the last miss, in another folder, counts here too */
 	cache->prefetcher->last_missed = op->start;
 	if (live->missed_files++ % (SIBLINGS_AT_ONCE / 4) != 1)
@@ -123,65 +120,25 @@ void subfolders_list(struct op *op, uint64_t folder)
 	free(inos.items);
 }
 
-static void confirm_folder(struct op *op, const struct work *work)
+static void list_record(struct op *op, const struct work *work)
 {
 	if (!op->cache->stopping)
-		fetch_confirmation(op, work->a);
+		fetch_for_walk(op, work->a, true);
 }
 
-void neighbours_confirm(struct op *op, uint64_t folder, bool with_siblings)
+void records_list(struct op *op, uint64_t folder)
 {
 	struct cache *cache = op->cache;
+	struct live *live = live_find(cache, folder);
 	number_list inos = {0};
-	size_t count = 0;
 
-	VEC_PUSH(inos, folder);
-	if (with_siblings)
-		VEC_PUSH(inos, inode_get(cache, folder)->parent);
-	for (size_t i = 0;
-	     i < inos.count && i / 2 < CONFIRMED_AT_ONCE && count < CONFIRMED_AT_ONCE && !is_swamped(cache); i++) {
-		const struct inode *inode = inode_get(cache, inos.items[i]);
-		struct live *live = live_find(cache, inos.items[i]);
-
-		if (!inode || !(inode->flags & INODE_COMPLETE) || inode->flags & INODE_UNPUBLISHED ||
-		    (live && op->start - live->confirmed_ahead < cache->config->ttl / 2))
-			continue;
-		if (live)
-			live->confirmed_ahead = op->start;
-		if (i)
-			work_add(cache, (struct work){.run = confirm_folder, .cred = op->caller.cred, .a = inode->ino});
-		count++;
-		find_subfolders(cache, inode->ino, &inos, false);
-	}
-	free(inos.items);
-}
-
-static void watch_folder(struct op *op, const struct work *work)
-{
-	struct cache *cache = op->cache;
-	const struct inode *folder;
-
-	while (!op->error && !cache->stopping && queue_is_growing(op, work->cred->uid) &&
-	       (folder = inode_get(cache, work->a)) && folder->busy) {
-		fetch_confirmation(op, work->a);
-		op_stand_back(op);
-		op_step_out(op);
-		sleep_for(WATCH_PAUSE);
-		op_return(op);
-		op->start = cache_now(cache);
-	}
-	map_remove(&cache->prefetcher->watched, work->a);
-}
-
-/* An installer passes through the folders above its work all the time, and would wait for each once in every ttl. */
-void prefetch_watch(struct op *op, const struct inode *folder)
-{
-	struct map *watched = &op->cache->prefetcher->watched;
-
-	if (watched->count >= WATCH_LIMIT || map_get(watched, folder->ino) || !op->caller.pid ||
-	    !queue_is_growing(op, op->caller.cred->uid) || folder->size > LARGEST_WATCHED ||
-	    op->cache->config->ttl <= 2 * WATCH_PAUSE)
+	if (!live || is_swamped(cache) ||
+	    (live->records_listed && op->start - live->records_listed < cache->config->ttl / 2))
 		return;
-	map_set(watched, folder->ino, true);
-	work_add(op->cache, (struct work){.run = watch_folder, .cred = op->caller.cred, .a = folder->ino});
+	live->records_listed = op->start;
+	find_subfolders(cache, folder, &inos, false);
+	VEC_FOREACH (ino, inos)
+		if (builtin_is_record_folder(inode_get(cache, *ino)->name))
+			work_add(cache, (struct work){.run = list_record, .cred = op->caller.cred, .a = *ino});
+	free(inos.items);
 }

@@ -4,10 +4,6 @@
 #include "cache/pack/pack_dir.h"
 #include "cache/prefetch/prefetch.h"
 
-/* A program that waits for the share this often in a row, with no longer pause, is taken to go on. */
-#define WALK_LENGTH 4
-#define WALK_PAUSE SECOND
-
 /* Neighbouring ranges of a pack, which one read fetches. */
 struct block {
 	uint32_t first, end;
@@ -52,6 +48,7 @@ struct tree {
 	struct map traced;
 	unsigned surprises; /* uses that the start's pack did not foresee */
 	unsigned changes;
+	unsigned packed_names; /* in its pack of all files, when that was last found to be good enough */
 	int64_t last_news, no_pack_before;
 };
 
@@ -63,10 +60,11 @@ struct catalog {
 
 struct prefetcher {
 	struct map trees, catalogs, walks;
+	struct map streaks;                     /* by thread */
+	struct map asked_ahead, answered_ahead; /* files, each to a time */
 	bool is_packing;
-	struct map watched; /* folders */
-	unsigned walk;      /* confirmations that calls have waited for in a row */
-	int64_t last_walked, last_missed;
+
+	int64_t last_missed;
 };
 
 /* trees.c */
@@ -83,6 +81,7 @@ void prefetch_plan_release(struct prefetch_plan *plan);
 uint32_t prefetch_plan_find(const struct prefetch_plan *plan, const struct inode *inode, uint64_t position);
 struct block *prefetch_plan_block(const struct prefetch_plan *plan, uint32_t range);
 void prefetch_plan_fetch(struct op *op, struct prefetch_plan *plan, struct block *block);
+void prefetch_plan_open_ahead(struct op *op, const struct prefetch_plan *plan, uint32_t range);
 /* A start has come to this range. Returns whether that was foreseen. */
 bool prefetch_plan_advance(struct op *op, struct prefetch_plan *plan, uint32_t range);
 
@@ -90,9 +89,17 @@ bool prefetch_plan_advance(struct op *op, struct prefetch_plan *plan, uint32_t r
 void siblings_fetch(struct op *op, const struct inode *inode);
 void subfolders_list(struct op *op, uint64_t folder);
 
-void neighbours_confirm(struct op *op, uint64_t folder, bool with_siblings);
+/* An installer that lists site-packages goes on to read each package's record. */
+void records_list(struct op *op, uint64_t folder);
 
 /* walk.c */
 /* The caller is about to read the folder. */
 void walk_advance(struct op *op, const struct inode *folder);
 void walks_expire(struct cache *cache, bool all);
+
+/* opens.c */
+
+bool is_in_streak(const struct op *op);
+/* For a caller that is in one. Returns whether it has asked now. */
+bool streak_ask_ahead(struct op *op, const struct inode *inode);
+void streaks_expire(struct cache *cache, bool all);

@@ -9,6 +9,9 @@
 
 #define IDLE (3 * SECOND)
 #define FEWEST_CHANGES 64
+/* A pack is written whole, so that waits for changes in one of so many of its files. Those are read from the plain
+ * files meanwhile. */
+#define CHANGED_PART 8
 #define FEWEST_SURPRISES 16
 #define BACKGROUND_THREADS 4
 #define ASKED_THREADS 16
@@ -188,6 +191,26 @@ static int pack_start(const struct pack_dir *pack_dir, const char *tree, struct 
 	return r;
 }
 
+static bool all_is_due(const struct tree *tree)
+{
+	return tree->changes >= MAX(FEWEST_CHANGES, tree->packed_names / CHANGED_PART);
+}
+
+/* It lets the lock go. */
+static void count_packed(struct op *op, struct tree *tree, const struct pack_dir *pack_dir)
+{
+	struct pack *pack = NULL;
+
+	op_go_to_share(op);
+	auto_close int root = share_open_folder(pack_dir->root, pack_dir->cred, tree->path);
+	unsigned count =
+	        root < 0 || pack_dir_load(pack_dir, tree->path, PACK_ALL, NULL, &pack) < 0 ? 0 : pack->entries.count;
+
+	pack_free(pack);
+	op_return(op);
+	tree->packed_names = count;
+}
+
 static bool start_is_due(const struct tree *tree)
 {
 	return tree->surprises >= MAX(FEWEST_SURPRISES, tree->trace.count / 10);
@@ -205,12 +228,16 @@ static void pack_tree(struct op *op, const struct work *work)
 	                          .context = &builder};
 	struct pack_dir pack_dir = pack_dir_of(cache, work->cred);
 	struct start start = {0};
-	bool packs_all = tree->changes >= FEWEST_CHANGES;
+
+	if (tree->changes >= FEWEST_CHANGES)
+		count_packed(op, tree, &pack_dir);
+	bool packs_all = all_is_due(tree);
 
 	if (start_is_due(tree))
 		take_trace(op, tree, &start);
 	end_trace(tree);
 	tree->changes *= !packs_all;
+	tree->packed_names *= !packs_all;
 	op_go_to_share(op);
 	int r = start.wishes.count ? pack_start(&pack_dir, tree->path, &packing, &start) : 0;
 
@@ -237,7 +264,7 @@ static bool consider(struct op *op, struct tree *tree, int64_t idle)
 	struct cache *cache = op->cache;
 	int64_t now = cache_now(cache);
 
-	if (now < tree->no_pack_before || (tree->changes < FEWEST_CHANGES && !start_is_due(tree))) {
+	if (now < tree->no_pack_before || (!all_is_due(tree) && !start_is_due(tree))) {
 		if (now - tree->last_news >= FORGET_AFTER / 10)
 			end_trace(tree);
 		return false;
@@ -256,7 +283,8 @@ int64_t prefetch_tick(struct op *op)
 	number_list idle = {0};
 
 	walks_expire(op->cache, false);
-	bool has_work = prefetcher->walks.count;
+	streaks_expire(op->cache, false);
+	bool has_work = prefetcher->walks.count || prefetcher->streaks.count;
 
 	MAP_FOREACH (slot, prefetcher->trees) {
 		struct tree *tree = (struct tree *)slot->value;

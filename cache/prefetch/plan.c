@@ -11,6 +11,7 @@
 #define BLOCK_SIZE MIB
 #define FOLDERS_AHEAD 48
 #define BLOCKS_AHEAD 12
+#define OPENS_AHEAD 12
 #define VISIT_INTERVAL (5 * SECOND)
 
 static void add_visit(struct prefetch_plan *plan, bool *visited, uint32_t folder, uint32_t range)
@@ -221,6 +222,20 @@ void prefetch_plan_fetch(struct op *op, struct prefetch_plan *plan, struct block
 static bool is_recent(const struct op *op, int64_t stamp, int64_t interval)
 {
 	return stamp && op->start - stamp < interval;
+}
+
+void prefetch_plan_open_ahead(struct op *op, const struct prefetch_plan *plan, uint32_t range)
+{
+	const struct pack *pack = plan->pack;
+
+	for (uint32_t i = range + 1; i < MIN(range + 1 + OPENS_AHEAD, pack->ranges.count); i++) {
+		uint32_t entry = pack->ranges.items[i].entry;
+		uint64_t ino;
+
+		index_get(op->cache->index, KEY(KNOWN, .a = pack->entries.items[entry].version.id), &ino, sizeof(ino));
+		if (pack->first_range[entry] == i && inode_get(op->cache, ino))
+			streak_ask_ahead(op, inode_get(op->cache, ino));
+	}
 }
 
 bool prefetch_plan_advance(struct op *op, struct prefetch_plan *plan, uint32_t range)

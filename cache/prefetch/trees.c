@@ -4,8 +4,10 @@
 
 #include "cache/inode/content.h"
 #include "cache/inode/policy.h"
+#include "cache/inode/status.h"
 #include "cache/prefetch/internal.h"
 #include "cache/queue/queue.h"
+#include "cache/util/units.h"
 
 #define TRACE_LIMIT 100000
 /* A start strays from its pack this often before the pack of all files is worth its index. */
@@ -212,6 +214,8 @@ static bool follow(struct op *op, struct tree *tree, const struct inode *inode, 
 {
 	uint32_t range = prefetch_plan_find(tree->packs[PACK_START], inode, position);
 
+	if (range != NONE && position == UINT64_MAX && is_in_streak(op))
+		prefetch_plan_open_ahead(op, tree->packs[PACK_START], range);
 	return range != NONE ? prefetch_plan_advance(op, tree->packs[PACK_START], range) : tree->is_loading[PACK_START];
 }
 
@@ -302,29 +306,12 @@ void prefetch_missed(struct op *op, const struct inode *inode)
 void prefetch_listed(struct op *op, const struct inode *folder)
 {
 	walk_advance(op, folder);
+	if (op->process.is_installer)
+		records_list(op, folder->ino);
 	if (folder->busy || folder->flags & INODE_UNPUBLISHED || policy_of(op->cache, folder).mode != MODE_PACKAGE ||
 	    has_packs(op, folder->ino, folder->uid, false))
 		return;
 	subfolders_list(op, folder->ino);
-}
-
-void prefetch_confirmed(struct op *op, uint64_t ino)
-{
-	const struct inode *folder = inode_get(op->cache, ino);
-	size_t top;
-	auto_free char *path = folder ? folder_path(op->cache, ino, &top) : NULL;
-
-	struct prefetcher *prefetcher = op->cache->prefetcher;
-
-	/* Most of what is at the top of a package tree has nothing to do with the caller. */
-	if (!path || !top || strlen(path) <= top)
-		return;
-	prefetcher->walk = op->start - prefetcher->last_walked < WALK_PAUSE ? prefetcher->walk + 1 : 1;
-	prefetcher->last_walked = op->start;
-	/* A pack foresees a start, but not an installer that goes from folder to folder. */
-	if ((prefetcher->walk >= WALK_LENGTH && queue_has_user(op->cache, op->caller.cred->uid)) ||
-	    !has_packs(op, ino, folder->uid, false))
-		neighbours_confirm(op, ino, strchr(path + top + 1, '/'));
 }
 
 /* A file that a tool makes of one that it has just read, such as x.pyc of x.py, is what the next start reads. */
@@ -361,6 +348,25 @@ void prefetch_changed(struct op *op, uint64_t folder, const char *name, uint64_t
 	}
 }
 
+void packs_describe(struct cache *cache, uint32_t uid, struct status *status)
+{
+	MAP_FOREACH (slot, cache->prefetcher->trees) {
+		const struct tree *tree = (const struct tree *)slot->value;
+		uint64_t bytes = 0;
+		char size[32];
+
+		if ((uid != ALL_USERS && uid != tree->uid) ||
+		    !map_get(&catalog_get(cache, tree->uid)->trees, path_key(tree->path)))
+			continue;
+		for (int kind = 0; kind < PACK_KINDS; kind++)
+			bytes += tree->packs[kind] ? tree->packs[kind]->pack->status.stx_size : 0;
+		auto_free char *cause = bytes ? xprintf("this node reads from %s of packs", format_size(bytes, size))
+		                              : xstrdup("cold nodes read it from a pack");
+
+		problem_add(cache, &status->packs, tree->uid, tree->path, cause);
+	}
+}
+
 struct prefetcher *prefetcher_new(void)
 {
 	return xcalloc(1, sizeof(struct prefetcher));
@@ -377,8 +383,9 @@ void prefetcher_free(struct cache *cache)
 		free((void *)slot->value);
 	}
 	walks_expire(cache, true);
+	streaks_expire(cache, true);
 	map_clear(&prefetcher->trees);
-	map_clear(&prefetcher->watched);
+
 	map_clear(&prefetcher->catalogs);
 	free(prefetcher);
 }

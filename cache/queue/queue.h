@@ -97,8 +97,7 @@ bool queue_is_doomed(const struct queue *queue);
 /* The position of its last entry, or 0. */
 uint64_t queue_last_seq(const struct queue *queue);
 bool queue_has_user(struct cache *cache, uint32_t uid);
-/* Whether the user has added to some queue within the last second. */
-bool queue_is_growing(const struct op *op, uint32_t uid);
+
 /* These two are about all queues. */
 bool queue_is_empty(struct cache *cache);
 bool queue_is_stuck(struct cache *cache);
@@ -130,7 +129,8 @@ void record_note_entry(struct op *op, struct queue *queue, const struct entry *e
 /* status.c */
 
 struct status;
-void queues_describe(struct cache *cache, uint32_t uid, struct status *status);
+/* It may let the lock go. */
+void queues_describe(struct op *op, uint64_t folder, uint32_t uid, struct status *status);
 
 /* wait.c */
 

@@ -253,16 +253,6 @@ bool queue_has_user(struct cache *cache, uint32_t uid)
 	return false;
 }
 
-bool queue_is_growing(const struct op *op, uint32_t uid)
-{
-	const struct queue *queue;
-
-	LIST_FOREACH (queue, &op->cache->queues, link)
-		if (queue->entries && queue->uid == uid && op->start - queue->last_delaying < SECOND)
-			return true;
-	return false;
-}
-
 bool queue_is_empty(struct cache *cache)
 {
 	return !queue_has_user(cache, ALL_USERS);

@@ -2,8 +2,11 @@
 
 #include "cache/inode/content.h"
 #include "cache/inode/failover.h"
+#include "cache/inode/local.h"
 #include "cache/inode/xattrs.h"
+#include "cache/queue/internal.h"
 #include "cache/queue/queue.h"
+#include <inttypes.h>
 
 #define ROWS_AT_ONCE 1024
 /* For the labels of the segments that new content may start. */
@@ -26,7 +29,8 @@ void space_fit(struct cache *cache, uint64_t available)
 {
 	uint64_t room = store_used(cache->store) + available, wanted = cache->config->cache_size;
 
-	space_set_size(cache, wanted ? MIN(wanted, room / 4 * 3) : room / 2);
+	cache->budget = wanted ? MIN(wanted, room / 4 * 3) : room / 2;
+	space_set_size(cache, cache->budget);
 }
 
 /* Queued names are never evicted, so their rows can take more than their share. */
@@ -51,16 +55,61 @@ bool space_has_room(struct cache *cache, uint64_t size)
 	       store_used(cache->store) + cache->incoming + size + LABEL_ROOM <= content_limit(cache);
 }
 
+/* What cannot be evicted is shared out so that there is always room for the next user (promise 12). */
+static bool is_within_part(struct cache *cache, uint32_t uid, uint64_t size, bool with_queues)
+{
+	uint64_t limit = content_limit(cache), used = store_used(cache->store), own = 0, others = 0;
+	const struct queue *queue;
+
+	if (used + size <= limit / 4 * 3)
+		return true;
+	auto_map struct map local = local_bytes_by_user(cache);
+
+	MAP_FOREACH (slot, local)
+		*(slot->key - 1 == uid ? &own : &others) += slot->value;
+	LIST_FOREACH (queue, &cache->queues, link)
+		*(queue->uid == uid ? &own : &others) += with_queues ? queue->bytes : 0;
+	/* A queue counts its files' holes too. */
+	return MIN(own, used) + size <= (limit - MIN(MIN(others, used), limit)) / 4 * 3;
+}
+
+bool space_local_fits(struct cache *cache, uint32_t uid, uint64_t size)
+{
+	return is_within_part(cache, uid, size, false);
+}
+
+static bool may_write(struct op *op, const struct inode *inode, uint64_t size)
+{
+	return space_has_room(op->cache, size) && (inode->flags & INODE_LOCAL || !inode->nlink ||
+	                                           is_within_part(op->cache, op->caller.cred->uid, size, true));
+}
+
+/* Files that were removed just now still count. */
+static int refuse_local(struct op *op, uint32_t uid)
+{
+	if (!op->has_reaped) {
+		op->has_reaped = true;
+		return space_reap(op) < 0 ? op->error : -ERESTART;
+	}
+	log_line("the local files of uid %" PRIu32
+	         " under %s fill that user's part of the cache; remove some, or raise cache.size",
+	         uid, op->cache->path);
+	return -ENOSPC;
+}
+
 int space_await(struct op *op, uint64_t ino, uint64_t size)
 {
 	struct cache *cache = op->cache;
+	const struct inode *inode = inode_get(cache, ino);
 	uint64_t ended = cache->runs_ended;
 
-	if (space_has_room(cache, size))
+	if (inode->flags & INODE_LOCAL && !space_local_fits(cache, inode->uid, size))
+		return refuse_local(op, inode->uid);
+	if (may_write(op, inode, size))
 		return 0;
 	if (cache->reclaiming)
 		return op_wait(op, PAUSE);
-	if (op->made_room != ended + 1 && !has_failed_over(cache)) {
+	if (op->made_room != ended + 1 && !has_failed_over(cache) && !space_has_room(cache, size)) {
 		op->made_room = ended + 1;
 		int r = space_reap(op);
 
@@ -72,9 +121,8 @@ int space_await(struct op *op, uint64_t ino, uint64_t size)
 	                                              ended == cache->runs_ended &&
 	                                              (queue_hurry(cache) || monotonic_now() < until);)
 		op_wait(op, PAUSE);
-	const struct inode *inode = inode_get(cache, ino);
-
-	if (!inode || !(inode->flags & INODE_DIRTY) || space_has_room(cache, size) ||
+	inode = inode_get(cache, ino);
+	if (!inode || !(inode->flags & INODE_DIRTY) || may_write(op, inode, size) ||
 	    (ended != cache->runs_ended && !queue_is_stuck(cache) && !has_failed_over(cache)))
 		return -ERESTART;
 	return inode->flags & INODE_LOCAL || !inode->nlink ? -ENOSPC : queue_settle_inode(op, ino);

@@ -4,6 +4,8 @@
 #include "cache/inode/state.h"
 
 bool space_has_room(struct cache *cache, uint64_t size);
+/* Whether so much more in `local` files would stay within the user's part. */
+bool space_local_fits(struct cache *cache, uint32_t uid, uint64_t size);
 /*
  * Returns 0 if a write of `size` to the file fits. Otherwise it makes room, or publishes the file so that the write
  * goes through, and returns -ERESTART; or -ENOSPC for a file that cannot be published.
@@ -16,5 +18,5 @@ bool space_is_worth_reclaiming(struct cache *cache);
 int space_reclaim(struct op *op);
 
 void space_set_size(struct cache *cache, uint64_t size);
-/* Sets the size by what the disk has available. */
+/* After the disk was full: sets the budget by what it has available. */
 void space_fit(struct cache *cache, uint64_t available);

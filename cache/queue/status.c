@@ -6,6 +6,8 @@
 
 #include <string.h>
 
+#define QUEUED_SHOWN 20
+#define ROWS_AT_ONCE 1024
 #define NOTICE_LIMIT 1000
 #define NOTICE_SECONDS (24 * (int64_t)3600)
 
@@ -83,6 +85,15 @@ static void clear_problems(problem_list *list)
 	free(list->items);
 }
 
+struct usage *status_usage(struct status *status, uint32_t uid)
+{
+	VEC_FOREACH (usage, status->users)
+		if (usage->uid == uid)
+			return usage;
+	VEC_PUSH(status->users, (struct usage){.uid = uid});
+	return &status->users.items[status->users.count - 1];
+}
+
 void status_clear(struct status *status)
 {
 	clear_problems(&status->errors);
@@ -91,10 +102,25 @@ void status_clear(struct status *status)
 	clear_problems(&status->leases);
 	clear_problems(&status->waits);
 	clear_problems(&status->frozen);
+	clear_problems(&status->packs);
+	clear_problems(&status->queued);
+	free(status->users.items);
 	*status = (struct status){0};
 }
 
-static void add_queue(struct cache *cache, const struct queue *queue, struct status *status)
+static void note_age(struct cache *cache, const struct entry *entry, struct status *status)
+{
+	status->age = MAX(status->age, cache_now(cache) - MAX(entry->time, cache->mounted));
+}
+
+static void add_errors(struct cache *cache, const struct queue *queue, struct status *status)
+{
+	if (queue->error && !queue->doom)
+		problem_add(cache, &status->errors, queue->uid, queue->culprit,
+		            queue->error == -EBADMSG ? "its content in the cache is damaged" : strerror(-queue->error));
+}
+
+static void add_totals(struct cache *cache, const struct queue *queue, struct status *status)
 {
 	struct entry_text text;
 	struct entry first;
@@ -103,27 +129,12 @@ static void add_queue(struct cache *cache, const struct queue *queue, struct sta
 	status->pending_files += queue->files;
 	status->pending_bytes += queue->bytes;
 	if (entry_first(cache, queue, &first, &text))
-		status->age = MAX(status->age, cache_now(cache) - MAX(first.time, cache->born));
+		note_age(cache, &first, status);
 	LIST_FOREACH (run, &cache->runs, link) {
 		status->shipped_batches +=
 		        run->queue == queue && run->state != RUN_ENDED && run->row.shipping == SHIPPING_DONE;
 		status->prepared_files += run->queue == queue ? run->begun : 0;
 	}
-	if (queue->error && !queue->doom)
-		problem_add(cache, &status->errors, queue->uid, queue->culprit,
-		            queue->error == -EBADMSG ? "its content in the cache is damaged" : strerror(-queue->error));
-}
-
-void queues_describe(struct cache *cache, uint32_t uid, struct status *status)
-{
-	const struct queue *queue;
-
-	LIST_FOREACH (queue, &cache->queues, link)
-		if (queue_is_of(queue, uid))
-			add_queue(cache, queue, status);
-	leases_describe(cache, uid, status);
-	survey_describe(cache, uid, status);
-	list_notices(cache, uid, NULL, &status->conflicts);
 }
 
 static bool is_in_scope(struct op *op, struct map *known, uint64_t folder, uint64_t scope)
@@ -138,6 +149,84 @@ static bool is_in_scope(struct op *op, struct map *known, uint64_t folder, uint6
 		op_commit(op);
 	}
 	return map_get(known, folder) == INSIDE;
+}
+
+static void add_path(struct cache *cache, uint32_t uid, const struct entry *entry, struct status *status)
+{
+	static const char *const kinds[] = {
+	        [ENTRY_ADD] = "new", [ENTRY_DROP] = "removed", [ENTRY_MOVE] = "renamed", [ENTRY_CHANGE] = "changed"};
+	const struct inode *inode = inode_get(cache, entry->ino);
+	bool has_others = inode && !is_folder(inode) && inode->nlink > 1 && entry->kind != ENTRY_CHANGE;
+	auto_free char *path = entry->kind == ENTRY_DROP ? inode_path(cache, entry->from_folder, entry->from_name)
+	                       : has_others              ? inode_path(cache, entry->folder, entry->name)
+	                                                 : inode_path(cache, entry->ino, NULL);
+
+	problem_add(cache, &status->queued, uid, path, kinds[entry->kind]);
+}
+
+/* Lists the first paths that a queue has under a folder. With `counts` it reads on, and adds them all up. */
+static void add_entries(struct op *op, uint32_t id, uint64_t folder, bool counts, struct status *status)
+{
+	uint32_t uid = queue_by_id(op->cache, id)->uid;
+	auto_map struct map known = {0};
+	auto_map struct map seen = {0};
+	struct entry_text text;
+	struct entry entry;
+	struct scan scan;
+	unsigned rows = 0;
+
+	SCAN_FOREACH (scan, op->cache->index, KEY(QUEUE, .a = id), false) {
+		if (!counts && status->queued.count >= QUEUED_SHOWN)
+			break;
+		entry_decode(&scan, &entry, &text);
+		if (++rows % ROWS_AT_ONCE == 0)
+			op_yield(op);
+		if (map_get(&seen, entry.ino) ||
+		    !(entry.ino == folder || is_in_scope(op, &known, entry.folder, folder) ||
+		      (entry.kind != ENTRY_ADD && is_in_scope(op, &known, entry.from_folder, folder))))
+			continue;
+		const struct inode *inode = inode_get(op->cache, entry.ino);
+
+		map_set(&seen, entry.ino, true);
+		if (status->queued.count < QUEUED_SHOWN)
+			add_path(op->cache, uid, &entry, status);
+		if (counts && inode && inode->pending_queue == id) {
+			status->pending_files++;
+			status->pending_bytes += inode->charged;
+			note_age(op->cache, &entry, status);
+		}
+	}
+}
+
+void queues_describe(struct op *op, uint64_t folder, uint32_t uid, struct status *status)
+{
+	struct cache *cache = op->cache;
+	const struct queue *queue;
+	number_list ids = {0};
+
+	LIST_FOREACH (queue, &cache->queues, link) {
+		if (!queue_is_of(queue, uid))
+			continue;
+		add_errors(cache, queue, status);
+		if (queue->files) {
+			status_usage(status, queue->uid)->pending_files += queue->files;
+			status_usage(status, queue->uid)->pending_bytes += queue->bytes;
+		}
+		VEC_PUSH(ids, queue->id);
+	}
+	VEC_FOREACH (id, ids) {
+		queue = queue_by_id(cache, *id);
+		bool is_inside = queue && (folder == ROOT_INO || inode_is_beneath(cache, queue->folder, folder));
+
+		if (is_inside)
+			add_totals(cache, queue, status);
+		if (queue && (is_inside || !queue->folder || inode_is_beneath(cache, folder, queue->folder)))
+			add_entries(op, *id, folder, !is_inside, status);
+	}
+	free(ids.items);
+	leases_describe(cache, uid, status);
+	survey_describe(cache, uid, status);
+	list_notices(cache, uid, NULL, &status->conflicts);
 }
 
 /* The queue's last entry that the flush must wait for, or 0. */
@@ -211,7 +300,8 @@ static int look(struct op *op, const struct flush *flush, bool first, struct sta
 			queue->retry_at = queue->next_follower = 0;
 			pthread_cond_signal(&op->cache->cut_due);
 		}
-		add_queue(op->cache, queue, status);
+		add_totals(op->cache, queue, status);
+		add_errors(op->cache, queue, status);
 		r = refused && r != -ETIMEDOUT ? -EREMOTEIO : -ETIMEDOUT;
 	}
 	return r;

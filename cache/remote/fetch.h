@@ -16,9 +16,8 @@ int fetch_inode(struct op *op, uint64_t ino);
 int fetch_listing(struct op *op, uint64_t folder);
 /* Lists a folder of a tool's so that its entries' attributes last a while yet. Two calls share one listing. */
 int fetch_members(struct op *op, uint64_t folder);
-/* Makes a listing that is here last a while yet. One call is enough. */
-int fetch_confirmation(struct op *op, uint64_t folder);
-/* One of the two, ahead of a walk. Outside a tool's folders, it is the first only `with_members`. */
+
+/* The same ahead of a walk, in one call. Outside a tool's folders it only confirms the names, unless `with_members`. */
 int fetch_for_walk(struct op *op, uint64_t folder, bool with_members);
 bool members_are_known(struct op *op, const struct inode *folder);
 int fetch_acls(struct op *op, uint64_t ino);

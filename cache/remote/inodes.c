@@ -139,8 +139,7 @@ int fetch_name(struct op *op, uint64_t ino, const char *text)
 
 	if (!folder->nlink || name_time_left(op, folder, &name) >= 0)
 		return 0;
-	if (folder->busy)
-		op->cache->up->prefetch_watch(op, folder);
+
 	if (query_should_be_timed(op, inode_get(op->cache, name.local_ino)) ||
 	    (folder->busy && !(name.flags & NAME_DOUBT) && (name.checked || folder->flags & INODE_COMPLETE) &&
 	     query_should_be_timed(op, folder)))

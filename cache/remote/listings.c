@@ -91,8 +91,6 @@ int confirm_listing(struct op *op, uint64_t ino)
 	int64_t when = cache_now(op->cache);
 	struct statx status;
 
-	if (op->caller.pid)
-		op->cache->up->prefetch_confirmed(op, ino);
 	op->listing = ino;
 	op->is_listing = true;
 	int r = on_share(op, ino, op->caller.cred, confirm_action, &status);
@@ -224,8 +222,7 @@ static int ask_listing(struct op *op, uint64_t ino)
 	auto_free struct lister *lister = xrealloc(NULL, sizeof(*lister));
 	auto_close int fd = -1;
 	struct statx status;
-	if (op->caller.pid && inode_get(op->cache, ino)->flags & INODE_COMPLETE)
-		op->cache->up->prefetch_confirmed(op, ino);
+
 	int r = share_path_in(op, ino, ".", &where);
 
 	lister->op = op;
@@ -316,7 +313,7 @@ int fetch_members(struct op *op, uint64_t ino)
 	return is_being_listed(op, folder) ? op_wait(op, FOREVER) : ask_listing(op, ino);
 }
 
-int fetch_confirmation(struct op *op, uint64_t ino)
+static int fetch_confirmation(struct op *op, uint64_t ino)
 {
 	const struct inode *folder = inode_get(op->cache, ino);
 

@@ -60,6 +60,13 @@ static uint64_t grant_key(const struct op *op, uint64_t ino, int wanted)
 	return (ino << CRED_BITS | op->caller.cred->id) << WANTED_BITS | wanted;
 }
 
+void rights_note_granted(struct op *op, uint64_t ino, int wanted, int64_t when)
+{
+	if (op->cache->grants.count >= GRANT_LIMIT)
+		map_clear(&op->cache->grants);
+	map_set(&op->cache->grants, grant_key(op, ino, wanted), when);
+}
+
 /* A wrong yes to a change leaks nothing, and the publisher is still refused. */
 static bool is_granted(struct op *op, uint64_t ino, int wanted)
 {
@@ -131,9 +138,7 @@ static int ask(struct op *op, uint64_t ino, int wanted)
 		r = judge_here(op, inode, wanted);
 	if (r < 0)
 		return r;
-	if (cache->grants.count >= GRANT_LIMIT)
-		map_clear(&cache->grants);
-	map_set(&cache->grants, grant_key(op, ino, wanted), when);
+	rights_note_granted(op, ino, wanted, when);
 	return -ERESTART;
 }
 

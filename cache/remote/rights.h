@@ -24,5 +24,7 @@ int rights_check_change(struct op *op, uint64_t folder, uint64_t base);
 
 /* Whether the caller owns it, or is root. */
 bool rights_owns(const struct op *op, const struct inode *inode);
+/* The share has allowed the caller this, in a call that began at `when`. */
+void rights_note_granted(struct op *op, uint64_t ino, int wanted, int64_t when);
 /* Its mode, owner or ACL has changed. */
 void rights_void(struct cache *cache, uint64_t ino);

@@ -139,6 +139,7 @@ static void note_changed(struct cache *cache, struct watch *watch)
 	watch->changed = cache_now(cache);
 	watch->stale_until = watch->cached_until;
 	watch->is_suspect = false;
+	cache_invalidate(cache, watch->top);
 }
 
 /* `is_new`: site-packages is being looked at for the first time. */
@@ -379,6 +380,7 @@ int64_t watch_limit(struct op *op, uint64_t folder, const char *name, int64_t va
 	if (!policy.tree || (policy.zone == ZONE_PREFIX_TOP && name && !builtin_is_prefix_part(name)))
 		return valid;
 	struct watch *watch = watch_get(cache, policy.tree);
+	const struct inode *top = inode_get(cache, policy.tree);
 	int64_t now = cache_now(cache);
 
 	/*
@@ -387,8 +389,13 @@ int64_t watch_limit(struct op *op, uint64_t folder, const char *name, int64_t va
 	 */
 	if (op->start < watch->changed || (is_entrance && !cache->up->lease_is_in_use(cache, policy.tree)))
 		return 0;
+	/* A hard link has led into the tree, whose first check would have to wait for this answer to expire. */
+	if (!watch->began && top && !(top->flags & INODE_UNPUBLISHED) && !cache->up->lease_is_here(cache, policy.tree))
+		return 0;
 	valid = MIN(valid, is_entrance ? SHORTEST_LEASE : KERNEL_TTL);
-	watch->cached_until = MAX(watch->cached_until, now + valid + KERNEL_TICK);
+	/* The top folder's own attributes can be taken back, and those of its entries come with each lookup. */
+	if (name || !policy.is_top)
+		watch->cached_until = MAX(watch->cached_until, now + valid + KERNEL_TICK);
 	if (is_entrance)
 		watch->open_until = now + valid + KERNEL_TICK;
 	return valid;

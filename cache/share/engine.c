@@ -218,7 +218,7 @@ struct share_call *engine_wait(struct engine *engine)
 		if (engine->has_ring && io_uring_peek_cqe(&engine->ring, &cqe) == 0) {
 			call = io_uring_cqe_get_data(cqe);
 			call->result = cqe->res;
-			share_add_time(monotonic_now() - call->started);
+			histogram_add(&share_call_times, monotonic_now() - call->started);
 			io_uring_cqe_seen(&engine->ring, cqe);
 			return call;
 		}

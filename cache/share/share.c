@@ -21,13 +21,16 @@
 #define LIST_PAGE (32 * KIB)
 
 int (*_Atomic share_fault)(const struct share_call *call);
-static _Atomic uint64_t call_count, call_time;
+static _Atomic uint64_t call_count;
+static _Thread_local uint64_t thread_call_count;
+struct histogram share_call_times;
 
 int share_gate(const struct share_call *call)
 {
 	int (*fault)(const struct share_call *) = share_fault;
 
 	atomic_fetch_add_explicit(&call_count, 1, memory_order_relaxed);
+	thread_call_count++;
 	return fault ? fault(call) : 0;
 }
 
@@ -36,14 +39,9 @@ uint64_t share_call_count(void)
 	return call_count;
 }
 
-uint64_t share_call_time(void)
+uint64_t share_thread_call_count(void)
 {
-	return call_time;
-}
-
-void share_add_time(int64_t duration)
-{
-	atomic_fetch_add_explicit(&call_time, duration, memory_order_relaxed);
+	return thread_call_count;
 }
 
 struct open_how share_open_how(const struct share_call *call)
@@ -240,7 +238,7 @@ int64_t share_run(struct share_call *call)
 	cred_leave();
 	if (call->umask && makes_inode(call))
 		umask(0);
-	share_add_time(monotonic_now() - start);
+	histogram_add(&share_call_times, monotonic_now() - start);
 	call->result = r;
 	return r;
 }

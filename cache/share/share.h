@@ -5,6 +5,7 @@
 #pragma once
 
 #include "cache/share/cred.h"
+#include "cache/util/histogram.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -81,9 +82,9 @@ extern int (*_Atomic share_fault)(const struct share_call *call);
 /* Counts the call and asks share_fault. An engine that makes a call by other means than share_run() uses it. */
 int share_gate(const struct share_call *call);
 uint64_t share_call_count(void);
-/* The time that they have taken, added up. An engine adds that of the calls that it makes by other means. */
-uint64_t share_call_time(void);
-void share_add_time(int64_t duration);
+uint64_t share_thread_call_count(void);
+/* An engine adds the calls that it makes by other means. */
+extern struct histogram share_call_times;
 
 /*
  * Makes the call on this thread, in a process whose umask is 0. Returns its result, a negative errno on failure, and

@@ -46,14 +46,6 @@ void mounts_clear(mount_list *mounts)
 	free(mounts->items);
 }
 
-static bool is_listed(const mount_list *mounts, unsigned id)
-{
-	VEC_FOREACH (mount, *mounts)
-		if (mount->id == id)
-			return true;
-	return false;
-}
-
 const struct mount_entry *mount_of(const mount_list *mounts, const char *path, bool beneath)
 {
 	const struct mount_entry *found = NULL;
@@ -66,7 +58,7 @@ const struct mount_entry *mount_of(const mount_list *mounts, const char *path, b
 			if (!path_is_under(path, strcmp(mount->path, "/") ? mount->path : "") || mount == found)
 				continue;
 			bool is_child = found ? mount->parent == found->id
-			                      : mount->parent == mount->id || !is_listed(mounts, mount->parent);
+			                      : mount->parent == mount->id || !mount_parent(mounts, mount);
 
 			if (is_child && !(beneath && strcmp(mount->type, FS_TYPE) == 0) &&
 			    (!next || strlen(mount->path) <= strlen(next->path)))
@@ -97,4 +89,55 @@ bool is_on_soakfs(const char *path)
 bool mount_uses_kerberos(const struct mount_entry *mount)
 {
 	return strstr(mount->options, "sec=krb5") || strstr(mount->options, "flavor=krb5");
+}
+
+bool mount_is_local(const struct mount_entry *mount)
+{
+	static const char *const types[] = {"btrfs", "ext2",   "ext3",  "ext4", "f2fs", "overlay",
+	                                    "ramfs", "rootfs", "tmpfs", "xfs",  "zfs"};
+
+	for (size_t i = 0; i < ARRAY_SIZE(types); i++)
+		if (strcmp(mount->type, types[i]) == 0)
+			return true;
+	return false;
+}
+
+bool mount_is_autofs(const struct mount_entry *mount)
+{
+	return mount && strcmp(mount->type, "autofs") == 0;
+}
+
+const struct mount_entry *mount_parent(const mount_list *mounts, const struct mount_entry *child)
+{
+	VEC_FOREACH (mount, *mounts)
+		if (child && mount->id == child->parent)
+			return mount;
+	return NULL;
+}
+
+static bool has_options_of(const struct mount_entry *mount, const struct mount_entry *other)
+{
+	auto_free char *all = xprintf(",%s,", mount->options);
+	auto_free char *wanted = xstrdup(other->options);
+
+	for (char *rest = wanted, *option; (option = strsep(&rest, ","));) {
+		auto_free char *whole = xprintf(",%s,", option);
+
+		if (!strstr(all, whole))
+			return false;
+	}
+	return true;
+}
+
+bool mount_is_crossing(const mount_list *mounts, const struct mount_entry *mount)
+{
+	const struct mount_entry *parent = mount_parent(mounts, mount);
+
+	if (!parent || strncmp(mount->type, "nfs", strlen("nfs")) != 0 || !*parent->source ||
+	    !path_is_under(mount->path, parent->path))
+		return false;
+	int length = strlen(parent->source) - (strchr(parent->source, '\0')[-1] == '/');
+	auto_free char *source = xprintf("%.*s%s", length, parent->source, mount->path + strlen(parent->path));
+
+	return strcmp(mount->source, source) == 0 && has_options_of(parent, mount);
 }

@@ -1,9 +1,11 @@
 """Cold nodes start from packs, and a pack never changes what is read."""
 
 import errno
+import fcntl
 import os
 import random
 import shutil
+import time
 
 import pytest
 
@@ -167,6 +169,68 @@ def test_packs_go_first_when_a_quota_is_hit(cluster, packed):
     node.share.fail("create", errno.EDQUOT, times=1)
     node.fs.flush()
     assert packs(cluster) == {} and (packed / "new.py").exists()
+
+
+def test_few_changes_in_a_large_tree_do_not_write_its_pack_again(cluster):
+    def add(first, count):
+        (node,) = cluster.mount(1)
+        write_tree(node.path / "site-packages", {f"p{n // 50}/{n}": b"1" for n in range(first, first + count)})
+        node.fs.unmount()
+        return packs(cluster)["all.pack"].stat().st_mtime_ns
+
+    first = add(0, 1000)
+    assert add(1000, 70) == first
+    assert add(1100, 200) != first
+
+
+@pytest.fixture
+def importer(cluster, packed):
+    """A node that has the start's content, and a reader that has just gone through half of it."""
+    time.sleep(0.1)
+    node = cold_node(cluster)
+    for _ in range(2):
+        assert start(node.path / TREE) == EXPECTED
+        time.sleep(0.3)
+
+    def begin():
+        for name in STARTED[:60]:
+            (node.path / TREE / name).read_bytes()
+
+    return node, begin
+
+
+def test_opens_of_a_start_are_made_ahead(importer):
+    node, begin = importer
+
+    def has_saved_a_wait():
+        """The share refuses the next open, unless that has been made already."""
+        begin()
+        time.sleep(0.02)
+        node.share.fail("open", errno.EIO)
+        try:
+            return (node.path / TREE / STARTED[60]).read_bytes() == FILES[STARTED[60]]
+        except OSError:
+            return False
+        finally:
+            node.share.clear_faults()
+            time.sleep(0.2)
+
+    wait_until(has_saved_a_wait, "an open to be made ahead")
+
+
+@pytest.mark.parametrize("then", ["pause", "lock", "again", "new process"])
+def test_edit_elsewhere_is_not_hidden_by_an_open_that_was_made_ahead(importer, packed, then):
+    node, begin = importer
+    name = STARTED[59 if then == "again" else 60]
+    with opened(node.path / "lock") as lock:
+        begin()
+        edit_in_place(packed / name)
+        if then == "pause":
+            time.sleep(0.15)
+        elif then == "lock":
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        path = node.path / TREE / name
+        assert (run("cat", path) if then == "new process" else path.read_text()).startswith("edited")
 
 
 def test_packs_go_with_their_tree(cluster, packed):

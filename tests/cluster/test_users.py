@@ -185,7 +185,7 @@ def test_cache_files_are_private_to_the_daemon(cluster):
     write_tree(node.path, {"small": (node.path / "read").read_bytes(), "large": bytes(1 << 20)})
     node.try_flush("--timeout=0")
     wait_until(lambda: leftovers(cluster.backing), "a batch to be saved")
-    paths = list(node.cache.rglob("*"))
+    paths = [path for path in node.cache.rglob("*") if not path.is_symlink()]
     assert len(paths) > 3
     assert run_as(OUTSIDER, lambda: [path for path in paths if any(os.access(path, how) for how in (2, 4))]) == []
 

@@ -1,12 +1,13 @@
 """A throwaway system: namespaces of its own, in which /usr, /etc and /var are overlays and the network is loopback."""
 
 import json
+import shutil
 import subprocess
 import tempfile
 from pathlib import Path
 
-from harness.paths import REPOSITORY, build_dir
-from mounted.system import ROOT, sanitizer_report
+from harness.paths import REPOSITORY, build_dir, simshare_binary
+from mounted.system import ROOT, sanitizer_report, wait_until
 
 SHARE = "/mnt/vast"
 HELD_CONFIG = "[flush]\ndelay = 600s\nmax_delay = 600s\n\n[path /]\nmode = back\n"
@@ -19,8 +20,9 @@ class Node:
         self.rig = rig
         self.backing = rig.backing
         (rig.folder / "node").mkdir()
+        self._simshare = shutil.copy(simshare_binary(), rig.folder)  # a test may hide the checkout
         command = ["unshare", *_NAMESPACES, "--fork", "--kill-child", "--mount-proc", "bash"]
-        command += [Path(__file__).with_name("node.sh"), rig.folder / "node", rig.path]
+        command += [Path(__file__).with_name("node.sh"), rig.folder / "node", rig.path, REPOSITORY]
         self._holder = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env={"PATH": PATH})
         assert self._holder.stdout.readline() == b"ready\n"
         self._init = Path(f"/proc/{self._holder.pid}/task/{self._holder.pid}/children").read_text().strip()
@@ -38,6 +40,14 @@ class Node:
         git = f"git -c safe.directory='*' -C {REPOSITORY}"
         self.sh(f"{git} clone --quiet --depth 1 file://{REPOSITORY} {folder}")
         self.sh(f"{git} diff --binary HEAD | git -C {folder} apply --allow-empty")
+
+    def add_share(self, name, backing=None):
+        """Mounts another simulated share at /mnt/NAME, and returns the server's side of it."""
+        backing = backing or self.rig.folder / name
+        backing.mkdir(exist_ok=True)
+        self.sh(f"mkdir /mnt/{name}; setsid --fork {self._simshare} {backing} /mnt/{name}")
+        wait_until(lambda: self.mounts(f"/mnt/{name}"), "the share")
+        return backing
 
     def file(self, path):
         """The node's file, as this process can reach it."""

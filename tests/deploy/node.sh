@@ -1,8 +1,10 @@
 #!/bin/bash
-# The first process of a node: node.sh SCRATCH SHARE. It ends, and with it the node, when its input does.
+# The first process of a node: node.sh SCRATCH SHARE CHECKOUT. It ends, and with it the node, when its input does.
 set -eu
 scratch=$1
 
+mkdir "$scratch/checkout"
+mount --bind "$3" "$scratch/checkout"
 mount -t tmpfs -o mode=755 tmpfs /mnt
 mkdir /mnt/vast
 mount --bind "$2" /mnt/vast
@@ -32,6 +34,9 @@ mkdir -p /var/lib/soakfs
 chmod 1777 "$scratch/tmp"
 mount --bind "$scratch/tmp" /var/tmp
 mount --bind "$scratch/cache" /var/lib/soakfs
+# It may be in one of the folders that the node has its own of.
+mkdir -p "$3"
+mount --move "$scratch/checkout" "$3"
 : >/etc/fstab
 rm -f /etc/soakfs.conf
 hostname node

@@ -21,13 +21,16 @@ def provide(node, folder):
 
 
 def assert_installs_through_fstab(node):
-    """Mounts with an fstab line, runs uv, and then uses the venv on the plain share."""
+    """Mounts with an fstab line, runs uv, and uses the venv at once on a second client, then on the plain share."""
     (node.backing / "project").mkdir()
     provide(node, node.backing / "project")
     node.file("/etc/soakfs.conf").write_text("[cache]\nsize = 1G\n")
     node.file("/etc/fstab").write_text("soakfs /mnt/vast soakfs config=/etc/soakfs.conf,_netdev 0 0\n")
     node.sh("env -i /usr/bin/mount -a && cd /mnt/vast/project && uv sync", HOME="/mnt/vast", **UV_ENVIRONMENT)
     assert node.status()["absorbed"] > 300
-    node.sh("umount -c /mnt/vast")
+    node.add_share("second", node.backing)
+    node.sh("soakfs mount /mnt/second")
+    assert node.sh(f"/mnt/second/project/.venv/bin/python -Bc '{IMPORT}'").stdout.strip() == IMPORTED
+    node.sh("soakfs unmount /mnt/second; umount -c /mnt/vast")
     assert node.mounts() == ["fuse.simshare"]
     assert node.sh(f"/mnt/vast/project/.venv/bin/python -c '{IMPORT}'").stdout.strip() == IMPORTED

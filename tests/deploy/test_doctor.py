@@ -34,6 +34,21 @@ def test_share_with_an_iops_cap(rig):
     assert "iops = " in advice
 
 
+def test_busy_machine_is_not_taken_for_a_cap(rig):
+    rig.start_share().set_latency(1)
+    core = {min(os.sched_getaffinity(0))}
+
+    def confine():
+        os.sched_setaffinity(0, core)
+        os.nice(15)
+
+    with subprocess.Popen(["sh", "-c", "while :; do :; done"], preexec_fn=confine) as rival:
+        try:
+            assert "iops" not in doctor(rig, preexec_fn=lambda: (confine(), os.nice(4)))[2]
+        finally:
+            rival.kill()
+
+
 def test_local_disk(rig):
     _, report, _ = doctor(rig, rig.backing, preexec_fn=refuse_io_uring)
     assert "as fast as a local disk" in report and "threads will publish" in report
@@ -63,7 +78,11 @@ def test_faults_are_named(node):
 
 def test_live_mount_is_left_alone(node):
     node.mount_held()
-    assert "share beneath it" in node.sh("soakfs doctor /mnt/vast").stdout
+    node.rig.share.set_latency(2)
+    node.sh("mkdir /mnt/pod; mount --bind /mnt/vast /mnt/pod")
+    assert "bound by latency" in node.sh("soakfs doctor /mnt/vast").stdout
+    for said in node.sh("soakfs doctor /mnt/pod").stdout, node.sh("soakfs doctor /mnt/vast", None, ANA).stdout:
+        assert "run this as root on the node" in said and "nothing to add" not in said
     assert (node.status()["absorbed"], os.listdir(node.backing)) == (0, [])
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from deploy.examples import example
 from deploy.node import HELD_CONFIG
-from harness.paths import soakfs_binary
+from harness.paths import build_dir, soakfs_binary
 from mounted.rig import read_tree
 from mounted.system import mounts_below, wait_until
 
@@ -40,6 +40,28 @@ def test_share_stays_usable_if_soakfs_cannot_start(node, options, code, word):
     assert word in node.sh(f"mount -t soakfs -o {options} soakfs /mnt/vast", code=code).stderr
     node.sh("echo direct >/mnt/vast/f")
     assert (node.mounts(), read_tree(node.backing)) == (PLAIN, {"f": b"direct\n"})
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "soakfs /mnt/vast fuse.soakfs defaults,size=1G",
+        "soakfs#/mnt/vast /mnt/vast fuse _netdev,size=1G",
+        "soakfs# /mnt/vast fuse size=1G",
+        "none /mnt/vast/ soakfs user,fsname=vast,user_id=0,group_id=0,allow_other,size=1G",
+    ],
+)
+def test_usual_spellings_in_fstab(node, line):
+    node.file("/etc/fstab").write_text(f"{line} 0 0\n")
+    node.sh("mount -a; mount -a")
+    assert (node.mounts(), node.status()["cache_limit"]) == (COVERED, 2**30)
+
+
+def test_sloppy_mount_and_remount_with_no_line(node):
+    assert "left out" in node.sh("mount -s -t soakfs -o intr soakfs /mnt/vast").stderr
+    node.file("/etc/soakfs.conf").write_text("cache.size = 1G\n")
+    node.sh("mount -o remount /mnt/vast")
+    assert node.status()["cache_limit"] == 2**30
 
 
 def test_empty_folder_of_a_missing_share_is_not_covered(node):
@@ -97,7 +119,7 @@ def test_unit_and_generated_drop_in_pass_systemd_analyze(node):
     assert len(os.listdir(units)) == 3, "systemd itself takes a line that covers no other"
     drop_in = (units / "soakfs@mnt-my\\x20data.service.d/fstab.conf").read_text()
     assert "After=mnt-vast.mount" in drop_in and "config=/a\\x20%%b" in drop_in
-    result = node.sh("systemd-analyze verify soakfs@mnt-vast.service soakfs@mnt-other.service")
+    result = node.sh("systemd-analyze verify soakfs@mnt-vast.service soakfs@mnt-other.service soakfs.service")
     assert result.stdout + result.stderr == ""
 
 
@@ -155,3 +177,10 @@ def test_flush_and_status_in_a_container(node):
     """)
     assert '"pending_files": 1,' in node.sh("unshare --mount --pid --net --fork bash -e /run/container").stdout
     assert (node.backing / "pod/f").stat().st_uid == 4201
+
+
+def test_destdir_gets_all_and_is_named_nowhere(bare_node):
+    bare_node.sh(f"meson install -C {build_dir()} --no-rebuild --quiet", DESTDIR="/var/tmp/staged")
+    assert not bare_node.file("/usr/local/bin/soakfs").exists()
+    assert bare_node.file("/var/tmp/staged/usr/sbin/mount.soakfs").readlink().as_posix() == "/usr/local/bin/soakfs"
+    bare_node.sh("grep -rIE 'staged|@[a-z]+dir@' /var/tmp/staged/usr/local/{bin,lib,share/soakfs}", code=1)

@@ -11,9 +11,16 @@ from mounted.test_commands import soakfs
 
 # Sections whose examples need more than a node, and the file here that runs them.
 ELSEWHERE = {
-    "Build the packages": "test_packages.py",
-    "From the .deb": "test_packages.py",
-    "From the tarball": "test_packages.py",
+    "Build the packages": "../release/test_packages.py",
+    "From the .deb": "../release/test_packages.py",
+    "From the tarball": "../release/test_packages.py",
+    "From the RPM": "../release/test_packages.py",
+    "Build the image": "../release/test_kubernetes.py",
+    "Install the chart": "../release/test_kubernetes.py",
+    "Use the share in a pod": "../release/test_kubernetes.py",
+    "Upgrade the chart": "../release/test_kubernetes.py",
+    "Drain a node": "../release/test_kubernetes.py",
+    "Automounted homes": "../nfs/fleet.py",
     "From source": "test_clone.py",
     "With systemd": "test_systemd.py",
     "With fstab": "test_systemd.py",
@@ -21,7 +28,7 @@ ELSEWHERE = {
     "On a node that may be preempted": "test_init.py",
     "In a pod": "test_init.py",
 }
-USERS_PAGES = ("commands.md", "config.md", "consistency.md", "install.md", "operations.md", "rollout.md", "shares.md")
+USERS_PAGES = [page.name for page in (REPOSITORY / "docs").glob("*.md")]
 
 
 def chosen(*languages):
@@ -76,7 +83,7 @@ def test_every_key_is_in_the_table_and_in_the_example_config(rig):
 
 def test_every_command_and_json_field_is_in_its_table(rig, mnt):
     text = manual("commands.md").replace("\\|", "|")
-    helped = re.findall(r"^soakfs \w+ [A-Z[].*", soakfs("--help").stdout, re.M)
+    helped = re.findall(r"^soakfs \w+ (?:[A-Z[]|on\|).*", soakfs("--help").stdout, re.M)
     assert re.findall(r"^\| `(soakfs .*?)` \|", text, re.M) == helped
     fields = "".join(re.findall(r"^\|.*?\|", text.partition("| JSON field")[2].partition("\n\n")[0], re.M))
     assert set(re.findall(r"`(\w+)`", fields)) == set(rig.fs.status())

@@ -92,3 +92,8 @@ def test_without_fuse_the_tools_go_to_local_disk(node, home):
     assert all(place.startswith(f"/var/tmp/soakfs-{ANA.uid}/") for place in (temporary, pip, venv))
     assert project.IMPORTED in node.sh(f"{venv}/bin/python -c '{project.IMPORT}'", user=ANA).stdout
     assert names(home) == ["pyproject.toml", "src", "uv.lock"]
+
+
+def test_without_fuse_a_folder_that_is_named_is_used(node):
+    said = node.sh("rm /dev/fuse; soakfs run /mnt/vast -o cache.dir=/var/tmp/named -- printenv UV_CACHE_DIR").stdout
+    assert said == "/var/tmp/named/uv\n"

@@ -35,7 +35,7 @@ def config(rig, text, *args):
 def test_what_is_printed_is_what_was_meant_and_reads_back(rig):
     printed = config(rig, TYPED.format(mount=rig.path), rig.path).stdout
     for part in (
-        'dir = "/nvme/caf\u00e9 #2"\nfailover_dir = /run/soakfs\nsize = 1536M\nmemory = 512M\nttl = 500ms\n',
+        'dir = "/nvme/caf\u00e9 #2"\nfailover_dir = /run/soakfs\nsize = 1536M\n',
         "max_delay = 120s\n",
         "listen = [::1]:9477\n",
         '[path "/my data/"]\nmode = local\n\n[path *.ckpt]\ncache_data = yes\n',
@@ -126,3 +126,23 @@ def test_reload_says_that_a_bypass_waits_for_the_next_mount(rig):
     rig.fs.config_file.write_text(kept + "[path /new]\nmode = bypass\n")
     said = rig.fs.run("reload", mnt).stderr
     assert "/new is bypassed from the next mount" in said and "/old stays bypassed" in said and "/kept" not in said
+
+
+@pytest.mark.parametrize(
+    ("text", "word"),
+    [
+        ("[share mnt/vast]\n", "[share /mnt/vast]"),
+        ("[share /mnt/other]\nttl = soon\n", "soon"),
+        ("[share /a]\nttl = 1\n[share /a/]\nttl = 2\n", "repeated"),
+        ("[share /a]\nflush.absorb = no\n", "one share or for all"),
+    ],
+)
+def test_bad_share_section_is_named(text, word):
+    result = soakfs("config", "--config", "/dev/stdin", input=text.encode())
+    assert result.returncode == 2 and word in result.stderr
+
+
+def test_share_section_outranks_the_file_and_yields_to_an_option(rig):
+    text = f"[Share {rig.folder}/]\nTTL = 7\ndelay = 7\n[share /elsewhere]\niops = 9\n[cache]\nttl = 3\n"
+    printed = soakfs("config", rig.path, "--config", "/dev/stdin", "-odelay=8", input=text.encode()).stdout
+    assert {"ttl = 7s", "delay = 8s", "iops = 0"} <= set(printed.partition("[share /")[0].splitlines())

@@ -78,7 +78,26 @@ def test_metrics_and_alerts_pass_promtool_and_are_documented(rig, port):
     manual = (REPOSITORY / "docs/operations.md").read_text()
     assert set(re.findall(r"^# TYPE (\w+)", text, re.M)) == set(re.findall(r"`(soakfs_\w+)`", manual))
     promtool("check", "rules", ALERTS)
-    assert set(re.findall(r"soakfs_(\w+)", ALERTS.read_text())) <= set(scrape(port))
+    panels = json.loads(ALERTS.with_name("grafana.json").read_text())["panels"]
+    queries = [target["expr"].replace("$__rate_interval", "5m") for panel in panels for target in panel["targets"]]
+    rules = {"groups": [{"name": "panels", "rules": [{"record": "panel", "expr": query} for query in queries]}]}
+    (rig.folder / "rules").write_text(json.dumps(rules))
+    promtool("check", "rules", rig.folder / "rules")
+    assert set(re.findall(r"soakfs_(\w+)", ALERTS.read_text() + "".join(queries))) <= set(scrape(port))
+
+
+def test_histograms_count_calls_by_their_time(rig, port):
+    mnt = rig.mount("through", {"listen": str(port)})
+    rig.share.set_latency(30)
+    (mnt / "d").mkdir()
+
+    def buckets():
+        return dict(
+            re.findall(r'^soakfs_request_duration_seconds_bucket.*"change",le="(.*)"\} (\d+)', get(port)[1], re.M)
+        )
+
+    wait_until(lambda: buckets()["+Inf"] == "1", "the call to be counted")
+    assert (buckets()["0.025"], buckets()["10"]) == ("0", "1")
 
 
 def test_clients_that_say_nothing_or_nonsense_shut_nobody_out(rig, port):
@@ -94,8 +113,8 @@ def test_clients_that_say_nothing_or_nonsense_shut_nobody_out(rig, port):
 def test_taken_port_does_not_stop_the_mount(rig):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         write_tree(rig.mount(options={"listen": str(taken.getsockname()[1])}), {"f": b"1"})
+        wait_until(lambda: "cannot serve metrics" in rig.fs.log(), "the complaint")
     rig.settle()
-    assert "cannot serve metrics" in rig.fs.log()
 
 
 def test_idle_daemon_uses_no_cpu_and_watching_sends_nothing_to_the_share(rig, port):

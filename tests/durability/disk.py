@@ -94,9 +94,9 @@ class Disk:
                 yield chr(kind), Path(log[start - path_size : start].decode()), offset, log[start:at]
 
     def is_synced(self):
-        """Whether every write has been synced, but for a journal's note of that."""
+        """Whether every write has been synced, but for a journal's note of that and the figure for other caches."""
         last = {path: kind for kind, path, offset, _ in self._events() if (kind, offset) != ("W", JOURNAL_MARK)}
-        return "W" not in last.values()
+        return "W" not in (kind for path, kind in last.items() if path.name != "usage")
 
     def _find(self, path):
         return self._root if path == self.path else self._find(path.parent).entries.get(path.name, File())

@@ -198,7 +198,9 @@ def test_command_on_a_folder_without_soakfs(rig, command):
         "",
         "frobnicate",
         "mount",
-        "flush",
+        "unmount",
+        "unmount . --all",
+        "absorb maybe",
         "status . --frobnicate",
         "flush . --timeout soon",
         "unmount a b",
@@ -224,7 +226,8 @@ def test_missing_folder(rig):
 
 
 def test_cache_in_use(rig, mnt):
-    assert_refused(rig, mount_args(rig, path=rig.other_node()), 1, rig.cache, "in use")
+    result = soakfs("check", mnt, "--config", "/dev/null", f"-odir={rig.cache}")
+    assert result.returncode == 1 and "in use" in result.stderr
     write_tree(mnt, {"f": b"unharmed"})
     rig.settle()
 

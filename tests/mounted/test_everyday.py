@@ -79,3 +79,24 @@ def test_stats_of_a_folders_files_turn_into_one_listing(rig):
     rig.share.reset_counts()
     assert [(mnt / name).stat().st_size for name in files] == [0] * len(files)
     assert rig.share.round_trips() < len(files) / 2
+
+
+def test_exclusive_create_asks_the_server_about_no_folder_on_its_way(rig):
+    (rig.backing / "a/b/c/d").mkdir(parents=True)
+    deep = rig.mount(None, {"cache.ttl": "200ms"}) / "a/b/c/d"
+    (deep / "first").mkdir()
+    time.sleep(0.3)
+    rig.share.reset_counts()
+    (deep / "second").mkdir()
+    assert rig.share.round_trips() <= 3
+
+
+def test_linking_from_a_cache_costs_no_round_trip_for_each_file(rig):
+    files = {f"_cacache/content-v2/{number}": b"" for number in range(100)}
+    write_tree(rig.backing, files | {"node_modules/old": b""})
+    mnt = rig.mount(None, {"cache.ttl": "1s"})
+    (mnt / "node_modules/new").mkdir()
+    rig.share.reset_counts()
+    for name in files:
+        os.link(mnt / name, mnt / "node_modules/new" / os.path.basename(name))
+    assert rig.share.counts()["getattr"] < len(files) / 2

@@ -3,12 +3,11 @@
 import errno
 import os
 import sys
-import time
 
 import pytest
 
 from mounted.rig import HELD, LONG_TTL, fails_with, names, opened, read_tree, run, write_tree
-from mounted.system import ANA, wait_until
+from mounted.system import ANA
 
 LOCAL = "[path /scratch]\nmode = local\n"
 
@@ -105,29 +104,6 @@ def test_through_at_the_top_overrides_the_built_in_rules(rig, place, how):
 def test_built_in_rules_outrank_back_at_the_top(rig):
     (rig.backing / "site-packages").mkdir()
     assert observed_mode(rig, rig.mount("back") / "site-packages") == "package"
-
-
-@pytest.mark.one_engine
-def test_folders_above_an_install_are_confirmed_ahead_until_it_ends(rig):
-    (rig.backing / "a/b/site-packages").mkdir(parents=True)
-    mnt = rig.mount(None, {"cache.ttl": "600ms"})
-
-    def misses_while_working(seconds):
-        before, end = rig.fs.status()["lookup_misses"], time.monotonic() + seconds
-        while time.monotonic() < end:
-            (mnt / "a/b/site-packages" / str(time.monotonic())).touch()
-            time.sleep(0.01)
-        return rig.fs.status()["lookup_misses"] - before
-
-    wait_until(lambda: not misses_while_working(1.5), "lookups to need no share")
-    rig.settle()
-
-    def is_quiet():
-        before = rig.share.round_trips()
-        time.sleep(1)
-        return rig.share.round_trips() == before
-
-    wait_until(is_quiet, "the share to be left alone")
 
 
 @pytest.mark.one_engine

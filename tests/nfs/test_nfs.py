@@ -68,6 +68,11 @@ def test_cluster(engine, version):
     print(succeed_in_guest(python(), *PYTEST, "-k", chosen, REPOSITORY / "tests/cluster", version=version, env=env))
 
 
+@pytest.mark.parametrize(("version", "chosen"), [("3", ""), ("4.2", "nested")])
+def test_fleet(version, chosen):
+    print(succeed_in_guest(python(), *PYTEST, REPOSITORY / "tests/nfs/fleet.py", "-k", chosen, version=version))
+
+
 def conform(part, **kwargs):
     tests = REPOSITORY / f"tests/conformance/test_{part}.py"
     print(succeed_in_guest(python(), *PYTEST, tests, env={"SOAKFS_ENGINES": "auto"}, **kwargs))

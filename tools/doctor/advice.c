@@ -107,7 +107,7 @@ void advise(const char *path, const struct cache_disk *disk, const struct costs 
 		ini_write(stdout, disk->advised);
 		puts("    # the local disk with the most room");
 	}
-	if (costs && is_capped(costs))
+	if (costs && costs->is_capped)
 		printf("\n[flush]\niops = %.0f    # leaves a quarter of the cap to other work\n",
 		       MAX(costs->call_rate * 3 / 4, 1));
 	advise_rules(path);

@@ -28,20 +28,24 @@ static void catch_signals(void (*handler)(int))
 		signal(numbers[i], handler);
 }
 
-/* Takes soakfs off the path, for this process alone. */
-static void look_beneath(const char *path)
+/* Takes soakfs off the path, for this process alone. Returns whether the share is in sight then. */
+static bool look_beneath(const char *path)
 {
 	auto_mounts mount_list mounts = mounts_read();
 	const struct mount_entry *cover = mount_of(&mounts, path, false), *share = mount_of(&mounts, path, true);
 
 	if (!cover || cover == share)
-		return;
+		return true;
 	/* Under a bind mount of it, as in a container, there is no share. */
-	if (cover_has_twin(cover->path) || unshare(CLONE_NEWNS) < 0 ||
-	    mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) < 0 || umount2(cover->path, MNT_DETACH) < 0)
-		puts("soakfs is mounted here, and these figures are taken through it, not on the share beneath.\n");
-	else
-		puts("soakfs is mounted here. These figures are of the share beneath it.\n");
+	bool is_bound = mount_is_local(share) && strcmp(share->path, cover->path) != 0;
+
+	if (is_bound || unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) < 0 ||
+	    umount2(cover->path, MNT_DETACH) < 0) {
+		puts("soakfs is mounted here. To measure the share beneath it, run this as root on the node itself.");
+		return false;
+	}
+	puts("soakfs is mounted here. These figures are of the share beneath it.\n");
+	return true;
 }
 
 static void print_time(const char *what, int64_t here, int64_t local)
@@ -73,7 +77,7 @@ static void print_policy(const struct costs *here)
 {
 	if (is_local_speed(here))
 		puts("\nThis is as fast as a local disk, so soakfs has nothing to add.");
-	else if (is_capped(here))
+	else if (here->is_capped)
 		printf("\nThis share has an IOPS cap of about %.0f: %d calls at once go no faster than that.\n",
 		       here->call_rate, PARALLEL_CALLS);
 	else
@@ -111,11 +115,11 @@ static bool try_to_measure(const char *folder, struct costs *ret_costs)
 	return r >= 0;
 }
 
-static bool examine(const char *path, const struct config *config)
+static bool examine(const char *path, const struct config *config, bool sees_share)
 {
 	struct cache_disk disk = cache_disk_find(path, config);
 	struct costs here, local = {0};
-	const struct costs *costs = try_to_measure(path, &here) ? &here : NULL;
+	const struct costs *costs = sees_share && try_to_measure(path, &here) ? &here : NULL;
 
 	if (costs)
 		try_to_measure(disk.folder, &local);
@@ -125,7 +129,7 @@ static bool examine(const char *path, const struct config *config)
 		raise(is_interrupted);
 	if (costs)
 		print_costs(costs, &local);
-	bool is_well = check_node(path, config, &disk, costs) && costs;
+	bool is_well = check_node(path, config, &disk, costs) && (costs || !sees_share);
 
 	advise(path, &disk, costs);
 	cache_disk_clear(&disk);
@@ -139,9 +143,10 @@ enum exit_code run_doctor(const struct arguments *arguments)
 	enum exit_code code = load_settings(arguments, &path, &config);
 
 	if (code == EXIT_DONE) {
-		look_beneath(path);
+		bool sees_share = look_beneath(path);
+
 		catch_signals(on_signal);
-		code = examine(path, config) ? EXIT_DONE : EXIT_FAILED;
+		code = examine(path, config, sees_share) ? EXIT_DONE : EXIT_FAILED;
 	}
 	config_free(config);
 	return code;

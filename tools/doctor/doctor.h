@@ -12,6 +12,7 @@ struct costs {
 	int64_t create, stat, read;   /* of one small file, at the median */
 	double write_rate, read_rate; /* bytes a second */
 	double call_rate;             /* stats a second, with PARALLEL_CALLS at once */
+	bool is_capped;               /* the share has been shown to hold them to that */
 	int lock_error;
 };
 
@@ -22,8 +23,7 @@ extern volatile sig_atomic_t is_interrupted;
 int make_trial_folder(const char *parent, char **ret_folder);
 /* Works in such a folder, and removes it. */
 int measure(const char *parent, struct costs *ret_costs);
-/* Whether the calls were held to `call_rate` by something other than their latency. */
-bool is_capped(const struct costs *costs);
+
 bool is_local_speed(const struct costs *costs);
 
 /* node.c */

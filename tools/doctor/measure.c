@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "cache/inode/process.h"
 #include "tools/doctor/doctor.h"
 #include "tools/progress.h"
 
@@ -21,6 +22,7 @@
 #define LOCAL_CREATE (2 * MILLISECOND)
 /* Beyond this, the node's own processors may be the limit. */
 #define HIGHEST_CAP 10000
+#define ROUND_NAMES 10000000
 
 volatile sig_atomic_t is_interrupted;
 
@@ -31,6 +33,8 @@ struct trial {
 	int64_t end;
 	atomic_uint threads;
 	atomic_ulong calls;
+	_Atomic int64_t busy; /* the time that the threads have had or awaited a core */
+	unsigned round;
 };
 
 static const char *name_of(unsigned number, char name[static 16])
@@ -147,32 +151,67 @@ static int trial_read(struct trial *trial, struct costs *costs)
 	return time_median(trial, time_read, trial->files, &costs->read);
 }
 
+static int64_t time_on_cores(void)
+{
+	char text[PROCESS_TEXT_ROOM], *rest;
+
+	process_read(gettid(), "schedstat", text);
+	int64_t running = strtoll(text, &rest, 10);
+
+	return running + strtoll(rest, NULL, 10);
+}
+
 static void *stat_until_end(void *argument)
 {
 	struct trial *trial = argument;
 	unsigned folder = trial->threads++, calls = 0;
 
-	while (!is_interrupted && monotonic_now() < trial->end && time_stat_in(trial, folder, MOST_FILES + calls) >= 0)
+	while (!is_interrupted && monotonic_now() < trial->end &&
+	       time_stat_in(trial, folder, trial->round * ROUND_NAMES + calls) >= 0)
 		calls++;
 	trial->calls += calls;
+	trial->busy += time_on_cores();
 	return NULL;
 }
 
-static int trial_parallel(struct trial *trial, struct costs *costs)
+/* Returns the calls a second, or an error. */
+static double stat_in_parallel(struct trial *trial, size_t wanted, int64_t duration)
 {
 	pthread_t threads[PARALLEL_CALLS];
 	int64_t start = monotonic_now();
 	size_t count = 0;
 	int r = 0;
 
-	/* A cap may let a second's worth through at once, which a longer trial dilutes. */
-	trial->end = start + (is_local_speed(costs) ? TRIAL_TIME / 10 : 3 * TRIAL_TIME);
-	while (count < PARALLEL_CALLS && (r = -pthread_create(&threads[count], NULL, stat_until_end, trial)) >= 0)
+	trial->threads = 0;
+	trial->calls = 0;
+	trial->busy = 0;
+	trial->round++;
+	trial->end = start + duration;
+	while (count < wanted && (r = -pthread_create(&threads[count], NULL, stat_until_end, trial)) >= 0)
 		count++;
 	while (count)
 		pthread_join(threads[--count], NULL);
-	costs->call_rate = (double)MAX(trial->calls, 1) * SECOND / (monotonic_now() - start);
-	return r;
+	return r < 0 ? r : (double)MAX(trial->calls, 1) * SECOND / (monotonic_now() - start);
+}
+
+/*
+ * Where latency is all there is, so many calls at once go that many times as fast; a quarter leaves room for noise. A
+ * cap has been shown if half as many go just as fast, and they were not waiting for this node's own cores.
+ */
+static int trial_parallel(struct trial *trial, struct costs *costs)
+{
+	/* A cap may let a second's worth through at once, so the first rate does not count. */
+	double rate = costs->call_rate =
+	        stat_in_parallel(trial, PARALLEL_CALLS, is_local_speed(costs) ? TRIAL_TIME / 10 : 3 * TRIAL_TIME);
+
+	if (rate < 0 || rate >= HIGHEST_CAP || rate >= (double)PARALLEL_CALLS / 4 * SECOND / costs->stat)
+		return MIN(rate, 0);
+	double of_half = stat_in_parallel(trial, PARALLEL_CALLS / 2, 2 * TRIAL_TIME);
+
+	rate = costs->call_rate = stat_in_parallel(trial, PARALLEL_CALLS, 2 * TRIAL_TIME);
+	costs->is_capped =
+	        of_half > rate * 0.85 && of_half < rate * 1.15 && trial->busy < 2 * TRIAL_TIME * PARALLEL_CALLS / 10;
+	return MIN(MIN(rate, of_half), 0);
 }
 
 static int trial_bulk_write(struct trial *trial, struct costs *costs)
@@ -286,10 +325,4 @@ int measure(const char *parent, struct costs *ret_costs)
 bool is_local_speed(const struct costs *costs)
 {
 	return costs->stat < LOCAL_STAT && costs->create < LOCAL_CREATE;
-}
-
-/* Where latency is all there is, so many calls at once go that many times as fast. A quarter leaves room for noise. */
-bool is_capped(const struct costs *costs)
-{
-	return costs->call_rate < HIGHEST_CAP && costs->call_rate < (double)PARALLEL_CALLS / 4 * SECOND / costs->stat;
 }

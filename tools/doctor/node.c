@@ -79,7 +79,7 @@ static char *roomiest_disk(const char *path, uint64_t least)
 		least = space.f_bavail * space.f_frsize;
 		best = mount->path;
 	}
-	return best ? xprintf("%s/soakfs/%s", strcmp(best, "/") ? best : "/var/lib", basename(path)) : NULL;
+	return best ? xprintf("%s/soakfs/cache", strcmp(best, "/") ? best : "/var/lib") : NULL;
 }
 
 struct cache_disk cache_disk_find(const char *path, const struct config *config)
@@ -170,6 +170,12 @@ static void check_state_folder(const char *path, const struct config *config, bo
 		       xprintf("without it, queued work does not outlive the node. Run: mkdir -p -m 1777 %s", folder));
 }
 
+static bool has_local_locks(const struct mount_entry *share)
+{
+	return strstr(share->options, "nolock") || strstr(share->options, "localflock") ||
+	       (strstr(share->options, "local_lock=") && !strstr(share->options, "local_lock=none"));
+}
+
 bool check_node(const char *path, const struct config *config, const struct cache_disk *disk, const struct costs *costs)
 {
 	auto_mounts mount_list mounts = mounts_read();
@@ -181,7 +187,11 @@ bool check_node(const char *path, const struct config *config, const struct cach
 	can_mount &= check_io_uring(config);
 	can_mount &= check_cache_disk(config->cache_dir, disk);
 	check_state_folder(path, config, costs);
-	if (costs && costs->lock_error)
+	if (share && has_local_locks(share))
+		report(WARN, "locks",
+		       xstrdup("the share is mounted so that they exclude only on this node; so they do through "
+		               "soakfs"));
+	else if (costs && costs->lock_error)
 		report(WARN, "locks",
 		       xprintf("flock fails: %s; so it does through soakfs", strerror(-costs->lock_error)));
 	else if (costs)

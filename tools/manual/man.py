@@ -12,6 +12,10 @@ PAGES = {
     "commands.md": "soakfs(1)",
     "config.md": "soakfs.conf(5)",
     "consistency.md": "soakfs-consistency(7)",
+    "fleets.md": "soakfs-fleets(7)",
+    "kubernetes.md": "soakfs-kubernetes(7)",
+    "security.md": "soakfs-security(7)",
+    "shares.md": "soakfs-shares(7)",
     "install.md": "soakfs-install(7)",
     "operations.md": "soakfs-operations(7)",
 }

@@ -39,8 +39,8 @@ groups:
         annotations:
           summary: "Calls on {{ $labels.mount }} take {{ $value | humanizeDuration }} from {{ $labels.instance }}."
       - alert: SoakfsCacheIsFull
-        expr: soakfs_queue_bytes / soakfs_cache_limit_bytes > 0.8
+        expr: (soakfs_queue_bytes + soakfs_cache_local_bytes) / soakfs_cache_limit_bytes > 0.6
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "The queue fills the cache on {{ $labels.instance }}, so writers go at the share's speed. Raise cache.size."
+          summary: "Queued and local files fill the cache on {{ $labels.instance }}. To see whose, run: soakfs status {{ $labels.mount }}"

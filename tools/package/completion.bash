@@ -14,7 +14,7 @@ _soakfs() {
 	local program=$1 word=${COMP_WORDS[COMP_CWORD]} before=${COMP_WORDS[COMP_CWORD - 1]} i
 	COMPREPLY=()
 	if ((COMP_CWORD == 1)); then
-		_soakfs_offer -W "$("$program" --help | awk '/^soakfs [a-z]+ [A-Z[]/ { print $2 }') --help --version"
+		_soakfs_offer -W "$("$program" --help | awk '/^soakfs [a-z]+ ([A-Z[]|on\|)/ { print $2 }') --help --version"
 		return
 	fi
 	for ((i = 2; i < COMP_CWORD; i++)); do
@@ -24,7 +24,8 @@ _soakfs() {
 	done
 	case $before:$word in
 	--user:*) _soakfs_offer -u ;;
-	--timeout:* | --older-than:*) ;;
+	--timeout:* | --older-than:* | --slower-than:*) ;;
+	absorb:*) _soakfs_offer -W 'on off' ;;
 	--config:* | --to:* | --explain:* | unpack:*) _soakfs_offer_files -f ;;
 	-o:*)
 		compopt -o nospace 2>/dev/null

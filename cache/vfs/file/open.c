@@ -117,7 +117,11 @@ static int open_kept(struct op *op, const struct inode *inode, struct policy pol
 		content_fill(op->cache, inode_get(op->cache, inode->ino), NULL, 0);
 	if (is_small && !has_content(inode))
 		prefetch_missed(op, inode);
-	return (policy.mode == MODE_CACHE || is_frozen) && (has_content(inode) || (!is_small && has_copy(inode)));
+	if (!has_content(inode) && (is_small || !has_copy(inode)))
+		return 0;
+	return policy.mode == MODE_CACHE || is_frozen ? 1
+	       : is_written(op->cache, inode)         ? 0
+	                                              : prefetch_has_opened(op, inode);
 }
 
 /* The kernel does not wait for a close. An open that overtook it would have to pass through too, until its own. */
@@ -197,6 +201,8 @@ static int open_file(struct op *op, uint64_t ino, int flags, struct opened *open
 		return r;
 	if (!only_reads)
 		frozen_note_change(op->cache, ino);
+	else if (policy.tree)
+		prefetch_opened(op, ino);
 	handle_new(op, ino, flags, fd, policy, opened);
 	struct handle *handle = handle_get(op->cache, ino, opened->handle);
 

@@ -203,6 +203,8 @@ static int list(struct op *op, const struct listing_request *request)
 
 		if (r >= 0 && is_admin_at_top(op, request->folder))
 			r = rights_check(op, request->folder, R_OK);
+		if (r >= 0 && policy_in(cache, request->folder).packages == request->folder)
+			r = process_describe(op);
 		if (r >= 0)
 			r = fetch_listing(op, request->folder);
 		if (r < 0)

@@ -101,6 +101,13 @@ static bool may_cache_miss(const struct inode *folder, enum mode mode)
 	return folder->flags & INODE_UNPUBLISHED || (mode != MODE_AUTO && mode != MODE_THROUGH);
 }
 
+/* Such as uv's temporary folders, which are in a folder that goes through. */
+static bool is_cache_entry(struct op *op, uint64_t folder, const char *text)
+{
+	return !name_get(op->cache, folder, text).local_ino &&
+	       policy_for(op->cache, folder, text, true, NULL).mode == MODE_CACHE;
+}
+
 /*
  * A file is governed by the name that it was last given, for as long as it has that; but a tree comes before a cache.
  */
@@ -131,13 +138,16 @@ static int refuse(struct op *op, uint64_t folder, const char *text, struct entry
 }
 
 /* Finding out why a name is looked up costs as much as the lookup. Where those come by thousands, only locks count. */
-static bool may_be_contested(struct op *op, const struct inode *folder, const struct inode *inode)
+static bool may_be_contested(struct op *op, const struct inode *folder, const struct inode *inode, const char *text)
 {
 	struct policy policy = policy_of(op->cache, folder);
 
 	if (inode->busy || inode->pending || inode->flags & INODE_UNPUBLISHED || policy.is_bytecode ||
 	    (policy.tree && lease_is_here(op->cache, policy.tree)))
 		return false;
+	/* An installer links to every name in a cache, and a link's source cannot be told from its new name. */
+	if (policy.mode == MODE_CACHE)
+		return strcasestr(text, "lock") && (is_folder(inode) || inode->size <= LARGEST_LOCK_FILE);
 	if (is_folder(inode))
 		return inode->nlink <= 2 || (!is_tool_mode(policy.mode) && (folder->mode & 0111) == 0111);
 	return !is_tool_mode(policy.mode) || inode->size <= LARGEST_LOCK_FILE;
@@ -161,11 +171,11 @@ static int confirm_taken(struct op *op, const struct inode *folder, const char *
 {
 	const struct inode *inode = inode_get(op->cache, name_get(op->cache, folder->ino, text).local_ino);
 
-	if (!inode || !may_be_contested(op, folder, inode))
+	if (!inode || !may_be_contested(op, folder, inode, text))
 		return 0;
 	if (intent_find(op) < 0)
 		return -ERESTART;
-	if (!op->intent.makes_name && !(op->intent.is_hidden && looks_like_lock(op, folder, inode, text)))
+	if (!intent_may_make(&op->intent, text) && !(op->intent.is_hidden && looks_like_lock(op, folder, inode, text)))
 		return 0;
 	/* What this call has heard so far came from the cache of the share's client. */
 	op->start = op->asks_server ? op->start : cache_now(op->cache);
@@ -205,7 +215,9 @@ static int lookup(struct op *op, uint64_t ino, const char *text, struct entry_re
 	/*
 	 * An open finds what another node has just made (promise 7). The share's client keeps the misses that it may.
 	 */
-	r = !folder ? -ESTALE : may_cache_miss(folder, mode) ? 0 : fetch_missing(op, ino, text);
+	r = !folder                                                         ? -ESTALE
+	    : may_cache_miss(folder, mode) || is_cache_entry(op, ino, text) ? 0
+	                                                                    : fetch_missing(op, ino, text);
 
 	if (r >= 0)
 		r = fetch_name(op, ino, text);

@@ -252,7 +252,8 @@ static int choose_queue(struct op *op, struct change *change, const struct side 
 	struct cache *cache = op->cache;
 	uint32_t uid = op->caller.cred->uid;
 	struct queue *back = queue_find(cache, uid, QUEUE_BACK, 0);
-	int r = side->policy.installers_only ? process_describe(op) : 0;
+	bool is_waited_for = side->policy.mode == MODE_PACKAGE || side->policy.mode == MODE_BACK;
+	int r = is_waited_for ? process_describe(op) : 0;
 	enum mode mode = mode_for_caller(op, side);
 	bool is_built_in = is_tool_mode(side->policy.mode) && side->policy.mode_rank == RANK_BUILT_IN;
 
@@ -262,8 +263,11 @@ static int choose_queue(struct op *op, struct change *change, const struct side 
 		            : traits_allow_absorbing(op, side->folder);
 	if (r < 0)
 		return r;
-	r = r && !has_failed_over(cache);
-	mode = (r || mode == MODE_BACK) && !has_failed_over(cache) ? mode : MODE_THROUGH;
+	/* By its relative paths, a process beneath the cover would not find what it has just made. */
+	bool is_allowed = may_absorb(cache) && !(is_waited_for && op->process.is_beneath);
+
+	r = r && is_allowed;
+	mode = (r || mode == MODE_BACK) && is_allowed ? mode : MODE_THROUGH;
 	/* No other node can see a tree or a cache in a folder that `back` has not published yet. */
 	if (mode == MODE_BACK || (mode != MODE_THROUGH && (is_new_in(cache, side->folder, back) ||
 	                                                   is_new_in(cache, side->policy.tree, back)))) {

@@ -1,0 +1,138 @@
+/*
+ * Asks ahead for the opens of a thread that goes through a tree's files without a pause, as an import does: a *streak*.
+ * Each file is still opened on the share, but some milliseconds early and beside the others.
+ *
+ * Such an answer counts only if it was asked for during the same streak and after the last lock, and only for the
+ * streak's first open of the file. So a program that waits, polls or takes a lock gets the share's answer of the
+ * moment.
+ */
+#include "cache/inode/content.h"
+#include "cache/inode/policy.h"
+#include "cache/prefetch/chunks.h"
+#include "cache/prefetch/internal.h"
+
+/* So many files, each opened within LONGEST_PAUSE of the last, make a streak. */
+#define STREAK_LENGTH 32
+#define LONGEST_PAUSE (100 * MILLISECOND)
+#define ANSWER_LIFETIME (100 * MILLISECOND)
+#define FILE_LIMIT 16384
+#define STREAK_LIMIT 256
+
+struct streak {
+	int64_t began, last;
+	struct map opened;
+};
+
+static struct streak *streak_of(const struct op *op)
+{
+	return op->caller.pid ? (struct streak *)map_get(&op->cache->prefetcher->streaks, op->caller.pid) : NULL;
+}
+
+bool is_in_streak(const struct op *op)
+{
+	const struct streak *streak = streak_of(op);
+
+	return streak && streak->opened.count >= STREAK_LENGTH && op->asked - streak->last <= LONGEST_PAUSE &&
+	       op->cache->config->ttl >= ANSWER_LIFETIME;
+}
+
+void prefetch_opened(struct op *op, uint64_t ino)
+{
+	struct map *streaks = &op->cache->prefetcher->streaks;
+	struct streak *streak = streak_of(op);
+
+	if (!op->caller.pid || (!streak && streaks->count >= STREAK_LIMIT))
+		return;
+	if (!streak) {
+		streak = xcalloc(1, sizeof(*streak));
+		map_set(streaks, op->caller.pid, (uintptr_t)streak);
+	}
+	if (!streak->last || op->asked - streak->last > LONGEST_PAUSE || streak->opened.count >= FILE_LIMIT) {
+		map_clear(&streak->opened);
+		streak->began = op->asked;
+	}
+	streak->last = cache_now(op->cache);
+	map_set(&streak->opened, ino, true);
+}
+
+static bool is_still_wanted(const struct op *op, const struct work *work)
+{
+	return !op->cache->stopping && map_get(&op->cache->prefetcher->asked_ahead, work->a) == work->b;
+}
+
+static void open_ahead(struct op *op, const struct work *work)
+{
+	if (is_still_wanted(op, work) && confirm_file(op, work->a) && is_still_wanted(op, work))
+		map_set(&op->cache->prefetcher->answered_ahead, work->a, cache_now(op->cache));
+}
+
+static bool was_asked_in_time(const struct op *op, uint64_t ino)
+{
+	return (int64_t)map_get(&op->cache->prefetcher->asked_ahead, ino) >=
+	       MAX(streak_of(op)->began, op->cache->last_locked);
+}
+
+static bool has_expired(const struct op *op, int64_t answered)
+{
+	return op->asked - answered > ANSWER_LIFETIME;
+}
+
+bool streak_ask_ahead(struct op *op, const struct inode *inode)
+{
+	struct prefetcher *prefetcher = op->cache->prefetcher;
+	int64_t answered = map_get(&prefetcher->answered_ahead, inode->ino), now = cache_now(op->cache);
+
+	if (!S_ISREG(inode->mode) || inode->flags & (INODE_DIRTY | INODE_RACY) ||
+	    map_get(&streak_of(op)->opened, inode->ino) ||
+	    (was_asked_in_time(op, inode->ino) && !(answered && has_expired(op, answered))) ||
+	    policy_of(op->cache, inode).mode != MODE_PACKAGE)
+		return false;
+	if (prefetcher->asked_ahead.count >= FILE_LIMIT) {
+		map_clear(&prefetcher->asked_ahead);
+		map_clear(&prefetcher->answered_ahead);
+	}
+	map_set(&prefetcher->asked_ahead, inode->ino, now);
+	map_remove(&prefetcher->answered_ahead, inode->ino);
+	work_add(op->cache, (struct work){.run = open_ahead, .cred = op->caller.cred, .a = inode->ino, .b = now});
+	return true;
+}
+
+int prefetch_has_opened(struct op *op, const struct inode *inode)
+{
+	int64_t answered = map_get(&op->cache->prefetcher->answered_ahead, inode->ino);
+
+	if (!is_in_streak(op) || map_get(&streak_of(op)->opened, inode->ino) || !was_asked_in_time(op, inode->ino))
+		return 0;
+	if (!answered && is_being_fetched(op, inode->ino, 0))
+		return op_wait(op, FOREVER);
+	/* The caller has overtaken the work queue. */
+	if (!answered) {
+		map_remove(&op->cache->prefetcher->asked_ahead, inode->ino);
+		return 0;
+	}
+	return !has_expired(op, answered) &&
+	       inode->changed < (int64_t)map_get(&op->cache->prefetcher->asked_ahead, inode->ino);
+}
+
+void streaks_expire(struct cache *cache, bool all)
+{
+	struct prefetcher *prefetcher = cache->prefetcher;
+	number_list threads = {0};
+
+	MAP_FOREACH (slot, prefetcher->streaks)
+		if (all || cache_now(cache) - ((struct streak *)slot->value)->last > SECOND)
+			VEC_PUSH(threads, slot->key);
+	VEC_FOREACH (thread, threads) {
+		struct streak *streak = (struct streak *)map_get(&prefetcher->streaks, *thread);
+
+		map_clear(&streak->opened);
+		free(streak);
+		map_remove(&prefetcher->streaks, *thread);
+	}
+	free(threads.items);
+	if (!prefetcher->streaks.count) {
+		map_clear(&prefetcher->streaks);
+		map_clear(&prefetcher->asked_ahead);
+		map_clear(&prefetcher->answered_ahead);
+	}
+}
