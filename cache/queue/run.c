@@ -159,6 +159,19 @@ static struct batch_run *plan_run(struct op *op, struct selection *selection)
 	return run;
 }
 
+/*
+ * Bytecode alone is not shipped, and nothing is cut behind a batch that is not. So what an installer compiles counts as
+ * part of its install, or its next sync would have to wait until all is published.
+ */
+static void lease_bytecode(struct cache *cache, struct queue *queue, const struct batch *batch)
+{
+	uint64_t last = batch->seqs.items[batch->seqs.count - 1];
+
+	if (queue->lease.state == LEASE_HELD && last > queue->last_leased &&
+	    !process_has_ended(queue->lease.writer.pid))
+		queue_will_change(cache, queue)->last_leased = last;
+}
+
 struct batch_run *batch_run_cut(struct op *op, struct selection *selection, enum batch_run_kind kind)
 {
 	struct queue *queue = selection->queue;
@@ -174,6 +187,7 @@ struct batch_run *batch_run_cut(struct op *op, struct selection *selection, enum
 	run->through_seq = selection->through_seq;
 	run->complete_seq = selection->is_complete ? selection->last_seq : 0;
 	run->beat = selection->is_complete ? selection->beat : 0;
+	lease_bytecode(op->cache, queue, run->batch);
 	run->row.shipping = shipment_is_wanted(run) ? SHIPPING_BEGUN : SHIPPING_NONE;
 	if (op_commit(op) < 0 || queue->was_disturbed || crosses_others(run)) {
 		batch_run_free(run);

@@ -71,7 +71,7 @@ def test_configs(node, example):
 
 
 def test_every_key_is_in_the_table_and_in_the_example_config(rig):
-    printed = soakfs("config", rig.path, "--config", "/dev/null", "-osize=1G").stdout
+    printed = soakfs("config", rig.path, "--config", "/dev/null", "-osize=1G,min_free=1G").stdout
     keys = set(re.findall(r"^(\w+) = ", printed, re.M))
     table = manual("config.md").partition("## Keys")[2].partition("\n## ")[0]
     assert set(re.findall(r"^\|[^|]*\| `(\w+)` \|", table, re.M)) == keys

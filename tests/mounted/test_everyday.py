@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from mounted.rig import names, read_tree, write_tree
+from mounted.rig import names, opened, read_tree, write_tree
 from mounted.system import ANA, BEN, run_as
 
 pytestmark = pytest.mark.one_engine
@@ -100,3 +100,20 @@ def test_linking_from_a_cache_costs_no_round_trip_for_each_file(rig):
     for name in files:
         os.link(mnt / name, mnt / "node_modules/new" / os.path.basename(name))
     assert rig.share.counts()["getattr"] < len(files) / 2
+
+
+def test_sync_after_compiling_does_not_wait_for_publishing(rig):
+    (rig.backing / "site-packages").mkdir()
+    package = rig.mount(None, {"flush.iops": "50"}) / "site-packages/package"
+
+    def sync(name):
+        with opened(package / name) as fd:
+            os.fsync(fd)
+
+    write_tree(package, {f"m{number}.py": b"1" for number in range(300)})
+    sync("first")
+    write_tree(package, {f"__pycache__/m{number}.cpython-311.pyc": b"1" for number in range(10)})
+    time.sleep(1)
+    sync("second")
+    assert not rig.on_share(package)
+    rig.fs.kill()
