@@ -26,6 +26,7 @@ _DATA_FILES, _DATA_SIZE, _READERS = 2000, 6144, 1
 _COMMITS = 50
 _AGE = 61  # longer than package_ttl, and than the share's client keeps anything
 _PAUSE = 2  # longer than ttl
+_PACKING_PAUSE = 4.5  # longer than soakfs waits before it packs a tree
 _REQUESTS = "FUSE requests"
 _GIT = ["git", "-c", "user.name=bench", "-c", "user.email=", "-c", "gc.auto=0"]
 _FOUR_AT_ONCE = 'for _ in 1 2 3 4; do "$@" & jobs="$jobs $!"; done; for job in $jobs; do wait "$job"; done'
@@ -186,7 +187,7 @@ class Week(Experiment):
             machine.node.set_profile(NO_DELAY)
             if machine.has_soakfs:
                 machine.node.soakfs.flush(timeout=trial.timeout)
-            machine.node.share.await_quiet(_PAUSE, trial.timeout)
+            machine.node.share.await_quiet(_PACKING_PAUSE if machine.has_soakfs else _PAUSE, trial.timeout)
 
     def _time(self, trial: Trial, task: Task, machine: Machine) -> Sample:
         """Round trips count until the share is quiet, so that work in the background is never free."""

@@ -105,6 +105,12 @@ bool builtin_is_bulk_data(const struct split_path *path, bool is_folder)
 	return MATCHES(slash ? slash + 1 : path->start, "models--*", "datasets--*", "spaces--*");
 }
 
+bool builtin_is_staging(const char *name)
+{
+	return fnmatch(".tmp*", name, 0) == 0 || fnmatch("*.tmp", name, 0) == 0 || fnmatch("*.pyc.*", name, 0) == 0 ||
+	       fnmatch("*-[0-9]*.data", name, 0) == 0;
+}
+
 bool builtin_is_record_folder(const char *name)
 {
 	return ends_with(name, ".dist-info");

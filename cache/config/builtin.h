@@ -15,6 +15,9 @@ enum zone builtin_cache_zone(const struct split_path *folder, unsigned markers);
 bool builtin_is_bytecode(const char *folder, const char *name, bool is_folder);
 bool builtin_is_bulk_data(const struct split_path *path, bool is_folder);
 
+/* Whether installers use this name only on a file's way into place, so that nothing is ever run by it or from beneath
+ * it. */
+bool builtin_is_staging(const char *name);
 /* A record is what tells an installer that a package is there. */
 bool builtin_is_record_folder(const char *name);
 bool builtin_is_record(const char *folder, const char *name);

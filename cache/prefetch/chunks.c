@@ -3,6 +3,7 @@
 #include "cache/inode/content.h"
 #include "cache/inode/policy.h"
 #include "cache/inode/share_path.h"
+#include "cache/pack/pack.h"
 #include "cache/prefetch/prefetch.h"
 #include "cache/queue/space.h"
 #include "cache/remote/connect.h"
@@ -118,7 +119,7 @@ int fetch_file(struct op *op, uint64_t ino, const struct cred *cred)
 	return r;
 }
 
-bool confirm_file(struct op *op, uint64_t ino)
+bool confirm_file(struct op *op, uint64_t ino, bool with_content)
 {
 	const struct cred *cred = op->caller.cred;
 	struct share_open request = {.cred = cred, .flags = O_RDONLY};
@@ -143,6 +144,11 @@ bool confirm_file(struct op *op, uint64_t ino)
 
 	if (inode && inode->uid != cred->uid)
 		rights_note_granted(op, ino, R_OK, when);
+	if (is_confirmed && with_content && !has_content(inode) && inode->size <= SMALL_FILE) {
+		share_path_pin(op, ino);
+		fetch_content(op, ino, cred, fd, 0, UINT64_MAX);
+		claim(op, ino, 0, 1);
+	}
 	if (fd >= 0) {
 		share_path_pin(op, ino);
 		close_on_share(op, ino, cred, fd, 0);

@@ -11,7 +11,7 @@ int fetch_content(struct op *op, uint64_t ino, const struct cred *cred, int fd, 
 int fetch_file(struct op *op, uint64_t ino, const struct cred *cred);
 /* Opens and closes it on the share. Returns whether the rows now have the version that it found, and that is settled.
  */
-bool confirm_file(struct op *op, uint64_t ino);
+bool confirm_file(struct op *op, uint64_t ino, bool with_content);
 /* Returns 1 if the range is here, 0 if it is to be read from the share, -ERESTART or an error. */
 int fetch_range(struct op *op, struct handle *handle, const struct inode *inode, uint64_t start, uint64_t end);
 /* For the work queue: fetches the chunk at `b` for the handle `a`. */

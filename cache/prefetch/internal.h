@@ -99,7 +99,11 @@ void walks_expire(struct cache *cache, bool all);
 
 /* opens.c */
 
+#define OPENS_AHEAD 12
+
 bool is_in_streak(const struct op *op);
-/* For a caller that is in one. Returns whether it has asked now. */
-bool streak_ask_ahead(struct op *op, const struct inode *inode);
+/* Where no pack foresees a streak, it is taken to go through each folder in order, as a copy or a search does. */
+void streak_follow_folder(struct op *op, const struct inode *inode);
+/* For a caller that is in one. */
+void streak_ask_ahead(struct op *op, const struct inode *inode, bool with_content);
 void streaks_expire(struct cache *cache, bool all);

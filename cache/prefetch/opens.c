@@ -17,10 +17,14 @@
 #define ANSWER_LIFETIME (100 * MILLISECOND)
 #define FILE_LIMIT 16384
 #define STREAK_LIMIT 256
+#define FOLDER_LIMIT 1024
 
 struct streak {
 	int64_t began, last;
 	struct map opened;
+	bool asks_share; /* its last file was no bytecode, nor otherwise a cache's */
+	uint64_t folder;
+	VEC(struct listed) files; /* in that folder, in the order in which it is listed */
 };
 
 static struct streak *streak_of(const struct op *op)
@@ -36,7 +40,7 @@ bool is_in_streak(const struct op *op)
 	       op->cache->config->ttl >= ANSWER_LIFETIME;
 }
 
-void prefetch_opened(struct op *op, uint64_t ino)
+void prefetch_opened(struct op *op, uint64_t ino, struct policy policy)
 {
 	struct map *streaks = &op->cache->prefetcher->streaks;
 	struct streak *streak = streak_of(op);
@@ -52,6 +56,7 @@ void prefetch_opened(struct op *op, uint64_t ino)
 		streak->began = op->asked;
 	}
 	streak->last = cache_now(op->cache);
+	streak->asks_share = policy.mode == MODE_PACKAGE;
 	map_set(&streak->opened, ino, true);
 }
 
@@ -62,7 +67,7 @@ static bool is_still_wanted(const struct op *op, const struct work *work)
 
 static void open_ahead(struct op *op, const struct work *work)
 {
-	if (is_still_wanted(op, work) && confirm_file(op, work->a) && is_still_wanted(op, work))
+	if (is_still_wanted(op, work) && confirm_file(op, work->a, work->c) && is_still_wanted(op, work))
 		map_set(&op->cache->prefetcher->answered_ahead, work->a, cache_now(op->cache));
 }
 
@@ -77,7 +82,7 @@ static bool has_expired(const struct op *op, int64_t answered)
 	return op->asked - answered > ANSWER_LIFETIME;
 }
 
-bool streak_ask_ahead(struct op *op, const struct inode *inode)
+void streak_ask_ahead(struct op *op, const struct inode *inode, bool with_content)
 {
 	struct prefetcher *prefetcher = op->cache->prefetcher;
 	int64_t answered = map_get(&prefetcher->answered_ahead, inode->ino), now = cache_now(op->cache);
@@ -86,15 +91,52 @@ bool streak_ask_ahead(struct op *op, const struct inode *inode)
 	    map_get(&streak_of(op)->opened, inode->ino) ||
 	    (was_asked_in_time(op, inode->ino) && !(answered && has_expired(op, answered))) ||
 	    policy_of(op->cache, inode).mode != MODE_PACKAGE)
-		return false;
+		return;
 	if (prefetcher->asked_ahead.count >= FILE_LIMIT) {
 		map_clear(&prefetcher->asked_ahead);
 		map_clear(&prefetcher->answered_ahead);
 	}
 	map_set(&prefetcher->asked_ahead, inode->ino, now);
 	map_remove(&prefetcher->answered_ahead, inode->ino);
-	work_add(op->cache, (struct work){.run = open_ahead, .cred = op->caller.cred, .a = inode->ino, .b = now});
-	return true;
+	work_add(op->cache,
+	         (struct work){
+	                 .run = open_ahead, .cred = op->caller.cred, .a = inode->ino, .b = now, .c = with_content});
+}
+
+static void enter_folder(struct cache *cache, struct streak *streak, uint64_t folder)
+{
+	struct scan scan;
+	struct name name;
+
+	streak->folder = folder;
+	streak->files.count = 0;
+	SCAN_FOREACH (scan, cache->index, KEY(NAME, .a = folder), false) {
+		scan_copy(&scan, &name, sizeof(name));
+		if (name.local_ino)
+			VEC_PUSH(streak->files, (struct listed){name_position(scan.name), name.local_ino});
+		if (streak->files.count == FOLDER_LIMIT)
+			break;
+	}
+	listed_sort(streak->files.items, streak->files.count);
+}
+
+void streak_follow_folder(struct op *op, const struct inode *inode)
+{
+	struct streak *streak = streak_of(op);
+	size_t at = 0;
+
+	if (!is_in_streak(op) || !streak->asks_share || policy_of(op->cache, inode).mode != MODE_PACKAGE)
+		return;
+	if (streak->folder != inode->parent)
+		enter_folder(op->cache, streak, inode->parent);
+	while (at < streak->files.count && streak->files.items[at].value != inode->ino)
+		at++;
+	for (size_t next = at + 1; next < MIN(at + 1 + OPENS_AHEAD, streak->files.count); next++) {
+		const struct inode *sibling = inode_get(op->cache, streak->files.items[next].value);
+
+		if (sibling && has_content(sibling))
+			streak_ask_ahead(op, sibling, true);
+	}
 }
 
 int prefetch_has_opened(struct op *op, const struct inode *inode)
@@ -126,6 +168,7 @@ void streaks_expire(struct cache *cache, bool all)
 		struct streak *streak = (struct streak *)map_get(&prefetcher->streaks, *thread);
 
 		map_clear(&streak->opened);
+		free(streak->files.items);
 		free(streak);
 		map_remove(&prefetcher->streaks, *thread);
 	}

@@ -11,7 +11,7 @@
 #define BLOCK_SIZE MIB
 #define FOLDERS_AHEAD 48
 #define BLOCKS_AHEAD 12
-#define OPENS_AHEAD 12
+
 #define VISIT_INTERVAL (5 * SECOND)
 
 static void add_visit(struct prefetch_plan *plan, bool *visited, uint32_t folder, uint32_t range)
@@ -233,8 +233,10 @@ void prefetch_plan_open_ahead(struct op *op, const struct prefetch_plan *plan, u
 		uint64_t ino;
 
 		index_get(op->cache->index, KEY(KNOWN, .a = pack->entries.items[entry].version.id), &ino, sizeof(ino));
-		if (pack->first_range[entry] == i && inode_get(op->cache, ino))
-			streak_ask_ahead(op, inode_get(op->cache, ino));
+		const struct inode *inode = pack->first_range[entry] == i ? inode_get(op->cache, ino) : NULL;
+
+		if (inode)
+			streak_ask_ahead(op, inode, !is_usable(pack, entry, inode));
 	}
 }
 

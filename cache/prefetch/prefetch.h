@@ -14,7 +14,7 @@ void prefetcher_free(struct cache *cache);
 /* A file is being opened to read. Returns whether it is in a packed tree, and so has its content kept. */
 bool prefetch_open(struct op *op, struct inode *inode, bool is_start);
 /* A file in a tree has been opened to read. */
-void prefetch_opened(struct op *op, uint64_t ino);
+void prefetch_opened(struct op *op, uint64_t ino, struct policy policy);
 void prefetch_read(struct op *op, const struct inode *inode, uint64_t start, uint64_t size);
 /* An open has had to go to the share for a small file. */
 void prefetch_missed(struct op *op, const struct inode *inode);

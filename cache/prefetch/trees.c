@@ -233,6 +233,8 @@ bool prefetch_open(struct op *op, struct inode *inode, bool is_start)
 	}
 	struct tree *tree = find_tree(cache, inode->parent, inode->uid, &is_packed);
 
+	if (!tree || prefetch_plan_find(tree->packs[PACK_START], inode, UINT64_MAX) == NONE)
+		streak_follow_folder(op, inode);
 	if (!tree)
 		return false;
 	if (is_packed)

@@ -5,6 +5,7 @@
  */
 #include "cache/config/builtin.h"
 #include "cache/config/config.h"
+#include "cache/inode/policy.h"
 #include "cache/queue/internal.h"
 
 static bool is_record_folder(struct cache *cache, uint64_t ino)
@@ -14,10 +15,21 @@ static bool is_record_folder(struct cache *cache, uint64_t ino)
 	return folder && builtin_is_record_folder(folder->name);
 }
 
+static bool is_staged(struct cache *cache, uint64_t ino, const char *name)
+{
+	uint64_t top = policy_in(cache, ino).tree;
+
+	for (const struct inode *folder; !builtin_is_staging(name); name = folder->name, ino = folder->parent)
+		if (ino == top || !(folder = inode_get(cache, ino)))
+			return false;
+	return true;
+}
+
 static bool takes_published(struct cache *cache, uint64_t folder, const char *name, uint64_t ino)
 {
 	return name && ino && !is_record_folder(cache, folder) &&
-	       (name_get(cache, folder, name).share_ino || queue_in_flight(cache, ino));
+	       (name_get(cache, folder, name).share_ino || queue_in_flight(cache, ino)) &&
+	       !is_staged(cache, folder, name);
 }
 
 unsigned record_flags(struct op *op, struct entry *entry, bool of_folder)

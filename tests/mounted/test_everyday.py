@@ -8,7 +8,7 @@ import time
 import pytest
 
 from mounted.rig import names, opened, read_tree, write_tree
-from mounted.system import ANA, BEN, run_as
+from mounted.system import ANA, BEN, run_as, wait_until
 
 pytestmark = pytest.mark.one_engine
 TTL = 0.1
@@ -116,4 +116,41 @@ def test_sync_after_compiling_does_not_wait_for_publishing(rig):
     time.sleep(1)
     sync("second")
     assert not rig.on_share(package)
+    rig.fs.kill()
+
+
+def test_copy_of_a_tree_has_its_opens_made_ahead(rig):
+    write_tree(rig.backing, {f"site-packages/p/{number}": b"1" for number in range(80)})
+    folder = rig.mount(None, {}) / "site-packages/p"
+    for _ in range(2):
+        time.sleep(TTL)
+        read_tree(folder)
+
+    def has_saved_a_wait():
+        """The share refuses the next open, unless that has been made already."""
+        time.sleep(2 * TTL)
+        listed = os.listdir(folder)
+        for name in listed[:40]:
+            (folder / name).read_bytes()
+        time.sleep(0.02)
+        rig.share.fail("open", errno.EIO)
+        try:
+            return (folder / listed[40]).read_bytes() == b"1"
+        except OSError:
+            return False
+        finally:
+            rig.share.clear_faults()
+
+    wait_until(has_saved_a_wait, "an open to be made ahead")
+
+
+@pytest.mark.parametrize("staged", ["package/.tmpA1b2", "package-1.0.data/scripts/tool"])
+def test_record_does_not_wait_for_a_temporary_name_that_a_batch_has_caught(rig, staged):
+    (rig.backing / "site-packages").mkdir()
+    site = rig.mount(None, {"flush.iops": "50"}) / "site-packages"
+    write_tree(site, {f"package/m{number}.py": b"1" for number in range(300)} | {staged: b"1"})
+    rig.fs.run("flush", site, "--durable")
+    (site / staged).rename(site / "package/last.py")
+    write_tree(site, {"package-1.0.dist-info/METADATA": b"", "package-1.0.dist-info/RECORD": b""})
+    assert not rig.on_share(site / "package")
     rig.fs.kill()

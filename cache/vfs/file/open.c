@@ -202,7 +202,7 @@ static int open_file(struct op *op, uint64_t ino, int flags, struct opened *open
 	if (!only_reads)
 		frozen_note_change(op->cache, ino);
 	else if (policy.tree)
-		prefetch_opened(op, ino);
+		prefetch_opened(op, ino, policy);
 	handle_new(op, ino, flags, fd, policy, opened);
 	struct handle *handle = handle_get(op->cache, ino, opened->handle);
 
