@@ -46,7 +46,8 @@ struct op {
 	bool cannot_queue;                /* the publisher could not do as the caller may */
 	bool cannot_copy, cannot_connect; /* the open file that it is removing */
 	bool cannot_list;                 /* the folder that it is removing */
-	bool has_anchored, has_borrowed, has_probed, has_published, has_listed, has_hinted, has_reaped;
+	bool has_anchored, has_borrowed, has_probed, has_published, has_listed, has_hinted, has_reaped,
+	        has_asked_server;
 	bool has_drained; /* the queue of the owner of a folder that it is shutting */
 	unsigned queries; /* that it has sent */
 	unsigned fetches, reopenings;

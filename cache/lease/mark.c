@@ -45,7 +45,7 @@ static bool is_absent(int64_t result)
 	return result == -ENOENT || result == -ESTALE || result == -ENOTDIR || result == -ELOOP;
 }
 
-int mark_read(int top, const struct cred *cred, struct mark *ret_mark)
+static int read_folder(int top, const struct cred *cred, struct mark *ret_mark, bool *ret_is_empty)
 {
 	auto_close int fd = SHARE(OPEN, cred, .fd = top, .name = LEASE_NAME, .flags = O_RDONLY | O_DIRECTORY);
 	struct mark mark = {0};
@@ -58,12 +58,25 @@ int mark_read(int top, const struct cred *cred, struct mark *ret_mark)
 		r = SHARE(SEEK, cred, .fd = fd, .flags = SEEK_SET);
 		r = r < 0 ? r : share_list(fd, cred, parse, &mark);
 	}
+	*ret_is_empty = fd >= 0 && !mark.origin;
 	if (r >= 0)
 		r = SHARE(STAT, cred, .fd = top, .flags = AT_STATX_DONT_SYNC, .buffer = &status);
 	if (r < 0 || !mark.origin || mark.folder != status.stx_ino)
 		return r < 0 && !is_absent(r) ? r : -ENOENT;
 	*ret_mark = mark;
 	return 0;
+}
+
+int mark_read(int top, const struct cred *cred, struct mark *ret_mark)
+{
+	bool is_empty;
+	int r = read_folder(top, cred, ret_mark, &is_empty);
+
+	if (r != -ENOENT || !is_empty)
+		return r;
+	/* The share's client may still know the name as the folder of an earlier lease. */
+	share_forget_name(top, cred, LEASE_NAME);
+	return read_folder(top, cred, ret_mark, &is_empty);
 }
 
 static int make_draft(int top, const struct cred *cred, const char *draft, mode_t mode, const struct mark *mark)

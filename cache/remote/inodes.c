@@ -86,9 +86,9 @@ static int ask_name(struct op *op, uint64_t folder, const char *name)
 		op->cache->counters.misses++;
 		op_go_to_share(op);
 		r = (op->asks_server ? share_path_reopen : share_path_open)(op, op->caller.cred, &where);
-		/* A link to a folder always fails, but first makes a FUSE share look the name up again. */
+
 		if (r >= 0 && op->asks_server)
-			SHARE(LINK, op->caller.cred, .fd = where.fd, .name = ".", .fd2 = where.fd, .name2 = name);
+			share_forget_name(where.fd, op->caller.cred, name);
 		if (r >= 0)
 			r = SHARE(IDENTIFY, op->caller.cred, .fd = where.fd, .name = name, .flags = flags,
 			          .buffer = &status);
@@ -101,6 +101,7 @@ static int ask_name(struct op *op, uint64_t folder, const char *name)
 	}
 	if (r < 0 && r != -ENOENT && r != -ESTALE)
 		return after_refusal(op, folder, r);
+	op->has_asked_server = op->asks_server;
 	if (where.fd < 0 || is_stale)
 		doubt_folder(op->cache, folder);
 	refresh_name(op->cache, folder, name, r < 0 ? NULL : &status, when);
@@ -121,11 +122,12 @@ int fetch_missing(struct op *op, uint64_t ino, const char *text)
 	return list_for_stats(op, folder) < 0 ? -ERESTART : ask_name(op, ino, text);
 }
 
+/* A listing is no answer, however fresh: the share's client may have had it in its cache. */
 int fetch_taken(struct op *op, uint64_t folder, const char *text)
 {
 	struct name name = name_get(op->cache, folder, text);
 
-	if (!name.share_ino || name.pending || name.checked >= op->start || op->cache->config->ttl > LONGEST_STRICT_TTL)
+	if (!name.share_ino || name.pending || op->has_asked_server || op->cache->config->ttl > LONGEST_STRICT_TTL)
 		return 0;
 	return ask_name(op, folder, text);
 }

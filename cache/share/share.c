@@ -393,3 +393,9 @@ bool is_plain_name(const char *name)
 	return *name && strlen(name) <= NAME_MAX && !strchr(name, '/') && strcmp(name, ".") != 0 &&
 	       strcmp(name, "..") != 0;
 }
+
+/* A link to a folder always fails, but only after its new name has been looked up. */
+void share_forget_name(int folder, const struct cred *cred, const char *name)
+{
+	SHARE(LINK, cred, .fd = folder, .name = ".", .fd2 = folder, .name2 = name);
+}

@@ -99,6 +99,8 @@ struct open_how share_open_how(const struct share_call *call);
 int share_open_folder(int root, const struct cred *cred, const char *path);
 /* Makes the share's client ask the server about the folder at `path`. Opening a handle takes it from the cache. */
 void share_revalidate(int root, const struct cred *cred, const char *path);
+/* Makes the client of a FUSE share look a name up again. Opening the folder is enough only for NFS. */
+void share_forget_name(int folder, const struct cred *cred, const char *name);
 /* Opens a file that the caller made, and so may use whatever its mode has become since. */
 int share_open_own(int folder, const struct cred *cred, const char *name, int flags);
 /* These transfer all of `size` or fail. Reading past the end gives -EBADMSG. */
