@@ -129,11 +129,11 @@ int cover_open_share(const char *path)
 	return fd == -EINVAL ? copy_mount(AT_FDCWD, path, AT_RECURSIVE, MS_PRIVATE) : fd;
 }
 
-static int id_of(const char *path, dev_t *ret_id)
+static int id_of(int folder, const char *path, dev_t *ret_id)
 {
 	struct statx status;
 
-	if (statx(AT_FDCWD, path, AT_STATX_DONT_SYNC, 0, &status) < 0)
+	if (statx(folder, path, AT_EMPTY_PATH | AT_STATX_DONT_SYNC, 0, &status) < 0)
 		return -errno;
 	*ret_id = makedev(status.stx_dev_major, status.stx_dev_minor);
 	return 0;
@@ -153,16 +153,15 @@ int cover_mount(const char *path, int device, dev_t *ret_id)
 	/* `df -l` takes a source with a colon for a remote one. */
 	auto_free char *source = xprintf("soakfs:%s", path);
 
-	return mount(source, path, FS_TYPE, flags, options) < 0 ? -errno : id_of(path, ret_id);
+	return mount(source, path, FS_TYPE, flags, options) < 0 ? -errno : id_of(AT_FDCWD, path, ret_id);
 }
 
 int cover_copy(const char *path, dev_t id)
 {
 	auto_close int fd = copy_mount(AT_FDCWD, path, OPEN_TREE_CLOEXEC, MS_PRIVATE);
-	struct statx status;
+	dev_t found = 0;
 
-	if (fd >= 0 && (statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, 0, &status) < 0 ||
-	                makedev(status.stx_dev_major, status.stx_dev_minor) != id))
+	if (fd >= 0 && (id_of(fd, "", &found) < 0 || found != id))
 		return -ESTALE;
 	return take_fd(&fd);
 }
@@ -171,7 +170,7 @@ void cover_detach(const char *path, dev_t id)
 {
 	dev_t found = 0;
 
-	if (id_of(path, &found) >= 0 && found == id)
+	if (id_of(AT_FDCWD, path, &found) >= 0 && found == id)
 		umount2(path, MNT_DETACH);
 }
 

@@ -210,12 +210,9 @@ static bool trace(struct op *op, struct tree *tree, struct use use, bool is_fore
 	return true;
 }
 
-static bool follow(struct op *op, struct tree *tree, const struct inode *inode, uint64_t position)
+/* `range` is one of the start pack's, or NONE. Returns whether its use was foreseen. */
+static bool follow(struct op *op, struct tree *tree, uint32_t range)
 {
-	uint32_t range = prefetch_plan_find(tree->packs[PACK_START], inode, position);
-
-	if (range != NONE && position == UINT64_MAX && is_in_streak(op))
-		prefetch_plan_open_ahead(op, tree->packs[PACK_START], range);
 	return range != NONE ? prefetch_plan_advance(op, tree->packs[PACK_START], range) : tree->is_loading[PACK_START];
 }
 
@@ -232,8 +229,9 @@ bool prefetch_open(struct op *op, struct inode *inode, bool is_start)
 		work_add(cache, (struct work){list_packs, op->caller.cred, catalog, inode->uid, inode->ino, 0});
 	}
 	struct tree *tree = find_tree(cache, inode->parent, inode->uid, &is_packed);
+	uint32_t range = tree ? prefetch_plan_find(tree->packs[PACK_START], inode, UINT64_MAX) : NONE;
 
-	if (!tree || prefetch_plan_find(tree->packs[PACK_START], inode, UINT64_MAX) == NONE)
+	if (range == NONE)
 		streak_follow_folder(op, inode);
 	if (!tree)
 		return false;
@@ -241,7 +239,9 @@ bool prefetch_open(struct op *op, struct inode *inode, bool is_start)
 		check_pack(op, tree, PACK_START);
 	if (!is_start || !inode->size)
 		return is_packed;
-	bool is_foreseen = follow(op, tree, inode, UINT64_MAX);
+	if (range != NONE && is_in_streak(op))
+		prefetch_plan_open_ahead(op, tree->packs[PACK_START], range);
+	bool is_foreseen = follow(op, tree, range);
 
 	/* The kernel would serve a large file's pages without saying which. */
 	if (inode->size <= SMALL_FILE)
@@ -256,7 +256,8 @@ void prefetch_read(struct op *op, const struct inode *inode, uint64_t start, uin
 	struct tree *tree = inode->size > SMALL_FILE ? find_tree(op->cache, inode->parent, inode->uid, NULL) : NULL;
 
 	if (tree)
-		trace(op, tree, (struct use){inode->ino, start, size}, follow(op, tree, inode, start));
+		trace(op, tree, (struct use){inode->ino, start, size},
+		      follow(op, tree, prefetch_plan_find(tree->packs[PACK_START], inode, start)));
 }
 
 int prefetch_supply(struct op *op, const struct inode *inode, uint64_t position)

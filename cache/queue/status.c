@@ -47,7 +47,7 @@ void notice_add(struct cache *cache, uint32_t uid, uint64_t folder, const char *
 
 void problem_add(const struct cache *cache, problem_list *list, uint32_t uid, const char *path, const char *cause)
 {
-	VEC_PUSH(*list, (struct problem){uid, xprintf("%s%s%s", cache->path, *path ? "/" : "", path), xstrdup(cause)});
+	VEC_PUSH(*list, (struct problem){uid, path_join(cache->path, path), xstrdup(cause)});
 }
 
 /* With `under`, takes only those that no flush has told, and marks them. */
