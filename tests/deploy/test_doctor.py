@@ -80,7 +80,8 @@ def test_live_mount_is_left_alone(node):
     node.mount_held()
     node.rig.share.set_latency(2)
     node.sh("mkdir /mnt/pod; mount --bind /mnt/vast /mnt/pod")
-    assert "bound by latency" in node.sh("soakfs doctor /mnt/vast").stdout
+    report = node.sh("soakfs doctor /mnt/vast").stdout
+    assert "These figures are of the share beneath it" in report and "bound by latency" in report
     for said in node.sh("soakfs doctor /mnt/pod").stdout, node.sh("soakfs doctor /mnt/vast", None, ANA).stdout:
         assert "run this as root on the node" in said and "nothing to add" not in said
     assert (node.status()["absorbed"], os.listdir(node.backing)) == (0, [])

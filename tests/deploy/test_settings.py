@@ -35,7 +35,8 @@ def config(rig, text, *args):
 def test_what_is_printed_is_what_was_meant_and_reads_back(rig):
     printed = config(rig, TYPED.format(mount=rig.path), rig.path).stdout
     for part in (
-        'dir = "/nvme/caf\u00e9 #2"\nfailover_dir = /run/soakfs\nsize = 1536M\n',
+        'dir = "/nvme/caf\u00e9 #2"\nfailover_dir = /run/soakfs\nsize = 1536M\n'
+        "# min_free: a twentieth of the disk, up to 4G\nmemory = 512M\nttl = 500ms\n",
         "max_delay = 120s\n",
         "listen = [::1]:9477\n",
         '[path "/my data/"]\nmode = local\n\n[path *.ckpt]\ncache_data = yes\n',

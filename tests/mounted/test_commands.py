@@ -227,7 +227,7 @@ def test_missing_folder(rig):
 
 def test_cache_in_use(rig, mnt):
     result = soakfs("check", mnt, "--config", "/dev/null", f"-odir={rig.cache}")
-    assert result.returncode == 1 and "in use" in result.stderr
+    assert result.returncode == 1 and "in use" in result.stderr and str(rig.cache) in result.stderr
     write_tree(mnt, {"f": b"unharmed"})
     rig.settle()
 
