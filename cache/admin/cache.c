@@ -300,24 +300,22 @@ static struct cache *cache_new(const struct config *config, const char *path, in
 {
 	struct cache *cache = xcalloc(1, sizeof(*cache));
 	pthread_mutexattr_t adaptive;
-	pthread_condattr_t monotonic;
 
 	cache->config = config;
 	cache->up = &upcalls;
 	cache->path = xstrdup(path);
 	cache->share = share;
 	TAILQ_INIT(&cache->anchors.by_use);
+	cache->ilocks = ilock_table_new();
 	cache->work = work_queue_new();
 	cache->prefetcher = prefetcher_new();
 	cache->folder = cache->usage = cache->batch_folder = cache->failover_batches = -1;
 	pthread_mutexattr_init(&adaptive);
 	pthread_mutexattr_settype(&adaptive, PTHREAD_MUTEX_ADAPTIVE_NP);
 	pthread_mutex_init(&cache->lock, &adaptive);
-	pthread_condattr_init(&monotonic);
-	pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-	pthread_cond_init(&cache->changed, &monotonic);
-	pthread_cond_init(&cache->housekeeping_due, &monotonic);
-	pthread_cond_init(&cache->cut_due, &monotonic);
+	pthread_cond_init(&cache->changed, NULL);
+	pthread_cond_init(&cache->housekeeping_due, NULL);
+	pthread_cond_init(&cache->cut_due, NULL);
 	return cache;
 }
 
@@ -435,6 +433,7 @@ void cache_close(struct cache *cache)
 	map_clear(&cache->grants);
 	map_clear(&cache->volumes);
 	rows_free(cache);
+	ilock_table_free(cache->ilocks);
 	MAP_FOREACH (slot, cache->lives) {
 		struct live *live = (struct live *)slot->value;
 

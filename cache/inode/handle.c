@@ -151,11 +151,26 @@ struct handle *handle_on_share(struct cache *cache, uint64_t ino)
 	return handle;
 }
 
+void handle_pin(struct op *op, const struct handle *handle)
+{
+	ilock_take_range(op, handle->ino, ILOCK_CALL, (struct ilock_range){handle->id, handle->id});
+}
+
+void handle_unpin(struct op *op, const struct handle *handle)
+{
+	ilock_release(op, handle->ino, ILOCK_CALL);
+}
+
+int handle_await_calls(struct op *op, const struct handle *handle)
+{
+	return ilock_await_range(op, handle->ino, ILOCK_CALL, (struct ilock_range){handle->id, handle->id});
+}
+
 int handle_begin_call(struct op *op, struct handle *handle)
 {
 	int fd = handle->fd;
 
-	handle->calls++;
+	handle_pin(op, handle);
 	op_go_to_share(op);
 	return fd;
 }
@@ -163,8 +178,7 @@ int handle_begin_call(struct op *op, struct handle *handle)
 void handle_end_call(struct op *op, struct handle *handle)
 {
 	op_return(op);
-	if (!--handle->calls)
-		cache_wake(op->cache);
+	handle_unpin(op, handle);
 }
 
 int64_t handle_call(struct op *op, struct handle *handle, struct share_call *call)

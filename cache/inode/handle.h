@@ -11,7 +11,6 @@ struct handle {
 	const struct cred *cred;
 	int access; /* O_RDONLY, O_WRONLY or O_RDWR */
 	int fd;
-	unsigned calls; /* in progress on `fd` */
 	bool unflushed;
 	bool is_direct;     /* `fd` has O_DIRECT */
 	bool follows_locks; /* `fd` is a copy of the descriptor that holds the file's locks */
@@ -51,6 +50,11 @@ void handles_free(struct cache *cache);
 struct handle *any_handle(struct cache *cache, uint64_t ino);
 /* One of the inode's handles that has a descriptor, or NULL. */
 struct handle *handle_on_share(struct cache *cache, uint64_t ino);
+/* Keeps its descriptor open until handle_unpin(). */
+void handle_pin(struct op *op, const struct handle *handle);
+void handle_unpin(struct op *op, const struct handle *handle);
+/* Returns 0 unless another call has it pinned. Then it waits, and returns -ERESTART. */
+int handle_await_calls(struct op *op, const struct handle *handle);
 /* Lets the lock go, and returns the descriptor, which stays open until handle_end_call(). */
 int handle_begin_call(struct op *op, struct handle *handle);
 void handle_end_call(struct op *op, struct handle *handle);

@@ -45,29 +45,13 @@ bool can_reach(struct cache *cache, uint64_t ino, const struct cred *cred)
 	return true;
 }
 
-static bool is_moving(struct op *op, uint64_t ino)
-{
-	struct op *other;
-
-	LIST_FOREACH (other, &op->cache->ops, link)
-		if (other != op && map_get(&other->moving, ino))
-			return true;
-	return false;
-}
-
-void share_path_pin(struct op *op, uint64_t ino)
-{
-	VEC_PUSH(op->path_pins, ino);
-}
-
 static int pass_through(struct op *op, uint64_t ino)
 {
-	if (is_moving(op, ino)) {
-		op_stand_back(op);
-		return op_wait(op, FOREVER);
-	}
-	share_path_pin(op, ino);
-	return 0;
+	int r = ilock_await_afresh(op, ino, ILOCK_MOVE);
+
+	if (r >= 0)
+		ilock_take(op, ino, ILOCK_PATH);
+	return r;
 }
 
 int share_path_in(struct op *op, uint64_t folder, const char *name, struct share_path *where)
@@ -167,12 +151,6 @@ int share_path_reopen(struct op *op, const struct cred *cred, struct share_path 
 
 int move_begin(struct op *op, uint64_t ino)
 {
-	struct op *other;
-
-	map_set(&op->moving, ino, true);
-	LIST_FOREACH (other, &op->cache->ops, link)
-		VEC_FOREACH (step, other->path_pins)
-			if (other != op && *step == ino)
-				return op_wait(op, FOREVER);
-	return 0;
+	ilock_take(op, ino, ILOCK_MOVE);
+	return ilock_await(op, ino, ILOCK_PATH);
 }

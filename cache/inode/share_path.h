@@ -1,6 +1,7 @@
 /*
  * Where an inode is on the share. Paths come from the share link rows alone, never from what the mount shows, and
- * nothing on a path is moved by this node between finding it and op_return().
+ * finding one takes ILOCK_PATH on each of its inodes until op_return(). A call that has a descriptor which no handle
+ * holds takes that lock again, since a move could neither close the descriptor nor wait for it.
  */
 #pragma once
 
@@ -31,12 +32,6 @@ int share_path_of(struct op *op, uint64_t ino, unsigned which, struct share_path
 int share_path_open(struct op *op, const struct cred *cred, struct share_path *where);
 /* The same, after -ESTALE. If the folder has been removed, it finds the one that is at the path now. */
 int share_path_reopen(struct op *op, const struct cred *cred, struct share_path *where);
-
-/*
- * Keeps the file's names in place until the next op_return() too. It is for a call that has a descriptor which no
- * handle holds, and which a move could therefore neither close nor wait for.
- */
-void share_path_pin(struct op *op, uint64_t ino);
 
 /* Finds one of an inode's share links. `name` has room for NAME_MAX bytes and a NUL. */
 bool share_link_of(struct cache *cache, uint64_t ino, unsigned which, uint64_t *ret_folder, char *name);

@@ -1,5 +1,7 @@
 #include "cache/inode/state.h"
 
+#include <assert.h>
+
 #include "cache/inode/anchor.h"
 #include "cache/inode/failover.h"
 
@@ -96,7 +98,6 @@ void op_begin(struct op *op, struct cache *cache, const struct caller *caller)
 	op->asked = op->start;
 	op->works_for = op->caller.cred ? (uint64_t)op->caller.cred->uid + 1 : 0;
 	enter(op);
-	LIST_INSERT_HEAD(&cache->ops, op, link);
 	op->error = index_broken(cache->index);
 	if (op->start + CLOCK_MARGIN / 2 > cache->clock_limit) {
 		cache->clock_limit = op->start + CLOCK_MARGIN;
@@ -138,12 +139,9 @@ int64_t op_end(struct op *op, int64_t result)
 	op_commit(op);
 	if (op->blocked && op->caller.last_seen)
 		*op->caller.last_seen = monotonic_now();
-	if (op->guarded && live_find(cache, op->guarded))
-		live_find(cache, op->guarded)->is_guarded = false;
-	LIST_REMOVE(op, link);
-	op_stand_back(op);
+	for (enum ilock kind = 0; kind < ILOCK_KINDS; kind++)
+		ilock_release_all(op, kind);
 	cache_unlock(cache);
-	free(op->path_pins.items);
 	return op->error && result >= 0 ? op->error : result;
 }
 
@@ -165,9 +163,7 @@ void op_go_to_share(struct op *op)
 void op_return(struct op *op)
 {
 	enter(op);
-	if (op->path_pins.count)
-		cache_wake(op->cache);
-	op->path_pins.count = 0;
+	ilock_release_all(op, ILOCK_PATH);
 }
 
 /* The mutex is not fair: a thread that takes it again at once would get there before one that has to be woken. */
@@ -189,25 +185,18 @@ int op_yield(struct op *op)
 
 void op_wait_on(struct op *op, pthread_cond_t *condition, int64_t longest)
 {
-	int64_t end = monotonic_now() + longest;
-
 	op_commit(op);
-	if (op->path_pins.count)
-		cache_wake(op->cache);
-	op->path_pins.count = 0;
+	ilock_release_all(op, ILOCK_PATH);
+	assert(ilock_has_none_from(op, ILOCK_PATH));
 	will_block(op);
-	if (longest == FOREVER)
-		pthread_cond_wait(condition, &op->cache->lock);
-	else
-		pthread_cond_timedwait(condition, &op->cache->lock, &(struct timespec){end / SECOND, end % SECOND});
+	cond_wait(condition, &op->cache->lock, longest);
 }
 
 void op_stand_back(struct op *op)
 {
-	if (op->moving.count || op->keeping || op->path_pins.count)
-		cache_wake(op->cache);
-	map_clear(&op->moving);
-	op->keeping = op->path_pins.count = 0;
+	ilock_release_all(op, ILOCK_COPY);
+	ilock_release_all(op, ILOCK_MOVE);
+	ilock_release_all(op, ILOCK_PATH);
 }
 
 int op_wait(struct op *op, int64_t longest)
@@ -292,7 +281,7 @@ struct live *live_get(struct cache *cache, uint64_t ino)
 
 void live_check(struct cache *cache, struct live *live)
 {
-	if (live->lookups || !LIST_EMPTY(&live->handles) || live->closing || live->locks || live->ino == ROOT_INO)
+	if (live->lookups || !LIST_EMPTY(&live->handles) || live->locks || live->ino == ROOT_INO)
 		return;
 	anchor_drop(cache, live->ino);
 	map_remove(&cache->lives, live->ino);
@@ -318,5 +307,5 @@ bool has_locks(struct cache *cache, uint64_t ino)
 {
 	struct live *live = live_find(cache, ino);
 
-	return live && (live->locks || live->lockers);
+	return live && (live->locks || ilock_is_held(cache, ino, ILOCK_LOCKING));
 }

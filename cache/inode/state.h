@@ -9,6 +9,7 @@
 
 #include "cache/db/index.h"
 #include "cache/inode/cache.h"
+#include "cache/inode/ilock.h"
 #include "cache/inode/intent.h"
 #include "cache/inode/process.h"
 #include "cache/inode/read_set.h"
@@ -21,15 +22,15 @@
 #include <stdatomic.h>
 #include <sys/queue.h>
 
-/* A call in progress, or a background thread. Other calls look at the fields from `path_pins` on. */
+/* A call in progress, or a background thread. */
 struct op {
 	struct cache *cache;
 	struct caller caller;
-	int64_t start;          /* answers that the share has given since are fresh */
-	int64_t asked;          /* it must see what other nodes had done in a tree by then */
-	uint64_t unchecked;     /* a tree that the caller may not look at */
-	uint64_t base;          /* it is to use no anchor beneath this folder, as the publisher would not; or 0 */
-	uint64_t guarded;       /* a folder whose gate it keeps closed */
+	int64_t start;      /* answers that the share has given since are fresh */
+	int64_t asked;      /* it must see what other nodes had done in a tree by then */
+	uint64_t unchecked; /* a tree that the caller may not look at */
+	uint64_t base;      /* it is to use no anchor beneath this folder, as the publisher would not; or 0 */
+	struct ilock_owner ilocks;
 	struct process process; /* see process_describe() */
 	struct intent intent;   /* see intent_find() */
 	int64_t frozen_since;   /* see frozen.h; or 0 */
@@ -40,6 +41,7 @@ struct op {
 	bool is_publisher; /* so it must not wait for the queue */
 	bool takes_stale;  /* the share hangs */
 	bool asks_server;  /* about the name that it looks up, past every cache */
+	bool wants_lease;  /* of the tree that it waits for, or wants nobody to have it */
 
 	/* What it has found out or tried already, and must not do again when it starts over. */
 	bool cannot_lease;
@@ -53,20 +55,6 @@ struct op {
 	unsigned fetches, reopenings;
 	uint64_t asked_pack; /* one more than the position that it last asked a pack for */
 	uint64_t made_room;  /* one more than the cache's `runs_ended` when it last tried */
-
-	LIST_ENTRY(op) link;
-	number_list path_pins; /* the inodes whose paths on the share it is using */
-	struct map moving;     /* the inodes whose paths on the share it is changing */
-	uint64_t renaming[2];  /* the folders in which it is renaming on the share */
-	uint64_t keeping;      /* an open file that it is taking off the share */
-	uint64_t listing;      /* a folder whose names it is reading from the share */
-	bool is_listing;       /* at this moment */
-	bool wants_lease;      /* of `awaited`, or wants nobody to have it */
-	uint64_t awaited;      /* a tree for whose lease on another node it is waiting */
-	uint64_t changing;     /* a tree whose lease it counts on */
-	struct {
-		uint64_t ino, start, end;
-	} fetching;
 };
 
 /* What is known of an inode only while the kernel or a handle refers to it. */
@@ -74,9 +62,7 @@ struct live {
 	uint64_t ino, lookups;
 	LIST_HEAD(, handle) handles;
 	uint32_t writers;
-	uint32_t closing, releasing; /* descriptors on the share, and handles */
 	struct lockset *locks;
-	uint32_t lockers;       /* calls that are publishing it in order to lock it */
 	int64_t written;        /* when a write last went through */
 	int64_t rights_changed; /* older grants are void */
 	bool stale_pages;       /* in the kernel */
@@ -93,7 +79,6 @@ struct live {
 
 	int64_t raced;            /* when an open last came too late for a file that was replaced here */
 	int64_t names_kept_until; /* by the kernel */
-	bool is_guarded;          /* its rights are about to change */
 	uint32_t guarded_lookups; /* since its ACL was last asked for */
 	int64_t anchor_asked, grants_asked, acl_asked;
 	uint64_t policy_epoch;
@@ -175,7 +160,7 @@ struct cache {
 	uint64_t next_number;
 	int64_t clock_limit;
 	struct loaded_inodes loaded;
-	LIST_HEAD(, op) ops;
+	struct ilock_table *ilocks;
 	LIST_HEAD(, read_set) read_sets;
 	struct read_set *tracked; /* that of the op that has the lock, if inode_get() is to add to it */
 	uint64_t listing_bytes;
@@ -250,7 +235,7 @@ void op_go_to_share(struct op *op);
 void op_return(struct op *op);
 /* Lets other calls in, during long work. */
 int op_yield(struct op *op);
-/* Gives up all that other calls may be waiting for, before a wait that could depend on them. */
+/* Releases the inode locks that a call takes again when it starts over, before a wait that could depend on them. */
 void op_stand_back(struct op *op);
 /* Waits for cache_wake(), for `longest` at most. Returns -ERESTART. */
 int op_wait(struct op *op, int64_t longest);
@@ -261,7 +246,6 @@ void op_wait_on(struct op *op, pthread_cond_t *condition, int64_t longest);
 int op_sync(struct op *op);
 /* Moves all that is committed from the journal into the tables. It lets the lock go. */
 int op_checkpoint(struct op *op);
-#define FOREVER ((int64_t)-1)
 
 /* Serves a call. `attempt` is an expression that uses `op`. */
 #define RUN(cache, caller, attempt)                                                                                    \

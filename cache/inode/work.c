@@ -15,11 +15,8 @@ struct work_queue {
 struct work_queue *work_queue_new(void)
 {
 	struct work_queue *queue = xcalloc(1, sizeof(*queue));
-	pthread_condattr_t monotonic;
 
-	pthread_condattr_init(&monotonic);
-	pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-	pthread_cond_init(&queue->added, &monotonic);
+	pthread_cond_init(&queue->added, NULL);
 	return queue;
 }
 
@@ -31,7 +28,7 @@ static bool await_work(struct cache *cache, struct work *ret_work)
 	cache_lock(cache);
 	queue->idle++;
 	while (!queue->items.count && !cache->stopping && monotonic_now() < end)
-		pthread_cond_timedwait(&queue->added, &cache->lock, &(struct timespec){end / SECOND, end % SECOND});
+		cond_wait(&queue->added, &cache->lock, MAX(end - monotonic_now(), 0));
 	queue->idle--;
 	bool found = queue->items.count;
 

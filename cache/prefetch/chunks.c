@@ -12,22 +12,7 @@
 
 bool is_being_fetched(const struct op *op, uint64_t ino, uint64_t position)
 {
-	const struct op *other;
-
-	LIST_FOREACH (other, &op->cache->ops, link)
-		if (other != op && other->fetching.ino == ino && other->fetching.start <= position &&
-		    position < other->fetching.end)
-			return true;
-	return false;
-}
-
-static void claim(struct op *op, uint64_t ino, uint64_t start, uint64_t end)
-{
-	op->fetching.ino = ino;
-	op->fetching.start = start;
-	op->fetching.end = end;
-	if (!ino)
-		cache_wake(op->cache);
+	return ilock_is_theirs(op, ino, ILOCK_FETCH, (struct ilock_range){position, position});
 }
 
 static int64_t copy_in(struct store *store, enum tier tier, const struct cred *cred, int fd, uint64_t start,
@@ -64,7 +49,7 @@ int fetch_content(struct op *op, uint64_t ino, const struct cred *cred, int fd, 
 		pthread_cond_signal(&cache->housekeeping_due);
 		return -ENOSPC;
 	}
-	claim(op, ino, start, MAX(end, 1));
+	ilock_take_range(op, ino, ILOCK_FETCH, (struct ilock_range){start, MAX(end, start + 1) - 1});
 	cache->incoming += end - start;
 	op_go_to_share(op);
 	if (race > 0)
@@ -75,7 +60,7 @@ int fetch_content(struct op *op, uint64_t ino, const struct cred *cred, int fd, 
 		r = SHARE(STAT, cred, .fd = fd, .buffer = &status);
 	op_return(op);
 	cache->incoming -= end - start;
-	claim(op, 0, 0, 0);
+	ilock_release(op, ino, ILOCK_FETCH);
 	inode = inode_get(cache, ino);
 	const struct live *live = live_find(cache, ino);
 	struct version found = r < 0 ? wanted : version_of(&status);
@@ -102,7 +87,7 @@ int fetch_file(struct op *op, uint64_t ino, const struct cred *cred)
 	struct share_open request = {.cred = cred, .flags = O_RDONLY, .again = is_open(op->cache, ino)};
 	int64_t when = cache_now(op->cache);
 
-	claim(op, ino, 0, UINT64_MAX);
+	ilock_take(op, ino, ILOCK_FETCH);
 	int fd = open_on_share(op, ino, &request);
 	struct inode *inode = inode_get(op->cache, ino);
 	int r = fd < 0 ? fd : -EFBIG;
@@ -110,10 +95,10 @@ int fetch_file(struct op *op, uint64_t ino, const struct cred *cred)
 	if (fd >= 0 && inode)
 		refresh_inode(op->cache, inode, &request.status, when);
 	if (fd >= 0 && inode && inode->size <= op->cache->config->large_file) {
-		share_path_pin(op, ino);
+		ilock_take(op, ino, ILOCK_PATH);
 		r = fetch_content(op, ino, cred, fd, 0, UINT64_MAX);
 	}
-	claim(op, 0, 0, 0);
+	ilock_release(op, ino, ILOCK_FETCH);
 	if (fd >= 0)
 		close_on_share(op, ino, cred, fd, 0);
 	return r;
@@ -130,7 +115,7 @@ bool confirm_file(struct op *op, uint64_t ino, bool with_content)
 		return false;
 	struct version known = inode->seen;
 
-	claim(op, ino, 0, 1);
+	ilock_take_range(op, ino, ILOCK_FETCH, (struct ilock_range){0, 0});
 	int fd = open_on_share(op, ino, &request);
 	struct version found = version_of(&request.status);
 
@@ -145,32 +130,28 @@ bool confirm_file(struct op *op, uint64_t ino, bool with_content)
 	if (inode && inode->uid != cred->uid)
 		rights_note_granted(op, ino, R_OK, when);
 	if (is_confirmed && with_content && !has_content(inode) && inode->size <= SMALL_FILE) {
-		share_path_pin(op, ino);
+		ilock_take(op, ino, ILOCK_PATH);
 		fetch_content(op, ino, cred, fd, 0, UINT64_MAX);
-		claim(op, ino, 0, 1);
+		ilock_take_range(op, ino, ILOCK_FETCH, (struct ilock_range){0, 0});
 	}
 	if (fd >= 0) {
-		share_path_pin(op, ino);
+		ilock_take(op, ino, ILOCK_PATH);
 		close_on_share(op, ino, cred, fd, 0);
 	}
-	claim(op, 0, 0, 0);
+	ilock_release(op, ino, ILOCK_FETCH);
 	return is_confirmed;
 }
 
 /* Fetches the first part of a range that is neither here nor on its way. The handle must have a descriptor. */
 static int fetch_gap(struct op *op, struct handle *handle, const struct inode *inode, uint64_t start, uint64_t end)
 {
-	const struct op *other;
-
 	end = MIN(end, content_seek(op->cache, inode, start, false));
-	LIST_FOREACH (other, &op->cache->ops, link)
-		if (other != op && other->fetching.ino == inode->ino && other->fetching.start > start)
-			end = MIN(end, other->fetching.start);
-	handle->calls++;
+	if (end > start + 1)
+		end = ilock_first_theirs(op, inode->ino, ILOCK_FETCH, (struct ilock_range){start + 1, end - 1});
+	handle_pin(op, handle);
 	int r = fetch_content(op, inode->ino, handle->cred, handle->fd, start, end);
 
-	if (!--handle->calls)
-		cache_wake(op->cache);
+	handle_unpin(op, handle);
 	return r;
 }
 
@@ -197,7 +178,7 @@ int fetch_range(struct op *op, struct handle *handle, const struct inode *inode,
 	if (gap == end)
 		return 1;
 	if (is_being_fetched(op, inode->ino, gap))
-		return op_wait(op, FOREVER);
+		return ilock_await(op, inode->ino, ILOCK_FETCH);
 	int r = prefetch_supply(op, inode, gap);
 
 	if (r >= 0)

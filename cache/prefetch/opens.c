@@ -146,7 +146,7 @@ int prefetch_has_opened(struct op *op, const struct inode *inode)
 	if (!is_in_streak(op) || map_get(&streak_of(op)->opened, inode->ino) || !was_asked_in_time(op, inode->ino))
 		return 0;
 	if (!answered && is_being_fetched(op, inode->ino, 0))
-		return op_wait(op, FOREVER);
+		return ilock_await(op, inode->ino, ILOCK_FETCH);
 	/* The caller has overtaken the work queue. */
 	if (!answered) {
 		map_remove(&op->cache->prefetcher->asked_ahead, inode->ino);

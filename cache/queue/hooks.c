@@ -50,8 +50,7 @@ static void on_unmoved(void *context, const struct node *node)
 	struct op *op = ((struct batch_run *)context)->op;
 
 	op_return(op);
-	map_remove(&op->moving, node->ino);
-	cache_wake(op->cache);
+	ilock_release(op, node->ino, ILOCK_MOVE);
 	op_step_out(op);
 }
 

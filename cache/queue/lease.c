@@ -201,14 +201,11 @@ static bool can_release(struct cache *cache, const struct queue *queue)
 	const struct lease *lease = &queue->lease;
 	int64_t now = cache_now(cache);
 	const struct batch_run *run;
-	const struct op *op;
 
 	if (is_needed(cache, queue) || now < lease->taken + SHORTEST_LEASE ||
-	    now < watch_open_until(cache, queue->folder) || (lease->has_failed && now < lease->next_beat))
+	    now < watch_open_until(cache, queue->folder) || (lease->has_failed && now < lease->next_beat) ||
+	    ilock_is_held(cache, queue->folder, ILOCK_USE_LEASE))
 		return false;
-	LIST_FOREACH (op, &cache->ops, link)
-		if (op->changing == queue->folder)
-			return false;
 	/* Until such a run ends, a power cut could bring its entries back. */
 	LIST_FOREACH (run, &cache->runs, link)
 		if (run->queue == queue && run->running && run->row.finished)
@@ -345,7 +342,7 @@ static int take(struct op *op, struct queue *queue)
 		lease->progressed = lease->taken = lease->used = cache_now(cache);
 		lease->is_done = lease->has_failed = false;
 		lease->writer = op->process;
-		op->changing = queue->folder;
+		ilock_take(op, queue->folder, ILOCK_USE_LEASE);
 		watch_note_lease(cache, queue->folder, false);
 		end_turns(cache, queue->folder);
 	}
@@ -378,7 +375,7 @@ int lease_acquire(struct op *op, struct policy tree, bool wants, struct queue **
 	struct queue *own = queue_find(cache, uid, QUEUE_TREE, tree.tree), *holder = holder_of(cache, tree.tree);
 	int r = process_describe(op);
 
-	op->changing = 0;
+	ilock_release_all(op, ILOCK_USE_LEASE);
 	*ret_queue = NULL;
 	if (r < 0 || (own && own->lease.failed_writer && own->lease.failed_writer == op->process.pid))
 		return r < 0 ? r : -EIO;
@@ -386,7 +383,7 @@ int lease_acquire(struct op *op, struct policy tree, bool wants, struct queue **
 		own->lease.used = cache_now(cache);
 		own->lease.writer = op->process;
 		own->lease.is_done = false;
-		op->changing = tree.tree;
+		ilock_take(op, tree.tree, ILOCK_USE_LEASE);
 		*ret_queue = own;
 		return watch_check(op, tree);
 	}
@@ -413,7 +410,7 @@ int lease_await_end(struct op *op, struct policy tree)
 {
 	struct queue *holder = holder_of(op->cache, tree.tree);
 
-	op->changing = 0;
+	ilock_release_all(op, ILOCK_USE_LEASE);
 	return holder ? await_release(op, holder) : MIN(watch_await_free(op, tree), 0);
 }
 

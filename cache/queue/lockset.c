@@ -34,10 +34,9 @@ static void set_lagging(struct cache *cache, struct lockset *set, bool lags)
 
 struct lockset *lockset_take(struct op *op, uint64_t ino, bool create)
 {
-	struct live *live;
-
-	while ((live = live_find(op->cache, ino)) && live->locks && live->locks->busy)
-		op_wait(op, FOREVER);
+	while (ilock_await(op, ino, ILOCK_LOCKSET) == -ERESTART)
+		continue;
+	struct live *live = live_find(op->cache, ino);
 	if (!create && (!live || !live->locks))
 		return NULL;
 	live = live_get(op->cache, ino);
@@ -45,7 +44,7 @@ struct lockset *lockset_take(struct op *op, uint64_t ino, bool create)
 		live->locks = xcalloc(1, sizeof(*live->locks));
 		*live->locks = (struct lockset){.ino = ino, .fd = -1};
 	}
-	live->locks->busy = true;
+	ilock_take(op, ino, ILOCK_LOCKSET);
 	return live->locks;
 }
 
@@ -112,19 +111,17 @@ static void disconnect(struct op *op, struct lockset *set)
 
 void lockset_give_back(struct op *op, struct lockset *set)
 {
-	struct live *live = live_find(op->cache, set->ino);
+	uint64_t ino = set->ino;
+	struct live *live = live_find(op->cache, ino);
 
 	save(op->cache, set);
-
 	if (!set->here.count) {
 		disconnect(op, set);
 		locks_free(set);
 		live->locks = NULL;
 		live_check(op->cache, live);
-	} else {
-		set->busy = false;
 	}
-	cache_wake(op->cache);
+	ilock_release(op, ino, ILOCK_LOCKSET);
 }
 
 /* NFS gives an exclusive lock only to a descriptor that is open for writing. */
@@ -349,7 +346,7 @@ static void inherit(struct op *op, const struct scan *scan)
 		}
 	}
 	set_lagging(op->cache, set, true);
-	set->busy = false;
+	ilock_release(op, set->ino, ILOCK_LOCKSET);
 }
 
 void locks_load(struct op *op, bool inherits)
@@ -400,7 +397,7 @@ void locks_catch_up(struct op *op)
 	VEC_FOREACH (ino, inos) {
 		const struct live *live = live_find(op->cache, *ino);
 
-		if (live && live->locks && !live->locks->busy)
+		if (live && live->locks && !ilock_is_held(op->cache, *ino, ILOCK_LOCKSET))
 			lockset_finish(op, lockset_take(op, *ino, false));
 	}
 	free(inos.items);
@@ -426,7 +423,8 @@ void locks_let_go(struct op *op, uint64_t ino)
 	const struct inode *inode = inode_get(op->cache, ino);
 	const struct live *live = live_find(op->cache, ino);
 
-	if (inode && (!inode->nlink || inode->flags & INODE_UNPUBLISHED) && live && live->locks && !live->locks->busy) {
+	if (inode && (!inode->nlink || inode->flags & INODE_UNPUBLISHED) && live && live->locks &&
+	    !ilock_is_held(op->cache, ino, ILOCK_LOCKSET)) {
 		struct lockset *set = lockset_take(op, ino, false);
 
 		disconnect(op, set);

@@ -13,7 +13,6 @@ struct lockset {
 	lock_table here, there; /* `there` is what `fd` holds */
 	const struct cred *cred;
 	int fd;
-	bool busy; /* one call has it, with the lock let go */
 	bool lags;
 	bool is_writer; /* `cred` has the file open for writing */
 };

@@ -43,15 +43,12 @@ struct queue *queue_find(struct cache *cache, uint32_t uid, enum queue_kind kind
 static struct queue *queue_new(struct cache *cache, uint32_t id)
 {
 	struct queue *queue = xcalloc(1, sizeof(*queue));
-	pthread_condattr_t monotonic;
 
 	queue->cache = cache;
 	queue->id = id;
 	queue->lease.top = -1;
 	queue->lease.valid_until = INT64_MAX;
-	pthread_condattr_init(&monotonic);
-	pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-	pthread_cond_init(&queue->lease.due, &monotonic);
+	pthread_cond_init(&queue->lease.due, NULL);
 	LIST_INSERT_HEAD(&cache->queues, queue, link);
 	return queue;
 }

@@ -129,7 +129,6 @@ static bool crosses(const struct batch_run *run, const struct batch_run *other)
 static bool crosses_others(const struct batch_run *run)
 {
 	struct batch_run *other;
-	const struct op *op;
 
 	LIST_FOREACH (other, &run->cache->runs, link) {
 		if (!crosses(run, other))
@@ -140,10 +139,7 @@ static bool crosses_others(const struct batch_run *run)
 			batch_run_outdate(other);
 		return true;
 	}
-	LIST_FOREACH (op, &run->cache->ops, link)
-		if (op->renaming[0] && intersect(&op->moving, &run->inos))
-			return true;
-	return false;
+	return ilock_find_pair(run->cache, &run->inos, ILOCK_MOVE, ILOCK_RENAME);
 }
 
 static struct batch_run *plan_run(struct op *op, struct selection *selection)

@@ -90,18 +90,14 @@ int open_on_share(struct op *op, uint64_t ino, struct share_open *request)
 
 int close_on_share(struct op *op, uint64_t ino, const struct cred *cred, int fd, uint64_t key)
 {
-	struct live *live = live_get(op->cache, ino);
-
-	live->closing++;
+	ilock_take(op, ino, ILOCK_CLOSE);
 	op_go_to_share(op);
 	if (key)
 		cache_keep(op->cache, key, -1);
 	int r = SHARE(CLOSE, cred, .fd = fd);
 
 	op_return(op);
-	live->closing--;
-	live_check(op->cache, live);
-	cache_wake(op->cache);
+	ilock_release(op, ino, ILOCK_CLOSE);
 	return r;
 }
 
@@ -129,8 +125,8 @@ int handle_disconnect(struct op *op, struct handle *handle)
 {
 	if (handle->fd < 0)
 		return 0;
-	if (handle->calls)
-		return op_wait(op, FOREVER);
+	if (handle_await_calls(op, handle) < 0)
+		return -ERESTART;
 	struct handle copy = *handle;
 
 	handle->unflushed = handle->is_kept = handle->is_direct = handle->follows_locks = false;
@@ -146,10 +142,9 @@ int handles_let_go(struct op *op, uint64_t ino)
 {
 	const struct inode *inode = inode_get(op->cache, ino);
 	struct handle *handle = handle_on_share(op->cache, ino);
-	const struct live *live = live_find(op->cache, ino);
 
 	/* A caller that is removing a name has not yet taken it out of the count. */
-	if (handle && inode && (has_content(inode) || inode->names > (op->keeping == ino)))
+	if (handle && inode && (has_content(inode) || inode->names > ilock_is_mine(op, ino, ILOCK_COPY)))
 		return handle_disconnect(op, handle);
-	return live && live->closing ? op_wait(op, FOREVER) : 0;
+	return ilock_await(op, ino, ILOCK_CLOSE);
 }

@@ -21,9 +21,7 @@
 
 static bool may_be_open(struct op *op, const struct inode *folder)
 {
-	const struct live *live = live_find(op->cache, folder->ino);
-
-	return (folder->mode & 0111) == 0111 && !folder->barred && !(live && live->is_guarded);
+	return (folder->mode & 0111) == 0111 && !folder->barred && !ilock_is_held(op->cache, folder->ino, ILOCK_GATE);
 }
 
 bool gate_is_open(struct op *op, const struct inode *folder)
@@ -87,8 +85,7 @@ int gate_close(struct op *op, uint64_t folder)
 	if (!live || cred_own()->uid || !op->cache->hooks.invalidate)
 		return 0;
 	/* The change itself may take a while, and a lookup meanwhile must not open the gate again. */
-	live->is_guarded = true;
-	op->guarded = folder;
+	ilock_take(op, folder, ILOCK_GATE);
 	live->names_kept_until = MIN(live->names_kept_until, now + LONGEST_CLOSING);
 	return now < live->names_kept_until ? op_wait_killably(op, live->names_kept_until - now) : 0;
 }

@@ -147,7 +147,7 @@ int fetch_name(struct op *op, uint64_t ino, const char *text)
 	     query_should_be_timed(op, folder)))
 		return query_send(op, fetch_name, ino, text);
 	if (is_being_listed(op, folder))
-		return op_wait(op, FOREVER);
+		return ilock_await(op, folder->ino, ILOCK_LIST);
 	bool is_void = last_asked(folder) < watch_void_before(op, ino), trusts_client = name.share_ino && !is_void;
 
 	/* One look at the folder confirms all of its names. */

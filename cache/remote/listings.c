@@ -58,17 +58,11 @@ bool is_worth_listing(struct op *op, const struct inode *folder)
 	return true;
 }
 
-/* Whether another call is about to know all of a small folder. */
+/* Whether another call is about to know all of a small folder, and this one may wait for that. */
 bool is_being_listed(struct op *op, const struct inode *folder)
 {
-	const struct op *other;
-
-	if (folder->size > LARGEST_AWAITED || op->moving.count)
-		return false;
-	LIST_FOREACH (other, &op->cache->ops, link)
-		if (other != op && other->is_listing && other->listing == folder->ino)
-			return true;
-	return false;
+	return folder->size <= LARGEST_AWAITED && !ilock_has_any(op, ILOCK_MOVE) &&
+	       ilock_is_theirs(op, folder->ino, ILOCK_LIST, ILOCK_WHOLE);
 }
 
 bool is_settled(const struct inode *folder)
@@ -91,12 +85,11 @@ int confirm_listing(struct op *op, uint64_t ino)
 	int64_t when = cache_now(op->cache);
 	struct statx status;
 
-	op->listing = ino;
-	op->is_listing = true;
+	ilock_take(op, ino, ILOCK_ROWS);
+	ilock_take(op, ino, ILOCK_LIST);
 	int r = on_share(op, ino, op->caller.cred, confirm_action, &status);
 
-	op->is_listing = false;
-	cache_wake(op->cache);
+	ilock_release(op, ino, ILOCK_LIST);
 	struct inode *folder = inode_get(op->cache, ino);
 	if (r < 0 || !folder)
 		return r;
@@ -226,11 +219,12 @@ static int ask_listing(struct op *op, uint64_t ino)
 	int r = share_path_in(op, ino, ".", &where);
 
 	lister->op = op;
-	lister->folder = op->listing = ino;
+	lister->folder = ino;
+	ilock_take(op, ino, ILOCK_ROWS);
 	lister->when = cache_now(op->cache);
 	lister->count = lister->has_lease = 0;
 	if (r >= 0) {
-		op->is_listing = true;
+		ilock_take(op, ino, ILOCK_LIST);
 		op_go_to_share(op);
 		r = share_path_open(op, cred, &where);
 		if (r >= 0)
@@ -246,8 +240,7 @@ static int ask_listing(struct op *op, uint64_t ino)
 		if ((r == -ESTALE || r == -ENOENT) && where.anchor)
 			share_path_reopen(op, cred, &where);
 		op_return(op);
-		op->is_listing = false;
-		cache_wake(op->cache);
+		ilock_release(op, ino, ILOCK_LIST);
 	}
 	bool gone = r == -ENOENT || r == -ESTALE || r == -ENOTDIR || r == -ELOOP;
 
@@ -290,7 +283,7 @@ int fetch_listing(struct op *op, uint64_t ino)
 	if (folder->busy && folder->flags & INODE_COMPLETE && query_should_be_timed(op, folder))
 		return query_send(op, listing_question, ino, "");
 	if (is_being_listed(op, folder))
-		return op_wait(op, FOREVER);
+		return ilock_await(op, folder->ino, ILOCK_LIST);
 	return is_settled(folder) && confirm_listing(op, ino) == -ERESTART ? -ERESTART : ask_listing(op, ino);
 }
 
@@ -310,7 +303,7 @@ int fetch_members(struct op *op, uint64_t ino)
 
 	if (members_are_known(op, folder))
 		return 0;
-	return is_being_listed(op, folder) ? op_wait(op, FOREVER) : ask_listing(op, ino);
+	return is_being_listed(op, folder) ? ilock_await(op, folder->ino, ILOCK_LIST) : ask_listing(op, ino);
 }
 
 static int fetch_confirmation(struct op *op, uint64_t ino)
@@ -353,13 +346,13 @@ int list_for_stats(struct op *op, const struct inode *folder)
 {
 	struct live *live = live_find(op->cache, folder->ino);
 
-	if (!live || op->has_listed || !op->caller.pid || op->moving.count || folder->size > LARGEST_AWAITED ||
-	    folder->busy || op->start - live->slow_since > op->cache->config->ttl ||
+	if (!live || op->has_listed || !op->caller.pid || ilock_has_any(op, ILOCK_MOVE) ||
+	    folder->size > LARGEST_AWAITED || folder->busy || op->start - live->slow_since > op->cache->config->ttl ||
 	    live->slow_stats < 2 + folder->size / LISTING_PAGE)
 		return 0;
 	op->has_listed = true;
 	if (is_being_listed(op, folder))
-		return op_wait(op, FOREVER);
+		return ilock_await(op, folder->ino, ILOCK_LIST);
 	live->slow_stats = 0;
 	op->cache->up->prefetch_members_wanted(op);
 	ask_listing(op, folder->ino);

@@ -6,15 +6,8 @@
 
 void await_renames(struct op *op, uint64_t folder)
 {
-	for (bool waits = folder; waits;) {
-		struct op *other;
-
-		waits = false;
-		LIST_FOREACH (other, &op->cache->ops, link)
-			waits |= other != op && (other->renaming[0] == folder || other->renaming[1] == folder);
-		if (waits)
-			op_wait(op, FOREVER);
-	}
+	while (ilock_await(op, folder, ILOCK_RENAME) == -ERESTART)
+		continue;
 }
 
 int64_t after_refusal(struct op *op, uint64_t ino, int64_t result)

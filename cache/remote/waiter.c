@@ -81,8 +81,8 @@ static bool is_awaited(const struct waiter *w, bool to_change)
 {
 	const struct op *op;
 
-	LIST_FOREACH (op, &w->cache->ops, link)
-		if (op->awaited == w->watch->top && (op->wants_lease || !to_change))
+	for (unsigned i = 0; (op = ilock_holder(w->cache, w->watch->top, ILOCK_AWAIT, i)); i++)
+		if (op->wants_lease || !to_change)
 			return true;
 	return false;
 }

@@ -218,7 +218,7 @@ static int take_check(struct op *op, struct watch *watch, struct check *check, i
 	if (check->mark.origin && watch->cleared < op->asked && (is_silent || !is_stuck(watch))) {
 		int r = waiter_start(cache, watch, op->caller.cred, take_fd(&check->top), began);
 
-		op->awaited = watch->top;
+		ilock_take(op, watch->top, ILOCK_AWAIT);
 		return r < 0 ? r : -ERESTART;
 	}
 	if (is_stuck(watch))
@@ -297,10 +297,10 @@ static int check_since(struct op *op, uint64_t ino, struct policy tree, int64_t 
 	if (is_due && !cache->up->lease_is_here(cache, ino)) {
 		if (!watch->is_busy)
 			return run_check(op, watch, tree);
-		op->awaited = ino;
+		ilock_take(op, ino, ILOCK_AWAIT);
 		return op_wait_killably(op, FOREVER);
 	}
-	op->awaited = 0;
+	ilock_release_all(op, ILOCK_AWAIT);
 	if (now < watch->stale_until)
 		return op_wait_killably(op, watch->stale_until - now);
 	if (op->start >= watch->changed)
@@ -504,9 +504,8 @@ void watches_describe(struct cache *cache, uint32_t uid, struct status *status)
 
 		if (is_stuck(watch) && (uid == ALL_USERS || uid == watch->uid))
 			add_problem(cache, &status->warnings, watch->uid, watch->top, describe_stuck(watch));
-		LIST_FOREACH (op, &cache->ops, link) {
-			if (!watch->mark.origin || op->awaited != watch->top)
-				continue;
+		for (unsigned i = 0; watch->mark.origin && (op = ilock_holder(cache, watch->top, ILOCK_AWAIT, i));
+		     i++) {
 			uint32_t waiter = op->caller.cred->uid;
 
 			if ((uid == ALL_USERS || uid == waiter) && !map_get(&users, (uint64_t)waiter + 1))

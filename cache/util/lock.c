@@ -18,6 +18,17 @@ void lock_release(pthread_mutex_t *mutex, enum lock_rank rank)
 	pthread_mutex_unlock(mutex);
 }
 
+void cond_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t longest)
+{
+	int64_t end = monotonic_now() + longest;
+
+	if (longest == FOREVER)
+		pthread_cond_wait(condition, mutex);
+	else
+		pthread_cond_clockwait(condition, mutex, CLOCK_MONOTONIC,
+		                       &(struct timespec){end / SECOND, end % SECOND});
+}
+
 void assert_may_block(void)
 {
 	assert(is_blocking_allowed || !(held & 1U << LOCK_CACHE));

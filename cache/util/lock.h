@@ -18,6 +18,10 @@ enum lock_rank {
 void lock_take(pthread_mutex_t *mutex, enum lock_rank rank);
 void lock_release(pthread_mutex_t *mutex, enum lock_rank rank);
 
+#define FOREVER ((int64_t)-1)
+/* Waits for `longest` at most, by the monotonic clock. */
+void cond_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t longest);
+
 /* Before a call on the share, or a sync: this thread must not have LOCK_CACHE. */
 void assert_may_block(void);
 /* That does not hold while nobody is served yet or any more, or while the index moves off a failed disk. */

@@ -29,8 +29,8 @@ static int connect_as(struct op *op, struct handle *handle, bool is_direct)
 
 	if (r < 0 || handle->is_direct == is_direct)
 		return r;
-	if (handle->calls)
-		return op_wait(op, FOREVER);
+	if (handle_await_calls(op, handle) < 0)
+		return -ERESTART;
 	r = SHARE(SET_FLAGS, handle->cred, .fd = handle->fd, .flags = is_direct ? O_DIRECT : 0);
 	handle->is_direct = r < 0 ? handle->is_direct : is_direct;
 	return r;

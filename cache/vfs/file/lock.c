@@ -23,11 +23,9 @@ static void publish_lock_file(struct op *op, uint64_t ino)
 	/* The publisher has already looked for locks, and may still have a hidden name of the file to remove. */
 	if (!queue_is_revealing(op->cache, ino) && folder->flags & INODE_UNPUBLISHED)
 		return;
-	struct live *live = live_find(op->cache, ino); /* the caller's handle keeps it */
-
-	live->lockers++;
+	ilock_take(op, ino, ILOCK_LOCKING);
 	queue_publish_inode(op, ino);
-	live->lockers--;
+	ilock_release(op, ino, ILOCK_LOCKING);
 }
 
 static bool holds_shared_flock(const struct lockset *set, const struct lock *lock)
@@ -52,8 +50,8 @@ static void catch_up_with_tree(struct op *op, uint64_t ino)
 /* A close has returned before its locks are free here. */
 static void await_closes(struct op *op, uint64_t ino)
 {
-	for (const struct live *live = live_find(op->cache, ino); live->locks && live->releasing;)
-		op_wait(op, FIRST_POLL);
+	while (live_find(op->cache, ino)->locks && ilock_is_held(op->cache, ino, ILOCK_RELEASE))
+		ilock_await_release(op, ino, ILOCK_RELEASE, FIRST_POLL);
 }
 
 static int lock_file(struct op *op, struct file file, const struct lock *lock, bool wait)
@@ -86,7 +84,7 @@ static int lock_file(struct op *op, struct file file, const struct lock *lock, b
 
 			if (is_held_here && (!live->locks || !locks_conflict(&live->locks->here, lock)))
 				break;
-			op_wait(op, MAX(until - monotonic_now(), 0));
+			ilock_await_release(op, file.ino, ILOCK_LOCKSET, MAX(until - monotonic_now(), 0));
 		}
 		if (wait && op->caller.interrupted && op->caller.interrupted(op->caller.request))
 			return -EINTR;

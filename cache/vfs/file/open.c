@@ -84,7 +84,7 @@ static int open_through(struct op *op, struct inode *inode, int flags, struct po
 		refresh_inode(cache, inode, &request.status, when);
 		if (inode->size != before.size || !same_time(inode->ctime, before.ctime) || !before.checked)
 			cache_invalidate(cache, before.ino);
-		share_path_pin(op, before.ino);
+		ilock_take(op, before.ino, ILOCK_PATH);
 		if (flags & O_TRUNC)
 			r = truncate_opened(op, before.ino, fd, &request);
 		else if (keeps_content(policy) && !opens_to_write(flags) && !(flags & O_DIRECT) &&
@@ -105,7 +105,7 @@ static int open_kept(struct op *op, const struct inode *inode, struct policy pol
 	int r = is_tool_mode(policy.mode) ? fetch_inode(op, inode->ino) : 0;
 
 	if (r < 0 || (is_small && !has_content(inode) && is_being_fetched(op, inode->ino, 0)))
-		return r < 0 ? r : op_wait(op, FOREVER);
+		return r < 0 ? r : ilock_await(op, inode->ino, ILOCK_FETCH);
 	if (is_small && inode->size && !has_content(inode) &&
 	    (r = prefetch_supply(op, inode, content_first_gap(op->cache, inode, 0, inode->size))) < 0)
 		return r;
@@ -129,7 +129,8 @@ static bool is_ending_passthrough(struct cache *cache, uint64_t ino)
 {
 	const struct live *live = live_find(cache, ino);
 
-	return live && live->backing && live->releasing && !LIST_NEXT(LIST_FIRST(&live->handles), link);
+	return live && live->backing && ilock_is_held(cache, ino, ILOCK_RELEASE) &&
+	       !LIST_NEXT(LIST_FIRST(&live->handles), link);
 }
 
 static int enter_tree(struct op *op, const struct inode *inode, bool only_reads)
@@ -174,7 +175,7 @@ static int open_file(struct op *op, uint64_t ino, int flags, struct opened *open
 	if (!inode)
 		return -ESTALE;
 	if (is_ending_passthrough(op->cache, ino))
-		return op_wait(op, FOREVER);
+		return ilock_await(op, ino, ILOCK_RELEASE);
 	bool only_reads = !opens_to_write(flags) && !(flags & O_TRUNC);
 	/* Programs that copy a tree say so in this way, and `warm` does. */
 	bool is_start = only_reads && !(flags & O_NOATIME);
@@ -318,7 +319,7 @@ void file_release(struct file file)
 	struct live *live = live_find(file.cache, file.ino);
 	bool wrote = opens_to_write(handle->access);
 
-	live->releasing++;
+	ilock_take(&op, file.ino, ILOCK_RELEASE);
 	/* The kernel has not waited for this call, so another node may be trying for the lock already. */
 	if (!live->backing)
 		locks_drop(&op, handle, 0);
@@ -336,9 +337,6 @@ void file_release(struct file file)
 	}
 	/* Another handle may have been closing at the same time. */
 	handle_end_passthrough(&op, handle);
-	live->releasing--;
-	if (op.blocked || live->locks)
-		cache_wake(file.cache);
 	handle_free(file.cache, handle);
 	struct inode *inode = inode_get(file.cache, file.ino);
 

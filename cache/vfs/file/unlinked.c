@@ -20,22 +20,9 @@ bool has_raced(struct op *op, uint64_t folder)
 	return live && live->raced && op->start - live->raced < RACE_MEMORY;
 }
 
-static int await_keeper(struct op *op, uint64_t ino)
-{
-	struct op *other;
-
-	LIST_FOREACH (other, &op->cache->ops, link) {
-		if (other != op && other->keeping == ino) {
-			op_stand_back(op);
-			return op_wait(op, FOREVER);
-		}
-	}
-	return 0;
-}
-
 int await_file(struct op *op, const struct inode *inode, const struct cred *cred)
 {
-	int r = await_keeper(op, inode->ino);
+	int r = ilock_await_afresh(op, inode->ino, ILOCK_COPY);
 
 	if (r < 0 || !inode->nlink || !inode->pending)
 		return r;
@@ -53,22 +40,20 @@ int unlinked_prepare(struct op *op, uint64_t ino, uint64_t folder)
 	struct handle *handle;
 
 	/* The kernel does not wait for a close, so the caller may have closed the file just before. */
-	if (live && live->releasing) {
-		op_stand_back(op);
-		return op_wait(op, FOREVER);
-	}
+	if (ilock_await_afresh(op, ino, ILOCK_RELEASE) < 0)
+		return -ERESTART;
 	if (!S_ISREG(inode->mode) || inode->flags & INODE_DIRTY || !live ||
 	    (!is_open(cache, ino) && !has_raced(op, folder)))
 		return 0;
-	int r = await_keeper(op, ino);
+	int r = ilock_await_afresh(op, ino, ILOCK_COPY);
 	if (r < 0)
 		return r;
-	op->keeping = ino;
+	ilock_take(op, ino, ILOCK_COPY);
 	if (inode->names > 1)
 		return 0;
 	LIST_FOREACH (handle, &live->handles, link)
-		if (handle->calls && handle->unflushed)
-			return op_wait(op, FOREVER);
+		if (handle->unflushed && handle_await_calls(op, handle) < 0)
+			return -ERESTART;
 	/* Writes must still reach the links that this node has not seen, and passthrough cannot be taken back. */
 	bool stays_on_share = (inode->nlink > 1 && live->writers) || live->backing;
 

@@ -81,12 +81,7 @@ static int leave_listing(struct cache *cache, uint64_t reader)
 
 bool folder_is_being_read(struct cache *cache, uint64_t folder)
 {
-	const struct op *op;
-
-	LIST_FOREACH (op, &cache->ops, link)
-		if (op->listing == folder)
-			return true;
-	return map_get(&cache->listings, folder);
+	return ilock_is_held(cache, folder, ILOCK_ROWS) || map_get(&cache->listings, folder);
 }
 
 static size_t first_after(const struct listing *listing, uint64_t position)

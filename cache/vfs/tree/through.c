@@ -132,15 +132,17 @@ static int take_hold(struct op *op, uint64_t ino, bool loses_name)
 
 static void begin_renaming(struct op *op, const struct entry *entry)
 {
-	op->renaming[0] = entry->from_folder;
-	op->renaming[1] = entry->folder;
+	const uint64_t inos[] = {entry->from_folder, entry->folder, entry->ino, entry->victim};
+
+	for (size_t i = 0; i < ARRAY_SIZE(inos); i++)
+		ilock_take(op, inos[i], ILOCK_RENAME);
 	op_go_to_share(op);
 }
 
 static void end_renaming(struct op *op)
 {
 	op_return(op);
-	op->renaming[0] = op->renaming[1] = 0;
+	ilock_release_all(op, ILOCK_RENAME);
 	op_stand_back(op);
 }
 
