@@ -1,4 +1,5 @@
 #include "cache/admin/budget.h"
+#include "cache/admin/housekeeping.h"
 #include "cache/admin/root.h"
 #include "cache/inode/failover.h"
 #include "cache/queue/space.h"
@@ -18,13 +19,13 @@ void budget_tick(struct op *op)
 {
 	struct cache *cache = op->cache;
 	const struct config *config = cache->config;
-	uint64_t used = store_used(cache->store) + cache->index_bytes;
+	uint64_t used = store_used(cache->store) + cache->space.index;
 	struct statfs disk;
 
-	if (has_failed_over(cache) && cache->size)
+	if (has_failed_over(cache) && cache->space.size)
 		return;
 	op_step_out(op);
-	cache_usage_tell(cache->usage, used);
+	cache_usage_tell(cache->housekeeper->usage, used);
 	struct neighbours others = cache_root_survey(config);
 	int r = fstatfs(cache->folder, &disk);
 
@@ -37,9 +38,9 @@ void budget_tick(struct op *op)
 	        config->min_free ? config->min_free : MIN(disk.f_blocks * disk.f_bsize / FLOOR_PARTS, USUAL_FLOOR);
 	uint64_t room = used + others.used + disk.f_bavail * disk.f_bsize;
 
-	if (!cache->budget)
-		cache->budget = config->cache_size ? config->cache_size : room / 2;
-	uint64_t budget = MIN(cache->budget, less(room, floor));
+	if (!cache->space.budget)
+		cache->space.budget = config->cache_size ? config->cache_size : room / 2;
+	uint64_t budget = MIN(cache->space.budget, less(room, floor));
 
 	space_set_size(cache, MAX(less(budget, others.used), less(budget, others.stranded) / (others.mounted + 1)));
 	if (idle && used + others.used > budget / 4 * 3) {

@@ -6,7 +6,7 @@
 #include "cache/inode/anchor.h"
 #include "cache/inode/failover.h"
 #include "cache/inode/frozen.h"
-#include "cache/inode/handle_table.h"
+#include "cache/inode/handle.h"
 #include "cache/inode/status.h"
 #include "cache/prefetch/prefetch.h"
 #include "cache/queue/lease.h"
@@ -14,6 +14,7 @@
 #include "cache/queue/space.h"
 #include "cache/remote/fetch.h"
 #include "cache/remote/refresh.h"
+#include "cache/remote/remote.h"
 #include "cache/remote/traits.h"
 #include "cache/remote/watch.h"
 #include "cache/share/engine.h"
@@ -24,71 +25,6 @@
 #include <sys/statfs.h>
 #include <unistd.h>
 #include <xxhash.h>
-
-/* Tells the share from the empty folder that it is mounted on, and from another share. */
-struct share_identity {
-	uint64_t type, root;
-	uint64_t export; /* a hash of its path on the server, whose address may change */
-};
-
-/* This is stored. */
-struct epoch {
-	int64_t start, offset;
-};
-
-static uint64_t hash_of(const struct cred *cred)
-{
-	return XXH3_64bits(&cred->uid, cred_size(cred) - offsetof(struct cred, uid)) | 1;
-}
-
-/* Takes over `cred`, and returns the one copy. */
-static const struct cred *intern(struct cache *cache, struct cred *cred)
-{
-	uint64_t hash = hash_of(cred);
-
-	for (struct cred *known; (known = (struct cred *)map_get(&cache->creds_by_hash, hash)); hash += 2) {
-		if (cred_equal(known, cred)) {
-			free(cred);
-			return known;
-		}
-	}
-	cred->id = cache->creds.count;
-	VEC_PUSH(cache->creds, cred);
-	map_set(&cache->creds_by_hash, hash, (uintptr_t)cred);
-	return cred;
-}
-
-const struct cred *cache_cred(struct cache *cache, uid_t uid, gid_t gid, const gid_t *groups, size_t group_count)
-{
-	struct op op;
-
-	op_begin(&op, cache, NULL);
-	const struct cred *cred = intern(cache, cred_new(uid, gid, groups, group_count));
-
-	if (!index_find(cache->index, KEY(CRED, .a = cred->id), &(size_t){0}))
-		index_put(cache->index, KEY(CRED, .a = cred->id), cred, cred_size(cred));
-	return op_end(&op, 0) < 0 ? NULL : cred;
-}
-
-static int load_creds(struct cache *cache)
-{
-	struct scan scan;
-
-	SCAN_FOREACH (scan, cache->index, KEY(CRED), true) {
-		struct cred *cred = xcalloc(1, scan.size + sizeof(*cred));
-
-		scan_copy(&scan, cred, scan.size);
-		if (cred_size(cred) != scan.size || scan.key.a < cache->creds.count || scan.key.a > UINT32_MAX) {
-			free(cred);
-			return -EBADMSG;
-		}
-		/* A number is skipped where its row could not be written. */
-		while (cache->creds.count < scan.key.a)
-			VEC_PUSH(cache->creds, NULL);
-		intern(cache, cred);
-	}
-	return 0;
-}
 
 static int open_index(struct cache *cache, char **ret_damage)
 {
@@ -108,11 +44,11 @@ static int open_index(struct cache *cache, char **ret_damage)
 /* A mount's next daemon goes on with the clock as it runs, so that queued changes keep their age. */
 static void set_clock(struct cache *cache)
 {
-	struct epoch epoch;
+	struct epoch_row epoch;
 
-	if (!cache->handle_table || !cache->handle_table->is_inherited ||
+	if (!handles_are_inherited(cache) ||
 	    !index_get(cache->index, KEY(META, .name = "epoch"), &epoch, sizeof(epoch)))
-		epoch = (struct epoch){cache->clock_limit + SECOND, cache->clock_limit + SECOND - monotonic_now()};
+		epoch = (struct epoch_row){cache->clock_limit + SECOND, cache->clock_limit + SECOND - monotonic_now()};
 	cache->mounted = epoch.start;
 	cache->clock_offset = epoch.offset;
 	cache->born = cache_now(cache);
@@ -135,7 +71,7 @@ static int open_files(struct cache *cache, char **ret_damage)
 	cache->next_number = MAX(cache->next_number, ROOT_INO);
 	set_clock(cache);
 	frozen_load(cache);
-	return load_creds(cache);
+	return creds_load(cache);
 }
 
 static char *explain(const struct cache *cache, int error)
@@ -176,13 +112,13 @@ static bool has_own_data(struct cache *cache)
 {
 	const struct inode *top = inode_get(cache, ROOT_INO);
 
-	return !queue_is_empty(cache) || !LIST_EMPTY(&cache->runs) || (top && top->kept);
+	return !queue_is_empty(cache) || queue_has_batches(cache) || (top && top->kept);
 }
 
 static int attach(struct op *op, char **ret_message)
 {
 	struct cache *cache = op->cache;
-	struct share_identity known;
+	struct share_row known;
 	struct statfs share;
 	struct statx status;
 	int r = SHARE(STAT, NULL, .fd = cache->share, .buffer = &status);
@@ -193,7 +129,7 @@ static int attach(struct op *op, char **ret_message)
 		*ret_message = xprintf("cannot reach the share at %s: %s", cache->path, strerror(-r));
 		return r;
 	}
-	struct share_identity found = {share.f_type, status.stx_ino, hash_of_export(cache->path)};
+	struct share_row found = {share.f_type, status.stx_ino, hash_of_export(cache->path)};
 
 	bool is_anothers = index_get(cache->index, KEY(META, .name = "share"), &known, sizeof(known)) &&
 	                   memcmp(&known, &found, sizeof(known)) != 0;
@@ -251,25 +187,24 @@ static int load(struct cache *cache, int handle_table, char **ret_message)
 		return r;
 	}
 	cache->folder = cache_folder_claim(cache->config->cache_dir, cache->path, ret_message);
-	r = cache->folder < 0 ? cache->folder : handle_table_open(handle_table, &cache->handle_table);
+	r = cache->folder < 0 ? cache->folder : handles_open_table(cache, handle_table);
 	if (r >= 0) {
-		cache->usage = cache_usage_open(cache->folder);
+		cache->housekeeper->usage = cache_usage_open(cache->folder);
 		r = open_files(cache, NULL);
 	}
 	if (r < 0)
 		return r;
 	op_begin(&op, cache, NULL);
-	index_put(cache->index, KEY(META, .name = "epoch"), &(struct epoch){cache->mounted, cache->clock_offset},
-	          sizeof(struct epoch));
+	index_put(cache->index, KEY(META, .name = "epoch"), &(struct epoch_row){cache->mounted, cache->clock_offset},
+	          sizeof(struct epoch_row));
 	budget_tick(&op);
 	live_get(cache, ROOT_INO);
 	r = queue_load(cache, ret_message);
 	if (r >= 0)
-		r = cache->handle_table->is_inherited ? attach_again(cache) : attach(&op, ret_message);
+		r = handles_are_inherited(cache) ? attach_again(cache) : attach(&op, ret_message);
 	if (r >= 0) {
-		locks_load(&op, cache->handle_table->is_inherited);
-		cache->has_rebooted = has_rebooted(cache, false);
-		r = queue_end_writes(&op);
+		locks_load(&op, handles_are_inherited(cache));
+		r = queue_end_writes(&op, has_rebooted(cache, false));
 	}
 	if (r >= 0) {
 		has_rebooted(cache, true);
@@ -299,23 +234,32 @@ static const struct upcalls upcalls = {
 static struct cache *cache_new(const struct config *config, const char *path, int share)
 {
 	struct cache *cache = xcalloc(1, sizeof(*cache));
-	pthread_mutexattr_t adaptive;
 
-	cache->config = config;
-	cache->up = &upcalls;
-	cache->path = xstrdup(path);
-	cache->share = share;
-	TAILQ_INIT(&cache->anchors.by_use);
-	cache->ilocks = ilock_table_new();
-	cache->work = work_queue_new();
-	cache->prefetcher = prefetcher_new();
-	cache->folder = cache->usage = cache->batch_folder = cache->failover_batches = -1;
-	pthread_mutexattr_init(&adaptive);
-	pthread_mutexattr_settype(&adaptive, PTHREAD_MUTEX_ADAPTIVE_NP);
-	pthread_mutex_init(&cache->lock, &adaptive);
-	pthread_cond_init(&cache->changed, NULL);
-	pthread_cond_init(&cache->housekeeping_due, NULL);
-	pthread_cond_init(&cache->cut_due, NULL);
+	*cache = (struct cache){.config = config,
+	                        .path = xstrdup(path),
+	                        .share = share,
+	                        .folder = -1,
+	                        .batch_folder = -1,
+	                        .up = &upcalls,
+	                        .lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
+	                        .changed = PTHREAD_COND_INITIALIZER,
+	                        .housekeeping_due = PTHREAD_COND_INITIALIZER,
+	                        .failover_batches = -1,
+	                        .anchors = anchors_new(),
+	                        .creds = creds_new(),
+	                        .frozen = frozen_paths_new(),
+	                        .handles = handles_new(),
+	                        .ilocks = ilock_table_new(),
+	                        .loaded = loaded_inodes_new(),
+	                        .processes = processes_new(),
+	                        .read_sets = read_sets_new(),
+	                        .work = work_queue_new(),
+	                        .remote = remote_new(),
+	                        .queues = queues_new(),
+	                        .prefetcher = prefetcher_new(),
+	                        .listings = listings_new(),
+	                        .housekeeper = xcalloc(1, sizeof(*cache->housekeeper))};
+	cache->housekeeper->usage = -1;
 	return cache;
 }
 
@@ -397,7 +341,6 @@ static void stop(struct cache *cache)
 {
 	cache_lock(cache);
 	cache->stopping = true;
-	pthread_cond_signal(&cache->cut_due);
 	pthread_cond_signal(&cache->housekeeping_due);
 	while (cache->running_threads)
 		pthread_cond_wait(&cache->changed, &cache->lock);
@@ -406,17 +349,19 @@ static void stop(struct cache *cache)
 	queue_stop(cache);
 	work_queue_free(cache);
 	prefetcher_free(cache);
-	bool is_idle = cache->has_housekeeping_thread && !has_own_data(cache) && !has_failed_over(cache) &&
-	               !cache->handles.count;
+	bool is_idle = cache->housekeeper->has_thread && !has_own_data(cache) && !has_failed_over(cache) &&
+	               !handles_by_user(cache)->count;
 
+	locks_free(cache);
 	queues_free(cache);
-	if (cache->has_housekeeping_thread && index_checkpoint(cache->index) >= 0 && is_idle && cache->is_unmounted)
+	if (cache->housekeeper->has_thread && index_checkpoint(cache->index) >= 0 && is_idle &&
+	    cache->housekeeper->is_unmounted)
 		cache_mark_idle(cache->folder);
 }
 
 void cache_note_unmounted(struct cache *cache)
 {
-	cache->is_unmounted = true;
+	cache->housekeeper->is_unmounted = true;
 }
 
 void cache_close(struct cache *cache)
@@ -424,34 +369,24 @@ void cache_close(struct cache *cache)
 	if (!cache)
 		return;
 	stop(cache);
-	handles_free(cache);
-	handle_table_close(cache->handle_table);
-	map_clear(&cache->pinned);
+	closep(&cache->housekeeper->usage);
+	free(cache->housekeeper);
 	listings_free(cache);
-	watches_free(cache);
+	remote_free(cache->remote);
+	handles_free(cache);
 	anchors_free(cache);
-	map_clear(&cache->grants);
-	map_clear(&cache->volumes);
-	rows_free(cache);
+	creds_free(cache->creds);
+	frozen_paths_free(cache->frozen);
 	ilock_table_free(cache->ilocks);
-	MAP_FOREACH (slot, cache->lives) {
-		struct live *live = (struct live *)slot->value;
-
-		locks_free(live->locks);
-		free(live->path);
-		free(live);
-	}
-	map_clear(&cache->lives);
-	VEC_FOREACH (cred, cache->creds)
-		free(*cred);
-	free(cache->creds.items);
-	free(cache->frozen.items);
-	map_clear(&cache->creds_by_hash);
+	loaded_inodes_free(cache->loaded);
+	free(cache->processes);
+	free(cache->read_sets);
+	lives_free(cache);
+	map_clear(&cache->pinned);
 	index_close(cache->index);
 	store_close(cache->store);
 	closep(&cache->batch_folder);
 	closep(&cache->failover_batches);
-	closep(&cache->usage);
 	closep(&cache->folder);
 	free(cache->path);
 	free(cache);

@@ -45,14 +45,14 @@ static bool check_content(struct op *op, const struct inode *inode, FILE *report
 /* Content that the share has too is checked when it is read, and fetched again. */
 static bool check_files(struct op *op, FILE *report)
 {
-	struct inode inode;
 	struct scan scan;
 	bool good = true;
 
 	SCAN_FOREACH (scan, op->cache->index, KEY(INODE), true) {
-		scan_copy(&scan, &inode, sizeof(inode));
-		if (inode.flags & INODE_DIRTY && inode.names)
-			good &= check_content(op, &inode, report);
+		const struct inode *inode = inode_get(op->cache, scan.key.a);
+
+		if (inode && inode->flags & INODE_DIRTY && inode->names)
+			good &= check_content(op, inode, report);
 		op_commit(op);
 	}
 	return good;

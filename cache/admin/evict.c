@@ -1,5 +1,6 @@
 #include "cache/admin/evict.h"
 
+#include "cache/admin/housekeeping.h"
 #include "cache/inode/failover.h"
 #include "cache/queue/queue.h"
 #include "cache/queue/space.h"
@@ -43,7 +44,7 @@ static bool has_names(struct cache *cache, uint64_t folder)
 	return index_next(cache->index, &scan);
 }
 
-static bool can_go(struct cache *cache, const struct name *name, uint32_t spared)
+static bool can_go(struct cache *cache, const struct name_row *name, uint32_t spared)
 {
 	const struct inode *inode = inode_get(cache, name->local_ino);
 
@@ -62,7 +63,7 @@ static int evict_rows(struct op *op, uint64_t goal, uint32_t spared)
 	uint64_t unread = 0;
 	unsigned count = 0;
 	struct scan scan;
-	struct name name;
+	struct name_row name;
 
 	SCAN_FOREACH (scan, cache->index, KEY(NAME), true) {
 		scan_copy(&scan, &name, sizeof(name));
@@ -72,7 +73,7 @@ static int evict_rows(struct op *op, uint64_t goal, uint32_t spared)
 			unread = folder->ino;
 		if (folder && unread == folder->ino && !folder->busy && !(folder->flags & INODE_UNPUBLISHED) &&
 		    can_go(cache, &name, spared)) {
-			name_put(cache, folder->ino, scan.name, &(struct name){0});
+			name_put(cache, folder->ino, scan.name, &(struct name_row){0});
 			folder->flags &= ~INODE_COMPLETE;
 			folder->listed = 0;
 		}
@@ -88,17 +89,17 @@ static int evict_rows(struct op *op, uint64_t goal, uint32_t spared)
 int evict_metadata(struct op *op)
 {
 	struct cache *cache = op->cache;
-	uint64_t limit = (has_failed_over(cache) ? cache->config->memory : cache->size) / 4, goal = limit / 4 * 3;
+	uint64_t limit = (has_failed_over(cache) ? cache->config->memory : cache->space.size) / 4, goal = limit / 4 * 3;
 	int r = 0;
 
 	if (cache->hooks.invalidate_name && cache->lives.count * LIVE_COST > cache->config->memory / 4)
 		r = evict_lives(op);
-	if (r < 0 || index_size(cache->index) <= limit || cache_now(cache) < cache->next_eviction)
+	if (r < 0 || index_size(cache->index) <= limit || cache_now(cache) < cache->housekeeper->next_eviction)
 		return r;
 	r = evict_rows(op, goal, INODE_MADE_HERE);
 	if (r >= 0 && index_size(cache->index) > limit)
 		r = evict_rows(op, goal, 0);
 	if (index_size(cache->index) > limit)
-		cache->next_eviction = cache_now(cache) + PAUSE_WHEN_FULL;
+		cache->housekeeper->next_eviction = cache_now(cache) + PAUSE_WHEN_FULL;
 	return r;
 }

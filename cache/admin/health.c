@@ -5,6 +5,7 @@
 #include <sys/statfs.h>
 #include <unistd.h>
 
+#include "cache/admin/housekeeping.h"
 #include "cache/db/folder.h"
 #include "cache/db/index_files.h"
 #include "cache/inode/failover.h"
@@ -56,16 +57,16 @@ static void make_room(struct op *op)
 static void try_disk(struct op *op)
 {
 	struct cache *cache = op->cache;
-	uint64_t needed = 2 * index_disk_size(cache->index) + MIN(cache->size / 4, LARGEST_HEADROOM);
+	uint64_t needed = 2 * index_disk_size(cache->index) + MIN(cache->space.size / 4, LARGEST_HEADROOM);
 
 	op_step_out(op);
 	int64_t available = store_try(cache->store) < 0 ? -1 : free_space(cache);
 
 	op_return(op);
-	if (available < (int64_t)needed || !LIST_EMPTY(&cache->runs) || index_fail_back(cache->index) < 0)
+	if (available < (int64_t)needed || queue_has_batches(cache) || index_fail_back(cache->index) < 0)
 		return;
 	space_fit(cache, available);
-	cache->next_disk_trial = 0;
+	cache->housekeeper->next_disk_trial = 0;
 	log_line("the cache %s works again", cache->config->cache_dir);
 }
 
@@ -77,17 +78,17 @@ void health_tick(struct op *op)
 		failover_begin(op, -ENOENT);
 	if (!has_failed_over(cache))
 		return;
-	if (!cache->next_disk_trial) {
+	if (!cache->housekeeper->next_disk_trial) {
 		auto_free char *cause = describe_failure(cache);
 
 		log_line("%s", cause);
 		queue_save_batches(cache);
-		cache->next_disk_trial = cache_now(cache) + RETRY_INTERVAL;
+		cache->housekeeper->next_disk_trial = cache_now(cache) + RETRY_INTERVAL;
 	}
-	if (!queue_is_empty(cache) || !LIST_EMPTY(&cache->runs)) {
+	if (!queue_is_empty(cache) || queue_has_batches(cache)) {
 		queue_urge(cache);
-	} else if (cache_now(cache) >= cache->next_disk_trial) {
-		cache->next_disk_trial = cache_now(cache) + RETRY_INTERVAL;
+	} else if (cache_now(cache) >= cache->housekeeper->next_disk_trial) {
+		cache->housekeeper->next_disk_trial = cache_now(cache) + RETRY_INTERVAL;
 		make_room(op);
 		try_disk(op);
 	}

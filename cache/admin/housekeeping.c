@@ -25,10 +25,10 @@ static int keep_up(struct op *op, struct housekeeping *housekeeping)
 {
 	struct cache *cache = op->cache;
 	health_tick(op);
-	cache->index_bytes = has_failed_over(cache) ? 0 : index_disk_size(cache->index);
+	cache->space.index = has_failed_over(cache) ? 0 : index_disk_size(cache->index);
 	budget_tick(op);
 	/* Queued names cannot be evicted until they are published. */
-	if (!queue_is_empty(cache) && index_size(cache->index) > cache->size / 4)
+	if (!queue_is_empty(cache) && index_size(cache->index) > cache->space.size / 4)
 		queue_hurry(cache);
 	int r = space_reap(op);
 
@@ -40,7 +40,7 @@ static int keep_up(struct op *op, struct housekeeping *housekeeping)
 	if (r >= 0 && !housekeeping->idle && (r = op_sync(op)) >= 0)
 		housekeeping->synced = commits;
 	if (r >= 0 && (housekeeping->idle == IDLE_BEFORE_CHECKPOINT ||
-	               index_wants_checkpoint(cache->index, cache->config->memory, cache->size)))
+	               index_wants_checkpoint(cache->index, cache->config->memory, cache->space.size)))
 		r = op_checkpoint(op);
 	if (r >= 0 && !has_failed_over(cache) && space_is_worth_reclaiming(cache))
 		r = space_reclaim(op);
@@ -68,9 +68,9 @@ static void *housekeeping_thread(void *argument)
 		int64_t pause = prefetch_tick(&op);
 		bool is_idle = housekeeping.idle >= IDLE_BEFORE_CHECKPOINT &&
 		               housekeeping.synced == index_commit_count(cache->index) && !housekeeping.error &&
-		               LIST_EMPTY(&cache->lagging_locks) && !has_failed_over(cache);
+		               !locks_are_lagging(cache) && !has_failed_over(cache);
 
-		if (pause != INTERVAL && store_used(cache->store) > cache->segment_size)
+		if (pause != INTERVAL && store_used(cache->store) > cache->space.segment_size)
 			pause = BUDGET_IDLE_INTERVAL;
 		cache->dozing = is_idle && pause != INTERVAL ? &op : NULL;
 		if (!cache->stopping)
@@ -83,14 +83,14 @@ static void *housekeeping_thread(void *argument)
 
 int housekeeping_start(struct cache *cache)
 {
-	int r = -pthread_create(&cache->housekeeping_thread, NULL, housekeeping_thread, cache);
+	int r = -pthread_create(&cache->housekeeper->thread, NULL, housekeeping_thread, cache);
 
-	cache->has_housekeeping_thread = r >= 0;
+	cache->housekeeper->has_thread = r >= 0;
 	return r;
 }
 
 void housekeeping_stop(struct cache *cache)
 {
-	if (cache->has_housekeeping_thread)
-		pthread_join(cache->housekeeping_thread, NULL);
+	if (cache->housekeeper->has_thread)
+		pthread_join(cache->housekeeper->thread, NULL);
 }

@@ -2,6 +2,8 @@
 
 #include "cache/admin/health.h"
 #include "cache/inode/failover.h"
+#include "cache/inode/frozen.h"
+#include "cache/inode/handle.h"
 #include "cache/inode/local.h"
 #include "cache/prefetch/prefetch.h"
 #include "cache/queue/queue.h"
@@ -11,7 +13,9 @@
 
 static void describe_frozen(struct cache *cache, uint32_t uid, struct status *status)
 {
-	VEC_FOREACH (frozen, cache->frozen) {
+	const struct frozen_row *frozen;
+
+	for (size_t i = 0; (frozen = frozen_at(cache, i)); i++) {
 		auto_free char *path = inode_path(cache, frozen->ino, NULL);
 
 		if ((uid == ALL_USERS || uid == frozen->uid) && inode_get(cache, frozen->ino))
@@ -24,7 +28,7 @@ static void describe_users(struct cache *cache, uint32_t uid, struct status *sta
 {
 	auto_map struct map local = local_bytes_by_user(cache);
 
-	MAP_FOREACH (slot, cache->handles_by_user)
+	MAP_FOREACH (slot, *handles_by_user(cache))
 		if (uid == ALL_USERS || uid == slot->key - 1)
 			status_usage(status, slot->key - 1)->open_files = slot->value;
 	MAP_FOREACH (slot, local) {
@@ -85,8 +89,8 @@ void cache_status(struct cache *cache, uint64_t folder, uint32_t uid, struct sta
 	*ret_status = (struct status){.mount = cache->path,
 	                              .engine = engine_name(cache->engine),
 	                              .is_absorbing = may_absorb(cache) && cache->config->absorb,
-	                              .cache_used = store_used(cache->store) + cache->index_bytes,
-	                              .cache_size = cache->size,
+	                              .cache_used = store_used(cache->store) + cache->space.index,
+	                              .cache_size = cache->space.size,
 	                              .absorbed = cache->counters.absorbed,
 	                              .through = cache->counters.through,
 	                              .published = cache->counters.published,

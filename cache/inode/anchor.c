@@ -12,6 +12,20 @@
 /* Of the daemon's descriptors, anchors take one in so many at most. */
 #define DESCRIPTOR_SHARE 8
 
+struct anchors {
+	TAILQ_HEAD(, anchor) by_use;
+	struct map by_ino, by_fingerprint;
+	bool is_trimming;
+};
+
+struct anchors *anchors_new(void)
+{
+	struct anchors *anchors = xcalloc(1, sizeof(*anchors));
+
+	TAILQ_INIT(&anchors->by_use);
+	return anchors;
+}
+
 static size_t limit(void)
 {
 	struct rlimit files = {0};
@@ -30,7 +44,7 @@ void anchor_release(struct anchor *anchor)
 
 void anchor_drop(struct cache *cache, uint64_t ino)
 {
-	struct anchors *anchors = &cache->anchors;
+	struct anchors *anchors = cache->anchors;
 	struct anchor *anchor = (struct anchor *)map_get(&anchors->by_ino, ino);
 
 	if (!anchor)
@@ -44,7 +58,7 @@ void anchor_drop(struct cache *cache, uint64_t ino)
 
 static struct anchor *anchor_of(struct cache *cache, uint64_t ino)
 {
-	struct anchor *anchor = ino ? (struct anchor *)map_get(&cache->anchors.by_ino, ino) : NULL;
+	struct anchor *anchor = ino ? (struct anchor *)map_get(&cache->anchors->by_ino, ino) : NULL;
 	const struct inode *folder = anchor ? inode_get(cache, ino) : NULL;
 
 	/* Publishing may have merged the folder into another, or made it again. */
@@ -61,15 +75,15 @@ struct anchor *anchor_use(struct cache *cache, uint64_t ino)
 
 	if (anchor) {
 		anchor->users++;
-		TAILQ_REMOVE(&cache->anchors.by_use, anchor, link);
-		TAILQ_INSERT_TAIL(&cache->anchors.by_use, anchor, link);
+		TAILQ_REMOVE(&cache->anchors->by_use, anchor, link);
+		TAILQ_INSERT_TAIL(&cache->anchors->by_use, anchor, link);
 	}
 	return anchor;
 }
 
 struct inode *anchor_find(struct cache *cache, const struct statx *status)
 {
-	uint64_t ino = fingerprint_of(status) ? map_get(&cache->anchors.by_fingerprint, fingerprint_of(status)) : 0;
+	uint64_t ino = fingerprint_of(status) ? map_get(&cache->anchors->by_fingerprint, fingerprint_of(status)) : 0;
 	const struct anchor *anchor = anchor_of(cache, ino);
 
 	return anchor && anchor->id == status->stx_ino ? inode_get(cache, ino) : NULL;
@@ -91,7 +105,7 @@ bool anchor_is_due(struct cache *cache, const struct inode *folder)
 /* Drops the half that was used least lately, but for folders that something is seen to hold. */
 static void trim(struct op *op)
 {
-	struct anchors *anchors = &op->cache->anchors;
+	struct anchors *anchors = op->cache->anchors;
 	auto_map struct map holds = {0};
 	size_t goal = limit() / 2;
 
@@ -108,7 +122,7 @@ static void trim(struct op *op)
 
 int anchor_take(struct op *op, uint64_t ino, const struct cred *cred)
 {
-	struct anchors *anchors = &op->cache->anchors;
+	struct anchors *anchors = op->cache->anchors;
 	struct statx status = {0};
 	auto_close int fd = -1;
 	SHARE_PATH(where);
@@ -182,11 +196,12 @@ void anchors_free(struct cache *cache)
 {
 	number_list inos = {0};
 
-	MAP_FOREACH (slot, cache->anchors.by_ino)
+	MAP_FOREACH (slot, cache->anchors->by_ino)
 		VEC_PUSH(inos, slot->key);
 	VEC_FOREACH (ino, inos)
 		anchor_drop(cache, *ino);
 	free(inos.items);
-	map_clear(&cache->anchors.by_ino);
-	map_clear(&cache->anchors.by_fingerprint);
+	map_clear(&cache->anchors->by_ino);
+	map_clear(&cache->anchors->by_fingerprint);
+	free(cache->anchors);
 }

@@ -35,4 +35,5 @@ bool anchor_is_possible(struct cache *cache, const struct inode *folder);
 void anchor_beneath(struct op *op, uint64_t ino);
 
 void anchor_drop(struct cache *cache, uint64_t ino);
+struct anchors *anchors_new(void);
 void anchors_free(struct cache *cache);

@@ -55,7 +55,7 @@ void content_clear(struct cache *cache, struct inode *inode, uint64_t start, uin
 		freed += cut(extent, start, end).size;
 	}
 	read_sets_note_inode(cache, ino);
-	cache->garbage += freed;
+	cache->space.garbage += freed;
 	inode->stored -= MIN(freed, inode->stored);
 }
 

@@ -6,7 +6,11 @@
 
 #include "cache/inode/state.h"
 
+struct frozen_paths *frozen_paths_new(void);
+void frozen_paths_free(struct frozen_paths *paths);
 void frozen_load(struct cache *cache);
+/* They are numbered from 0. NULL past the last. */
+const struct frozen_row *frozen_at(const struct cache *cache, size_t which);
 /* -EDQUOT: the user has too many. */
 int frozen_add(struct op *op, uint64_t ino);
 /* Ends the caller's declarations at, above and beneath an inode. Returns how many there were. */

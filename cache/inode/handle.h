@@ -28,10 +28,23 @@ static inline bool opens_to_write(int flags)
 	return (flags & O_ACCMODE) != O_RDONLY;
 }
 
+struct handles *handles_new(void);
+void handles_free(struct cache *cache);
+/* `fd` is as for cache_open(). */
+int handles_open_table(struct cache *cache, int fd);
+/* Whether an earlier daemon has served this mount. */
+bool handles_are_inherited(const struct cache *cache);
+/* A number that no handle or listing of this mount has had. It needs no lock. */
+uint64_t handles_next_serial(struct cache *cache);
+/* From uid + 1 to how many files that user has open. */
+const struct map *handles_by_user(const struct cache *cache);
+
 /* Each open file may need one of the daemon's descriptors. A user gets -ENFILE once they have as many as are left. */
 int handle_check_quota(struct op *op);
 /* Lists a new handle in the handle table, with the file's passthrough as it is. */
 struct handle *handle_add(struct op *op, uint64_t ino, int access);
+/* NULL if it has been closed. */
+struct handle *handle_find(struct cache *cache, uint64_t id);
 /* Builds the handle again if this daemon has not seen it. */
 struct handle *handle_get(struct cache *cache, uint64_t ino, uint64_t id);
 /*
@@ -45,7 +58,6 @@ uint64_t handle_key(const struct handle *handle);
 bool handle_adopt(struct cache *cache, uint64_t key, int fd);
 /* The handle must have no descriptor. */
 void handle_free(struct cache *cache, struct handle *handle);
-void handles_free(struct cache *cache);
 
 struct handle *any_handle(struct cache *cache, uint64_t ino);
 /* One of the inode's handles that has a descriptor, or NULL. */

@@ -13,6 +13,20 @@
 
 /* A process that executes another program keeps its id. */
 #define LIFETIME SECOND
+#define KNOWN_THREADS 256
+
+struct processes {
+	struct known_thread {
+		pid_t thread;
+		int64_t read_at;
+		struct process process;
+	} threads[KNOWN_THREADS];
+};
+
+struct processes *processes_new(void)
+{
+	return xcalloc(1, sizeof(struct processes));
+}
 
 size_t process_read(pid_t thread, const char *entry, char text[static PROCESS_TEXT_ROOM])
 {
@@ -85,7 +99,7 @@ static bool works_beneath(const struct cache *cache, pid_t thread)
 int process_describe(struct op *op)
 {
 	pid_t thread = op->caller.pid;
-	struct known_thread *known = &op->cache->threads[thread % KNOWN_THREADS];
+	struct known_thread *known = &op->cache->processes->threads[thread % KNOWN_THREADS];
 	char arguments[PROCESS_TEXT_ROOM];
 
 	if (thread <= 0 || op->process.pid)

@@ -5,7 +5,6 @@
 
 #include "cache/util/util.h"
 
-#define KNOWN_THREADS 256
 #define PROCESS_TEXT_ROOM 4096
 
 struct process {
@@ -14,14 +13,10 @@ struct process {
 	bool is_beneath; /* it works on the share itself, since it was there before the cover */
 };
 
-struct known_thread {
-	pid_t thread;
-	int64_t read_at;
-	struct process process;
-};
-
 struct op;
 
+/* What has been read lately. The caller frees it. */
+struct processes *processes_new(void);
 /* Sets `op->process`. It returns -ERESTART if it had to let the lock go. */
 int process_describe(struct op *op);
 /* These give 0 for a thread that is gone. */

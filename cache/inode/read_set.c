@@ -5,11 +5,21 @@
 /* These say how fresh a row is, or what the read cache does with it. */
 #define PASSING_FLAGS (INODE_COMPLETE | INODE_RACY | INODE_ACLS_DOUBT | INODE_KEEPS | INODE_BULK | INODE_OWN_TIMES)
 
+struct read_sets {
+	LIST_HEAD(, read_set) all;
+	struct read_set *tracked; /* that of the op that has the mutex, if inode_get() is to add to it */
+};
+
+struct read_sets *read_sets_new(void)
+{
+	return xcalloc(1, sizeof(struct read_sets));
+}
+
 void read_set_begin(struct op *op, struct read_set *set, uint32_t uid, const void *subject)
 {
 	*set = (struct read_set){.subject = subject, .uid = uid};
 	op_commit(op);
-	LIST_INSERT_HEAD(&op->cache->read_sets, set, link);
+	LIST_INSERT_HEAD(&op->cache->read_sets->all, set, link);
 	op->read_set = set;
 }
 
@@ -19,7 +29,7 @@ void read_set_end(struct op *op)
 		return;
 	LIST_REMOVE(op->read_set, link);
 	map_clear(&op->read_set->inos);
-	op->read_set = op->cache->tracked = NULL;
+	op->read_set = op->cache->read_sets->tracked = NULL;
 	cache_wake(op->cache);
 }
 
@@ -32,7 +42,23 @@ void read_set_add(struct op *op, uint64_t ino)
 void read_set_track(struct op *op)
 {
 	op_commit(op);
-	op->cache->tracked = op->read_set;
+	op->cache->read_sets->tracked = op->read_set;
+}
+
+bool read_set_pause(struct op *op)
+{
+	bool was_tracking = op->cache->read_sets->tracked;
+
+	op->cache->read_sets->tracked = NULL;
+	if (op->read_set)
+		op->read_set->has_paused = true;
+	return was_tracking;
+}
+
+void read_sets_note_read(struct cache *cache, uint64_t ino)
+{
+	if (cache->read_sets->tracked)
+		map_set(&cache->read_sets->tracked->inos, ino, true);
 }
 
 /* Names come and go in a folder all the time, and no batch depends on the times and counts that this leaves. */
@@ -51,7 +77,7 @@ static bool matters(const struct inode *a, const struct inode *b)
 
 void read_sets_note_row(struct cache *cache, const struct inode *before, const struct inode *now)
 {
-	if (!LIST_EMPTY(&cache->read_sets) && matters(before, now))
+	if (!LIST_EMPTY(&cache->read_sets->all) && matters(before, now))
 		read_sets_note_inode(cache, now->ino);
 }
 
@@ -59,15 +85,15 @@ void read_sets_note_inode(struct cache *cache, uint64_t ino)
 {
 	struct read_set *set;
 
-	LIST_FOREACH (set, &cache->read_sets, link)
-		set->is_stale |= set != cache->tracked && ino && map_get(&set->inos, ino);
+	LIST_FOREACH (set, &cache->read_sets->all, link)
+		set->is_stale |= set != cache->read_sets->tracked && ino && map_get(&set->inos, ino);
 }
 
 void read_sets_note_subject(struct cache *cache, const void *subject)
 {
 	struct read_set *set;
 
-	LIST_FOREACH (set, &cache->read_sets, link)
+	LIST_FOREACH (set, &cache->read_sets->all, link)
 		set->is_stale |= !subject || set->subject == subject;
 }
 
@@ -75,7 +101,7 @@ bool read_sets_hold_up(const struct op *op)
 {
 	const struct read_set *set;
 
-	LIST_FOREACH (set, &op->cache->read_sets, link)
+	LIST_FOREACH (set, &op->cache->read_sets->all, link)
 		if (!op->read_set && op->works_for == (uint64_t)set->uid + 1)
 			return true;
 	return false;

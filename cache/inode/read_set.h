@@ -20,12 +20,18 @@ struct read_set {
 	bool has_paused;
 };
 
+/* The caller frees it. */
+struct read_sets *read_sets_new(void);
+
 void read_set_begin(struct op *op, struct read_set *set, uint32_t uid, const void *subject);
 /* These do nothing for an op that has no set. */
 void read_set_end(struct op *op);
 void read_set_add(struct op *op, uint64_t ino);
 /* From now on, each inode that the op gets is added. */
 void read_set_track(struct op *op);
+/* The op is letting the mutex go, which ends that. Returns whether it was being done. */
+bool read_set_pause(struct op *op);
+void read_sets_note_read(struct cache *cache, uint64_t ino);
 
 /* These tell the sets of a change. */
 void read_sets_note_row(struct cache *cache, const struct inode *before, const struct inode *now);

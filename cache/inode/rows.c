@@ -16,9 +16,87 @@ struct loaded_inode {
 	bool deleted;
 };
 
-static size_t stored_size(const struct inode *inode)
+/* The inodes that have been read since the last commit. */
+struct loaded_inodes {
+	struct map by_ino;
+	VEC(struct loaded_inode *) slots;
+	size_t used;
+};
+
+/* Between an inode and its row, either way. */
+#define COPY_INODE(to, from)                                                                                           \
+	do {                                                                                                           \
+		(to)->ino = (from)->ino;                                                                               \
+		(to)->flags = (from)->flags;                                                                           \
+		(to)->mode = (from)->mode;                                                                             \
+		(to)->uid = (from)->uid;                                                                               \
+		(to)->gid = (from)->gid;                                                                               \
+		(to)->nlink = (from)->nlink;                                                                           \
+		(to)->markers = (from)->markers;                                                                       \
+		(to)->device = (from)->device;                                                                         \
+		(to)->size = (from)->size;                                                                             \
+		(to)->allocated = (from)->allocated;                                                                   \
+		(to)->stored = (from)->stored;                                                                         \
+		(to)->atime = (from)->atime;                                                                           \
+		(to)->mtime = (from)->mtime;                                                                           \
+		(to)->ctime = (from)->ctime;                                                                           \
+		(to)->seen = (from)->seen;                                                                             \
+		(to)->checked = (from)->checked;                                                                       \
+		(to)->changed = (from)->changed;                                                                       \
+		(to)->listed = (from)->listed;                                                                         \
+		(to)->acls_checked = (from)->acls_checked;                                                             \
+		(to)->confirmed = (from)->confirmed;                                                                   \
+		(to)->names = (from)->names;                                                                           \
+		(to)->share_links = (from)->share_links;                                                               \
+		(to)->pending = (from)->pending;                                                                       \
+		(to)->pending_queue = (from)->pending_queue;                                                           \
+		(to)->busy = (from)->busy;                                                                             \
+		(to)->busy_queue = (from)->busy_queue;                                                                 \
+		(to)->kept = (from)->kept;                                                                             \
+		(to)->volume = (from)->volume;                                                                         \
+		(to)->barred = (from)->barred;                                                                         \
+		(to)->first_seq = (from)->first_seq;                                                                   \
+		(to)->last_seq = (from)->last_seq;                                                                     \
+		(to)->change = (from)->change;                                                                         \
+		(to)->data_change = (from)->data_change;                                                               \
+		(to)->published = (from)->published;                                                                   \
+		(to)->charged = (from)->charged;                                                                       \
+		(to)->fingerprint = (from)->fingerprint;                                                               \
+		(to)->parent = (from)->parent;                                                                         \
+	} while (0)
+
+static bool load_inode(struct cache *cache, uint64_t ino, struct inode *ret_inode)
 {
-	return offsetof(struct inode, name) + strlen(inode->name);
+	size_t size;
+	const char *bytes = index_find(cache->index, KEY(INODE, .a = ino), &size);
+	struct inode_row row = {0};
+
+	if (!bytes)
+		return false;
+	size_t fixed = MIN(size, sizeof(row));
+
+	memcpy(&row, bytes, fixed);
+	COPY_INODE(ret_inode, &row);
+	*(char *)mempcpy(ret_inode->name, bytes + fixed, MIN(size - fixed, (size_t)NAME_MAX)) = '\0';
+	return true;
+}
+
+static void store_inode(struct cache *cache, const struct inode *inode)
+{
+	struct {
+		struct inode_row row;
+		char name[NAME_MAX + 1];
+	} stored;
+
+	COPY_INODE(&stored.row, inode);
+	index_put(cache->index, KEY(INODE, .a = inode->ino), &stored,
+	          stpcpy(stored.name, inode->name) - (char *)&stored);
+}
+
+/* What follows the name's end means nothing. */
+static size_t used_size(const struct inode *inode)
+{
+	return offsetof(struct inode, name) + strlen(inode->name) + 1;
 }
 
 static struct loaded_inode *next_slot(struct loaded_inodes *loaded)
@@ -30,11 +108,10 @@ static struct loaded_inode *next_slot(struct loaded_inodes *loaded)
 
 static struct inode *take_slot(struct cache *cache, uint64_t ino)
 {
-	struct loaded_inodes *loaded = &cache->loaded;
+	struct loaded_inodes *loaded = cache->loaded;
 	struct loaded_inode *slot = loaded->slots.items[loaded->used++];
 
-	if (cache->tracked)
-		map_set(&cache->tracked->inos, ino, true);
+	read_sets_note_read(cache, ino);
 	slot->deleted = false;
 	slot->now = slot->before;
 	slot->now.ino = ino;
@@ -46,19 +123,16 @@ struct inode *inode_get(struct cache *cache, uint64_t ino)
 {
 	if (!ino)
 		return NULL;
-	struct loaded_inode *slot = (struct loaded_inode *)map_get(&cache->loaded.by_ino, ino);
+	struct loaded_inode *slot = (struct loaded_inode *)map_get(&cache->loaded->by_ino, ino);
 	if (slot)
 		return slot->deleted ? NULL : &slot->now;
-	slot = next_slot(&cache->loaded);
-	if (!index_get(cache->index, KEY(INODE, .a = ino), &slot->before, sizeof(slot->before)))
-		return NULL;
-	slot->before.name[NAME_MAX] = '\0';
-	return take_slot(cache, ino);
+	slot = next_slot(cache->loaded);
+	return load_inode(cache, ino, &slot->before) ? take_slot(cache, ino) : NULL;
 }
 
 struct inode *inode_new(struct cache *cache, uint64_t ino)
 {
-	next_slot(&cache->loaded)->before = (struct inode){0};
+	next_slot(cache->loaded)->before = (struct inode){0};
 	return take_slot(cache, ino ? ino : cache_next_number(cache));
 }
 
@@ -97,31 +171,37 @@ static void track_orphan(struct cache *cache, struct inode *inode)
 
 void rows_write_back(struct cache *cache)
 {
-	struct loaded_inodes *loaded = &cache->loaded;
+	struct loaded_inodes *loaded = cache->loaded;
 
 	for (size_t i = 0; i < loaded->used; i++) {
 		struct loaded_inode *slot = loaded->slots.items[i];
 
 		map_remove(&loaded->by_ino, slot->now.ino);
-		if (slot->deleted || memcmp(&slot->now, &slot->before, stored_size(&slot->now) + 1) == 0)
+		if (slot->deleted || memcmp(&slot->now, &slot->before, used_size(&slot->now)) == 0)
 			continue;
 		read_sets_note_row(cache, &slot->before, &slot->now);
 		local_bytes_note(cache, &slot->before, &slot->now);
 		track_orphan(cache, &slot->now);
 		track_writing(cache, &slot->now, slot->before.flags);
-		index_put(cache->index, KEY(INODE, .a = slot->now.ino), &slot->now, stored_size(&slot->now));
+		store_inode(cache, &slot->now);
 	}
 	loaded->used = 0;
 	while (loaded->slots.count > SPARE_SLOTS)
 		free(loaded->slots.items[--loaded->slots.count]);
 }
 
-void rows_free(struct cache *cache)
+struct loaded_inodes *loaded_inodes_new(void)
 {
-	VEC_FOREACH (slot, cache->loaded.slots)
+	return xcalloc(1, sizeof(struct loaded_inodes));
+}
+
+void loaded_inodes_free(struct loaded_inodes *loaded)
+{
+	VEC_FOREACH (slot, loaded->slots)
 		free(*slot);
-	free(cache->loaded.slots.items);
-	map_clear(&cache->loaded.by_ino);
+	free(loaded->slots.items);
+	map_clear(&loaded->by_ino);
+	free(loaded);
 }
 
 uint64_t inode_number(const struct inode *inode)
@@ -251,17 +331,17 @@ static void show(struct cache *cache, struct inode *inode, uint64_t parent, cons
 	}
 }
 
-struct name name_get(struct cache *cache, uint64_t folder, const char *text)
+struct name_row name_get(struct cache *cache, uint64_t folder, const char *text)
 {
-	struct name name;
+	struct name_row name;
 
 	index_get(cache->index, KEY(NAME, .a = folder, .name = text), &name, sizeof(name));
 	return name;
 }
 
-void name_put(struct cache *cache, uint64_t folder, const char *text, const struct name *name)
+void name_put(struct cache *cache, uint64_t folder, const char *text, const struct name_row *name)
 {
-	struct name old = name_get(cache, folder, text);
+	struct name_row old = name_get(cache, folder, text);
 	struct inode *inode;
 
 	if (old.local_ino != name->local_ino && (inode = inode_get(cache, name->local_ino)))
@@ -292,7 +372,7 @@ void name_put(struct cache *cache, uint64_t folder, const char *text, const stru
 
 void name_hold(struct cache *cache, uint64_t folder, const char *text, uint64_t ino)
 {
-	struct name name = name_get(cache, folder, text);
+	struct name_row name = name_get(cache, folder, text);
 
 	name.share_ino = ino;
 	if (!name.pending && !(name.flags & NAME_LOCAL))
@@ -302,7 +382,7 @@ void name_hold(struct cache *cache, uint64_t folder, const char *text, uint64_t 
 	name_put(cache, folder, text, &name);
 }
 
-void name_revert(struct cache *cache, uint64_t folder, const char *text, struct name *name)
+void name_revert(struct cache *cache, uint64_t folder, const char *text, struct name_row *name)
 {
 	if (name->local_ino != name->share_ino)
 		cache_invalidate_name(cache, folder, text);
@@ -311,7 +391,7 @@ void name_revert(struct cache *cache, uint64_t folder, const char *text, struct 
 
 void name_doubt(struct cache *cache, uint64_t folder, const char *text)
 {
-	struct name name = name_get(cache, folder, text);
+	struct name_row name = name_get(cache, folder, text);
 	struct inode *inode = inode_get(cache, folder);
 
 	name.flags |= NAME_DOUBT;
@@ -324,7 +404,7 @@ void name_doubt(struct cache *cache, uint64_t folder, const char *text)
 bool folder_shows_nothing(struct cache *cache, uint64_t folder)
 {
 	struct scan scan;
-	struct name name;
+	struct name_row name;
 
 	SCAN_FOREACH (scan, cache->index, KEY(NAME, .a = folder), false) {
 		scan_copy(&scan, &name, sizeof(name));

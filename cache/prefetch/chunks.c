@@ -50,7 +50,7 @@ int fetch_content(struct op *op, uint64_t ino, const struct cred *cred, int fd, 
 		return -ENOSPC;
 	}
 	ilock_take_range(op, ino, ILOCK_FETCH, (struct ilock_range){start, MAX(end, start + 1) - 1});
-	cache->incoming += end - start;
+	cache->space.incoming += end - start;
 	op_go_to_share(op);
 	if (race > 0)
 		sleep_for(race);
@@ -59,7 +59,7 @@ int fetch_content(struct op *op, uint64_t ino, const struct cred *cred, int fd, 
 	if (r >= 0)
 		r = SHARE(STAT, cred, .fd = fd, .buffer = &status);
 	op_return(op);
-	cache->incoming -= end - start;
+	cache->space.incoming -= end - start;
 	ilock_release(op, ino, ILOCK_FETCH);
 	inode = inode_get(cache, ino);
 	const struct live *live = live_find(cache, ino);
@@ -75,7 +75,7 @@ int fetch_content(struct op *op, uint64_t ino, const struct cred *cred, int fd, 
 		inode->flags = (inode->flags & ~INODE_BULK) | (is_bulk ? INODE_BULK : 0);
 		cache->counters.fetched_bytes += end - start;
 	} else {
-		cache->garbage += end - start;
+		cache->space.garbage += end - start;
 	}
 	store_unpin(cache->store, extents.items, extents.count);
 	free(extents.items);
@@ -157,7 +157,7 @@ static int fetch_gap(struct op *op, struct handle *handle, const struct inode *i
 
 void fetch_chunk(struct op *op, const struct work *work)
 {
-	struct handle *handle = (struct handle *)map_get(&op->cache->handles, work->a);
+	struct handle *handle = handle_find(op->cache, work->a);
 	const struct inode *inode = handle && handle->fd >= 0 ? inode_get(op->cache, handle->ino) : NULL;
 	uint64_t end = inode ? MIN(work->b + CHUNK, inode->size) : 0;
 	uint64_t start = work->b < end ? content_first_gap(op->cache, inode, work->b, end) : end;

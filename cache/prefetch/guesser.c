@@ -38,7 +38,7 @@ void siblings_fetch(struct op *op, const struct inode *inode)
 	struct live *live = live_find(cache, inode->parent);
 	unsigned count = 0, looked = 0;
 	struct scan scan;
-	struct name name;
+	struct name_row name;
 
 	if (!live || is_swamped(cache))
 		return;
@@ -69,7 +69,7 @@ static void find_subfolders(struct cache *cache, uint64_t folder, number_list *i
 {
 	unsigned looked = 0;
 	struct scan scan;
-	struct name name;
+	struct name_row name;
 
 	SCAN_FOREACH (scan, cache->index, KEY(NAME, .a = folder), false) {
 		scan_copy(&scan, &name, sizeof(name));

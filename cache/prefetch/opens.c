@@ -106,7 +106,7 @@ void streak_ask_ahead(struct op *op, const struct inode *inode, bool with_conten
 static void enter_folder(struct cache *cache, struct streak *streak, uint64_t folder)
 {
 	struct scan scan;
-	struct name name;
+	struct name_row name;
 
 	streak->folder = folder;
 	streak->files.count = 0;

@@ -161,11 +161,11 @@ static void take_ranges(struct op *op, const struct pack *pack, uint32_t first, 
 	struct cache *cache = op->cache;
 	extent_list extents = {0};
 
-	cache->incoming += BLOCK_SIZE;
+	cache->space.incoming += BLOCK_SIZE;
 	op_go_to_share(op);
 	read_ranges(cache->store, pack, first, end, inos, &extents);
 	op_return(op);
-	cache->incoming -= BLOCK_SIZE;
+	cache->space.incoming -= BLOCK_SIZE;
 	for (uint32_t i = 0; i < extents.count; i++) {
 		struct inode *inode = inode_get(cache, inos[i]);
 

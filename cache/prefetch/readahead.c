@@ -11,7 +11,7 @@
 
 static void advise(struct op *op, uint64_t id, int advice, uint64_t start)
 {
-	struct handle *handle = (struct handle *)map_get(&op->cache->handles, id);
+	struct handle *handle = handle_find(op->cache, id);
 
 	if (handle && handle->fd >= 0 && !op->cache->stopping)
 		handle_call(op, handle,

@@ -79,7 +79,7 @@ static void expand(struct cache *cache, struct walk *walk, struct stop *stop)
 	VEC(struct listed) subfolders = {0};
 	unsigned looked = 0;
 	struct scan scan;
-	struct name name;
+	struct name_row name;
 
 	if (stop->is_expanded || !folder || folder->nlink == 2)
 		return;

@@ -100,7 +100,7 @@ bool queues_check(struct op *op, FILE *report)
 	const struct queue *queue;
 	bool good = true;
 
-	LIST_FOREACH (queue, &op->cache->queues, link)
+	LIST_FOREACH (queue, &op->cache->queues->all, link)
 		good &= check_queue(op, queue, report);
 	return good;
 }

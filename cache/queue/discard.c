@@ -15,7 +15,7 @@ static struct batch_run *last_run(struct cache *cache, const struct queue *queue
 {
 	struct batch_run *run, *last = NULL;
 
-	LIST_FOREACH (run, &cache->runs, link)
+	LIST_FOREACH (run, &cache->queues->runs, link)
 		if (run->queue == queue && (running ? run->running : run->state != RUN_ENDED) &&
 		    (!last || run->row.order > last->row.order))
 			last = run;
@@ -26,7 +26,7 @@ static void cancel_runs(struct cache *cache, const struct queue *queue, bool can
 {
 	struct batch_run *run;
 
-	LIST_FOREACH (run, &cache->runs, link)
+	LIST_FOREACH (run, &cache->queues->runs, link)
 		if (run->queue == queue)
 			run->is_cancelled = cancelled;
 }
@@ -64,7 +64,7 @@ static int withdraw(struct op *op, struct batch_run *run, FILE *report)
 
 static void set_shown(struct cache *cache, uint64_t folder, const char *text, uint64_t ino)
 {
-	struct name name = name_get(cache, folder, text);
+	struct name_row name = name_get(cache, folder, text);
 
 	name.local_ino = ino;
 	name_put(cache, folder, text, &name);
@@ -162,9 +162,9 @@ static void end_discarding(struct cache *cache, struct queue *queue)
 {
 	queue->is_discarding = false;
 	queue->pins--;
-	cache->runs_ended++;
+	cache->queues->runs_ended++;
 	cache_wake(cache);
-	pthread_cond_signal(&cache->cut_due);
+	pthread_cond_signal(&cache->queues->cut_due);
 }
 
 int cache_discard(struct cache *cache, const struct caller *caller, uint32_t uid, int to, FILE *report)
@@ -177,7 +177,7 @@ int cache_discard(struct cache *cache, const struct caller *caller, uint32_t uid
 	op_begin(&op, cache, caller);
 	uint64_t last_saved = cache->next_number;
 
-	LIST_FOREACH (queue, &cache->queues, link) {
+	LIST_FOREACH (queue, &cache->queues->all, link) {
 		if (queue_is_of(queue, uid) && queue->entries && !queue->is_discarding) {
 			queue->is_discarding = true;
 			queue->pins++;
@@ -205,7 +205,7 @@ static void catch_up(struct op *op, struct queue *queue)
 	for (struct batch_run *run; (run = last_run(op->cache, queue, false));) {
 		struct batch_run *other;
 
-		LIST_FOREACH (other, &op->cache->runs, link)
+		LIST_FOREACH (other, &op->cache->queues->runs, link)
 			if (other->queue == queue && other->state != RUN_ENDED && other->row.order < run->row.order)
 				run = other;
 		run->op = op;

@@ -5,16 +5,21 @@
 
 #include <string.h>
 
-#define STORED_SIZE offsetof(struct entry, seq)
+#define STORED_SIZE sizeof(struct entry_row)
+/* Initialises an entry from its row, or the other way. */
+#define ENTRY_FIELDS(from)                                                                                             \
+	.kind = (from)->kind, .flags = (from)->flags, .cred = (from)->cred, .set = (from)->set, .mode = (from)->mode,  \
+	.uid = (from)->uid, .gid = (from)->gid, .writer = (from)->writer, .time = (from)->time, .ino = (from)->ino,    \
+	.victim = (from)->victim, .folder = (from)->folder, .from_folder = (from)->from_folder
 
 void entry_decode(const struct scan *scan, struct entry *entry, struct entry_text *text)
 {
 	size_t size = MIN(scan->size - MIN(scan->size, STORED_SIZE), sizeof(text->bytes) - 1);
+	struct entry_row row;
 
-	scan_copy(scan, entry, STORED_SIZE);
+	scan_copy(scan, &row, sizeof(row));
+	*entry = (struct entry){ENTRY_FIELDS(&row), .seq = scan->key.b, .name = text->bytes};
 	*(char *)mempcpy(text->bytes, (const char *)scan->value + STORED_SIZE, size) = '\0';
-	entry->seq = scan->key.b;
-	entry->name = text->bytes;
 	entry->from_name = text->bytes + MIN(strlen(text->bytes) + 1, size);
 }
 
@@ -47,8 +52,9 @@ bool entry_first(struct cache *cache, const struct queue *queue, struct entry *e
 
 static void entry_store(struct cache *cache, const struct queue *queue, const struct entry *entry)
 {
+	struct entry_row fixed = {ENTRY_FIELDS(entry)};
 	char row[STORED_SIZE + sizeof(struct entry_text)];
-	char *end = stpcpy(stpcpy(mempcpy(row, entry, STORED_SIZE), entry->name) + 1, entry->from_name);
+	char *end = stpcpy(stpcpy(mempcpy(row, &fixed, STORED_SIZE), entry->name) + 1, entry->from_name);
 
 	index_put(cache->index, KEY(QUEUE, .a = queue->id, .b = entry->seq), row, end - row);
 }
@@ -136,7 +142,7 @@ static void hold_name(struct cache *cache, const struct queue *queue, uint64_t f
 	folder_add_busy(cache, folder, queue->id);
 	if (!*text)
 		return;
-	struct name name = name_get(cache, folder, text);
+	struct name_row name = name_get(cache, folder, text);
 
 	name.local_ino = shown;
 	name.pending++;
@@ -165,7 +171,7 @@ void queue_add(struct op *op, struct queue *queue, const struct cred *cred, stru
 	if (entry_restricts(entry))
 		queue->barrier_seq = entry->seq;
 	if (!queue->entries++)
-		pthread_cond_signal(&cache->cut_due);
+		pthread_cond_signal(&cache->queues->cut_due);
 }
 
 /* The last number that a batch with the inode in it can know of, or 0. */
@@ -174,7 +180,7 @@ static uint64_t cut_at(struct cache *cache, uint64_t ino)
 	struct batch_run *run;
 	uint64_t last = 0;
 
-	LIST_FOREACH (run, &cache->runs, link)
+	LIST_FOREACH (run, &cache->queues->runs, link)
 		if (run->state != RUN_ENDED && map_get(&run->inos, ino))
 			last = MAX(last, run->cut_at);
 	return last;
@@ -240,7 +246,7 @@ static void release_inode(struct cache *cache, uint64_t ino)
 static void release_name(struct cache *cache, uint64_t folder, const char *text)
 {
 	if (*text) {
-		struct name name = name_get(cache, folder, text);
+		struct name_row name = name_get(cache, folder, text);
 
 		if (!--name.pending) {
 			name_revert(cache, folder, text, &name);

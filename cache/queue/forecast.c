@@ -30,7 +30,7 @@ void forecast_add_runs(struct forecast *forecast, const struct queue *queue)
 	for (uint64_t order = 0;;) {
 		const struct batch_run *run, *next = NULL;
 
-		LIST_FOREACH (run, &forecast->cache->runs, link)
+		LIST_FOREACH (run, &forecast->cache->queues->runs, link)
 			if (run->queue == queue && run->state != RUN_ENDED && run->row.order > order &&
 			    (!next || run->row.order < next->row.order))
 				next = run;

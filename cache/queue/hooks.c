@@ -152,9 +152,9 @@ int batch_run_go_on(void *context)
 	int64_t now = cache_now(cache);
 
 	if (cache->config->iops) {
-		int64_t turn = cache->next_paced_call;
+		int64_t turn = cache->queues->next_paced_call;
 
-		while (!atomic_compare_exchange_weak(&cache->next_paced_call, &turn,
+		while (!atomic_compare_exchange_weak(&cache->queues->next_paced_call, &turn,
 		                                     MAX(turn, now) + SECOND / (int64_t)cache->config->iops))
 			continue;
 		if (turn > now)

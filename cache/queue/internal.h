@@ -40,7 +40,7 @@ struct lease {
 struct queue {
 	LIST_ENTRY(queue) link;
 	struct cache *cache;
-	/* These are stored. */
+	/* These are saved as a `struct queue_row`. */
 	uint32_t id, uid;
 	enum queue_kind kind;
 	uint64_t folder;
@@ -96,17 +96,6 @@ enum run_state {
 	RUN_ENDED,
 };
 
-/* The stored part of a run. */
-struct batch_row {
-	uint32_t kind;
-	uint32_t finished; /* its entries are being retired */
-	struct progress progress;
-	uint16_t shipping;
-	uint16_t follows; /* it starts from the state that the queue's earlier batches will leave */
-	uint64_t order;
-	uint64_t queue; /* its id, plus one. In format 1 this is 0, and a queue's id is its uid */
-};
-
 /* A batch, and the thread that publishes it. */
 struct batch_run {
 	LIST_ENTRY(batch_run) link;
@@ -144,6 +133,24 @@ struct batch_run {
 	unsigned waiters;
 	pthread_t thread;
 	struct op *op; /* the thread's */
+};
+
+/* All of a cache's queues. */
+struct queues {
+	LIST_HEAD(, queue) all;
+	VEC(struct queue *) unsaved;
+	uint32_t last_id;
+	LIST_HEAD(, batch_run) runs;
+	uint64_t runs_ended;        /* attempts, whatever their result, and shipments */
+	struct map shipping_errors; /* uid + 1 to errno */
+	struct survey *survey;
+	LIST_HEAD(, lockset) lagging_locks;
+	bool warned_of_locks;
+
+	pthread_t cut_thread;
+	bool has_cut_thread;
+	pthread_cond_t cut_due;
+	_Atomic int64_t next_paced_call; /* needs no lock */
 };
 
 /* The entries of one queue that a batch will stand for, ascending. */

@@ -20,7 +20,7 @@ static struct queue *holder_of(struct cache *cache, uint64_t top)
 {
 	struct queue *queue;
 
-	LIST_FOREACH (queue, &cache->queues, link)
+	LIST_FOREACH (queue, &cache->queues->all, link)
 		if (queue->kind == QUEUE_TREE && queue->folder == top && (queue->lease.state || queue->doom))
 			break;
 	return queue;
@@ -71,7 +71,7 @@ static void set_state(struct cache *cache, struct queue *queue, enum lease_state
 	queue->lease.state = state;
 	if (state == LEASE_UNSURE || (state == LEASE_NONE && !queue->doom))
 		queue->lease.valid_until = state == LEASE_NONE ? INT64_MAX : 0;
-	cache->runs_ended++;
+	cache->queues->runs_ended++;
 	pthread_cond_signal(&queue->lease.due);
 	cache_wake(cache);
 }
@@ -207,7 +207,7 @@ static bool can_release(struct cache *cache, const struct queue *queue)
 	    ilock_is_held(cache, queue->folder, ILOCK_USE_LEASE))
 		return false;
 	/* Until such a run ends, a power cut could bring its entries back. */
-	LIST_FOREACH (run, &cache->runs, link)
+	LIST_FOREACH (run, &cache->queues->runs, link)
 		if (run->queue == queue && run->running && run->row.finished)
 			return false;
 	return lease->state == LEASE_YIELDING || lease->is_done || now - lease->used >= LINGER ||
@@ -244,7 +244,7 @@ static void keep_once(struct op *op, struct queue *queue)
 
 	if (lease->state == LEASE_YIELDING && queue->urgent_seq < queue->last_leased) {
 		queue->urgent_seq = queue->last_leased;
-		pthread_cond_signal(&cache->cut_due);
+		pthread_cond_signal(&cache->queues->cut_due);
 	}
 	if (queue->doom && lease->state != LEASE_BUSY && cache_now(cache) >= queue->retry_at)
 		queue_abandon(op, queue);
@@ -310,7 +310,7 @@ static void end_turns(struct cache *cache, uint64_t top)
 {
 	struct queue *queue;
 
-	LIST_FOREACH (queue, &cache->queues, link)
+	LIST_FOREACH (queue, &cache->queues->all, link)
 		if (queue->folder == top)
 			queue->lease.resume_at = 0;
 }
@@ -439,7 +439,7 @@ void leases_describe(struct cache *cache, uint32_t uid, struct status *status)
 {
 	const struct queue *queue;
 
-	LIST_FOREACH (queue, &cache->queues, link) {
+	LIST_FOREACH (queue, &cache->queues->all, link) {
 		if (!queue->lease.state || !queue_is_of(queue, uid))
 			continue;
 		auto_free char *path = inode_path(cache, queue->folder, NULL);

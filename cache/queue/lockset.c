@@ -2,6 +2,7 @@
 
 #include "cache/inode/content.h"
 #include "cache/inode/policy.h"
+#include "cache/queue/internal.h"
 #include "cache/queue/queue.h"
 #include "cache/remote/connect.h"
 
@@ -11,10 +12,8 @@
 
 #define END_OF_FILE ((uint64_t)INT64_MAX)
 
-void locks_free(struct lockset *set)
+static void lockset_free(struct lockset *set)
 {
-	if (!set)
-		return;
 	if (set->lags)
 		LIST_REMOVE(set, link);
 	closep(&set->fd);
@@ -23,10 +22,22 @@ void locks_free(struct lockset *set)
 	free(set);
 }
 
+void locks_free(struct cache *cache)
+{
+	MAP_FOREACH (slot, cache->lives)
+		if (((struct live *)slot->value)->locks)
+			lockset_free(((struct live *)slot->value)->locks);
+}
+
+bool locks_are_lagging(const struct cache *cache)
+{
+	return !LIST_EMPTY(&cache->queues->lagging_locks);
+}
+
 static void set_lagging(struct cache *cache, struct lockset *set, bool lags)
 {
 	if (lags && !set->lags)
-		LIST_INSERT_HEAD(&cache->lagging_locks, set, link);
+		LIST_INSERT_HEAD(&cache->queues->lagging_locks, set, link);
 	if (!lags && set->lags)
 		LIST_REMOVE(set, link);
 	set->lags = lags;
@@ -117,7 +128,7 @@ void lockset_give_back(struct op *op, struct lockset *set)
 	save(op->cache, set);
 	if (!set->here.count) {
 		disconnect(op, set);
-		locks_free(set);
+		lockset_free(set);
 		live->locks = NULL;
 		live_check(op->cache, live);
 	}
@@ -219,14 +230,14 @@ static bool is_refusal(int error)
 
 static void warn_once(struct cache *cache, uint64_t ino, int error)
 {
-	auto_free char *path = cache->warned_of_locks ? NULL : inode_path(cache, ino, NULL);
+	auto_free char *path = cache->queues->warned_of_locks ? NULL : inode_path(cache, ino, NULL);
 
 	if (path)
 		log_line("the share refuses a lock on %s/%s, which is in a cache or was queued: %s. Such locks exclude "
 		         "only "
 		         "on this node",
 		         cache->path, path, strerror(-error));
-	cache->warned_of_locks = true;
+	cache->queues->warned_of_locks = true;
 }
 
 /* Makes the share hold `wanted`. -EAGAIN: another node is in the way, and nothing has changed. */
@@ -340,7 +351,7 @@ static void inherit(struct op *op, const struct scan *scan)
 	VEC_FOREACH (held, set->here) {
 		set->cred = cred_by_id(op->cache, held->cred);
 		/* Its file was being closed when the daemon died. */
-		if (held->handle && !map_get(&op->cache->handles, held->handle)) {
+		if (held->handle && !handle_find(op->cache, held->handle)) {
 			held->handle = 0;
 			held->seq = queue_last_seq(back_queue(op->cache, held->uid));
 		}
@@ -385,7 +396,7 @@ void locks_catch_up(struct op *op)
 	number_list inos = {0};
 	struct lockset *set;
 
-	LIST_FOREACH (set, &op->cache->lagging_locks, link) {
+	LIST_FOREACH (set, &op->cache->queues->lagging_locks, link) {
 		bool is_due = set->fd < 0;
 
 		VEC_FOREACH (held, set->here)

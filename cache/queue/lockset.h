@@ -46,4 +46,6 @@ void locks_load(struct op *op, bool inherits);
 /* Locks have even keys. */
 bool locks_adopt(struct cache *cache, uint64_t key, int fd);
 void locks_published(struct cache *cache, uint64_t ino);
-void locks_free(struct lockset *set);
+/* Whether locks_catch_up() may have something to do. */
+bool locks_are_lagging(const struct cache *cache);
+void locks_free(struct cache *cache);

@@ -15,6 +15,7 @@ enum queue_kind {
 
 struct queue;
 
+/* These numbers are stored too, and so are the flags. */
 enum entry_kind {
 	ENTRY_ADD,    /* `ino` gets a name; for a link, `from_folder` is where its source is */
 	ENTRY_DROP,   /* it loses `from_name` */
@@ -32,9 +33,10 @@ enum entry_flag {
 	ENTRY_INCOMPLETE = 1 << 6, /* it makes a record's folder, whose package is still being installed */
 };
 
+/* One change in a queue. */
 struct entry {
-	/* These are stored, and the two names after them. */
-	uint32_t kind, flags;
+	enum entry_kind kind;
+	unsigned flags; /* enum entry_flag */
 	uint32_t cred;
 	uint32_t set, mode, uid, gid; /* enum attribute, and a folder's attributes as of this entry */
 	pid_t writer;                 /* of an ENTRY_INCOMPLETE */
@@ -70,7 +72,7 @@ void queue_save_batches(struct cache *cache);
 int queue_start(struct cache *cache);
 void queue_stop(struct cache *cache);
 /* Ends the writes of files that no daemon has open any more. After a power cut, it sets such files aside. */
-int queue_end_writes(struct op *op);
+int queue_end_writes(struct op *op, bool has_rebooted);
 
 /* queues.c. A pointer to a queue lasts until the lock is let go. Those that take one and change nothing accept NULL. */
 
@@ -88,6 +90,7 @@ bool queue_is_disposable(struct cache *cache, uint32_t id);
 /* Each queue's totals are a row, so that mounting reads no entries. These load and store them. */
 void queues_recount(struct cache *cache);
 void queues_write_back(struct cache *cache);
+struct queues *queues_new(void);
 void queues_free(struct cache *cache);
 
 /* The error with which the share refuses it, or 0. */
@@ -98,8 +101,9 @@ bool queue_is_doomed(const struct queue *queue);
 uint64_t queue_last_seq(const struct queue *queue);
 bool queue_has_user(struct cache *cache, uint32_t uid);
 
-/* These two are about all queues. */
+/* These are about all queues. */
 bool queue_is_empty(struct cache *cache);
+bool queue_has_batches(struct cache *cache);
 bool queue_is_stuck(struct cache *cache);
 
 /* entries.c */

@@ -3,19 +3,18 @@
 
 #include "cache/queue/internal.h"
 
-/* The stored form. In format 1 it ends at `last_seq`, and is that of the user whose uid is the queue's id. */
-struct totals {
-	uint64_t entries, withdrawals, files, bytes, last_seq;
-	uint64_t uid; /* plus one */
-	uint64_t folder, origin, last_leased;
-	uint32_t kind;
-	uint32_t lease_cred; /* its id plus one, while the share may have a lease of this queue's */
-};
+struct queues *queues_new(void)
+{
+	struct queues *queues = xcalloc(1, sizeof(*queues));
+
+	pthread_cond_init(&queues->cut_due, NULL);
+	return queues;
+}
 
 struct queue *queue_will_change(struct cache *cache, struct queue *queue)
 {
 	if (!queue->is_unsaved)
-		VEC_PUSH(cache->unsaved_queues, queue);
+		VEC_PUSH(cache->queues->unsaved, queue);
 	queue->is_unsaved = true;
 	return queue;
 }
@@ -24,7 +23,7 @@ struct queue *queue_by_id(struct cache *cache, uint32_t id)
 {
 	struct queue *queue;
 
-	LIST_FOREACH (queue, &cache->queues, link)
+	LIST_FOREACH (queue, &cache->queues->all, link)
 		if (queue->id == id)
 			break;
 	return queue;
@@ -34,7 +33,7 @@ struct queue *queue_find(struct cache *cache, uint32_t uid, enum queue_kind kind
 {
 	struct queue *queue;
 
-	LIST_FOREACH (queue, &cache->queues, link)
+	LIST_FOREACH (queue, &cache->queues->all, link)
 		if (queue->uid == uid && queue->kind == kind && queue->folder == folder)
 			break;
 	return queue;
@@ -49,7 +48,7 @@ static struct queue *queue_new(struct cache *cache, uint32_t id)
 	queue->lease.top = -1;
 	queue->lease.valid_until = INT64_MAX;
 	pthread_cond_init(&queue->lease.due, NULL);
-	LIST_INSERT_HEAD(&cache->queues, queue, link);
+	LIST_INSERT_HEAD(&cache->queues->all, queue, link);
 	return queue;
 }
 
@@ -61,15 +60,15 @@ struct queue *queue_get(struct cache *cache, uint32_t uid, enum queue_kind kind,
 	if (queue)
 		return queue;
 	do
-		cache->last_queue_id++;
-	while (cache->last_queue_id == SEVERAL_QUEUES || queue_by_id(cache, cache->last_queue_id));
-	queue = queue_new(cache, cache->last_queue_id);
+		cache->queues->last_id++;
+	while (cache->queues->last_id == SEVERAL_QUEUES || queue_by_id(cache, cache->queues->last_id));
+	queue = queue_new(cache, cache->queues->last_id);
 	queue->uid = uid;
 	queue->kind = kind;
 	queue->folder = folder;
 	if (kind == QUEUE_TREE)
 		queue->origin = cache->id ^ (random_id() % own_bits + 1);
-	pthread_cond_signal(&cache->cut_due);
+	pthread_cond_signal(&cache->queues->cut_due);
 	return queue;
 }
 
@@ -107,19 +106,19 @@ uint64_t queue_origin(const struct cache *cache, const struct queue *queue)
 
 void queues_write_back(struct cache *cache)
 {
-	while (cache->unsaved_queues.count) {
-		struct queue *q = cache->unsaved_queues.items[--cache->unsaved_queues.count];
-		struct totals totals = {.entries = q->entries,
-		                        .withdrawals = q->withdrawals,
-		                        .files = q->files,
-		                        .bytes = q->bytes,
-		                        .last_seq = q->last_seq,
-		                        .uid = (uint64_t)q->uid + 1,
-		                        .folder = q->folder,
-		                        .origin = q->origin,
-		                        .last_leased = q->last_leased,
-		                        .kind = q->kind,
-		                        .lease_cred = q->lease.cred ? q->lease.cred->id + 1 : 0};
+	while (cache->queues->unsaved.count) {
+		struct queue *q = cache->queues->unsaved.items[--cache->queues->unsaved.count];
+		struct queue_row totals = {.entries = q->entries,
+		                           .withdrawals = q->withdrawals,
+		                           .files = q->files,
+		                           .bytes = q->bytes,
+		                           .last_seq = q->last_seq,
+		                           .uid = (uint64_t)q->uid + 1,
+		                           .folder = q->folder,
+		                           .origin = q->origin,
+		                           .last_leased = q->last_leased,
+		                           .kind = q->kind,
+		                           .lease_cred = q->lease.cred ? q->lease.cred->id + 1 : 0};
 
 		index_put(cache->index, KEY(TOTALS, .a = q->id), &totals, sizeof(totals));
 		q->is_unsaved = false;
@@ -128,11 +127,11 @@ void queues_write_back(struct cache *cache)
 
 void queues_recount(struct cache *cache)
 {
-	struct totals totals;
+	struct queue_row totals;
 	struct queue *queue;
 	struct scan scan;
 
-	LIST_FOREACH (queue, &cache->queues, link)
+	LIST_FOREACH (queue, &cache->queues->all, link)
 		queue->entries = queue->withdrawals = queue->files = queue->bytes = queue->first_seq = 0;
 	SCAN_FOREACH (scan, cache->index, KEY(TOTALS), true) {
 		scan_copy(&scan, &totals, sizeof(totals));
@@ -158,7 +157,7 @@ bool queue_has_runs(struct cache *cache, const struct queue *queue)
 {
 	const struct batch_run *run;
 
-	LIST_FOREACH (run, &cache->runs, link)
+	LIST_FOREACH (run, &cache->queues->runs, link)
 		if (run->queue == queue)
 			return true;
 	return false;
@@ -183,7 +182,7 @@ static bool is_spent(struct cache *cache, const struct queue *queue)
 
 void queues_expire(struct cache *cache)
 {
-	for (struct queue *queue = LIST_FIRST(&cache->queues), *next; queue; queue = next) {
+	for (struct queue *queue = LIST_FIRST(&cache->queues->all), *next; queue; queue = next) {
 		next = LIST_NEXT(queue, link);
 		if (is_spent(cache, queue)) {
 			index_delete(cache->index, KEY(TOTALS, .a = queue->id));
@@ -194,10 +193,11 @@ void queues_expire(struct cache *cache)
 
 void queues_free(struct cache *cache)
 {
-	while (!LIST_EMPTY(&cache->queues))
-		queue_free(LIST_FIRST(&cache->queues));
-	free(cache->unsaved_queues.items);
-	map_clear(&cache->shipping_errors);
+	while (!LIST_EMPTY(&cache->queues->all))
+		queue_free(LIST_FIRST(&cache->queues->all));
+	free(cache->queues->unsaved.items);
+	map_clear(&cache->queues->shipping_errors);
+	free(cache->queues);
 }
 
 void queues_list(struct cache *cache, uint32_t uid, number_list *ret_ids)
@@ -205,7 +205,7 @@ void queues_list(struct cache *cache, uint32_t uid, number_list *ret_ids)
 	const struct queue *queue;
 
 	*ret_ids = (number_list){0};
-	LIST_FOREACH (queue, &cache->queues, link)
+	LIST_FOREACH (queue, &cache->queues->all, link)
 		if (queue->entries && queue_is_of(queue, uid))
 			VEC_PUSH(*ret_ids, queue->id);
 }
@@ -244,7 +244,7 @@ bool queue_has_user(struct cache *cache, uint32_t uid)
 {
 	const struct queue *queue;
 
-	LIST_FOREACH (queue, &cache->queues, link)
+	LIST_FOREACH (queue, &cache->queues->all, link)
 		if (queue->entries && queue_is_of(queue, uid))
 			return true;
 	return false;
@@ -255,11 +255,16 @@ bool queue_is_empty(struct cache *cache)
 	return !queue_has_user(cache, ALL_USERS);
 }
 
+bool queue_has_batches(struct cache *cache)
+{
+	return !LIST_EMPTY(&cache->queues->runs);
+}
+
 bool queue_is_stuck(struct cache *cache)
 {
 	const struct queue *queue;
 
-	LIST_FOREACH (queue, &cache->queues, link)
+	LIST_FOREACH (queue, &cache->queues->all, link)
 		if (queue->error)
 			return true;
 	return false;

@@ -56,7 +56,7 @@ int record_await_withdrawals(struct op *op, uint64_t top, uint64_t ino, const ch
 	if (queue_refusal(queue))
 		return queue_refusal(queue);
 	if (!queue->is_hurried)
-		pthread_cond_signal(&op->cache->cut_due);
+		pthread_cond_signal(&op->cache->queues->cut_due);
 	queue->is_hurried = true;
 	return op_wait_killably(op, TICK);
 }

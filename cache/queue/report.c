@@ -191,7 +191,7 @@ static void outdate_followers(struct batch_run *run, uint64_t ino)
 {
 	struct batch_run *other;
 
-	LIST_FOREACH (other, &run->cache->runs, link)
+	LIST_FOREACH (other, &run->cache->queues->runs, link)
 		if (other->queue == run->queue && other->row.follows && other->row.order > run->row.order &&
 		    map_get(&other->inos, ino))
 			batch_run_outdate(other);

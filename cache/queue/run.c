@@ -67,7 +67,7 @@ static void enlist(struct batch_run *run, const struct batch_row *row)
 	run->row = *row;
 	run->cut_at = run->cache->next_number;
 	run->cut_time = cache_now(run->cache);
-	LIST_INSERT_HEAD(&run->cache->runs, run, link);
+	LIST_INSERT_HEAD(&run->cache->queues->runs, run, link);
 }
 
 struct batch_run *batch_run_new(struct cache *cache, struct queue *queue, struct batch *batch,
@@ -130,7 +130,7 @@ static bool crosses_others(const struct batch_run *run)
 {
 	struct batch_run *other;
 
-	LIST_FOREACH (other, &run->cache->runs, link) {
+	LIST_FOREACH (other, &run->cache->queues->runs, link) {
 		if (!crosses(run, other))
 			continue;
 		run->queue->crossed = other->batch->id;
@@ -206,7 +206,7 @@ struct batch_run *batch_run_holding(struct cache *cache, const struct queue *que
 {
 	struct batch_run *run;
 
-	LIST_FOREACH (run, &cache->runs, link)
+	LIST_FOREACH (run, &cache->queues->runs, link)
 		if (run->state != RUN_ENDED && run->queue == queue &&
 		    bsearch(&seq, run->batch->seqs.items, run->batch->seqs.count, sizeof(seq), compare_seqs))
 			return run;
@@ -218,7 +218,7 @@ struct batch_run *batch_run_first(struct batch_run *run)
 	struct batch_run *other, *first = run;
 
 	/* Outdated runs go from the last, so that the share never has a shipped batch without those before it. */
-	LIST_FOREACH (other, &run->cache->runs, link)
+	LIST_FOREACH (other, &run->cache->queues->runs, link)
 		if (other->queue == run->queue && other->state != RUN_ENDED &&
 		    (run->is_outdated ? other->is_outdated && other->row.order > first->row.order
 		                      : run->row.follows && other->row.order < first->row.order))
@@ -232,7 +232,7 @@ void batch_run_outdate(struct batch_run *run)
 
 	read_sets_note_subject(run->cache, run->queue);
 
-	LIST_FOREACH (other, &run->cache->runs, link)
+	LIST_FOREACH (other, &run->cache->queues->runs, link)
 		other->is_outdated |= other == run || (other->queue == run->queue && other->row.follows &&
 		                                       other->row.order > run->row.order);
 }
@@ -241,7 +241,7 @@ bool queue_is_revealing(struct cache *cache, uint64_t ino)
 {
 	struct batch_run *run;
 
-	LIST_FOREACH (run, &cache->runs, link)
+	LIST_FOREACH (run, &cache->queues->runs, link)
 		if (run->revealing && map_get(&run->inos, ino))
 			return true;
 	return false;
@@ -251,7 +251,7 @@ bool queue_may_have_moved(struct cache *cache, uint64_t ino)
 {
 	struct batch_run *run;
 
-	LIST_FOREACH (run, &cache->runs, link)
+	LIST_FOREACH (run, &cache->queues->runs, link)
 		if (run->in_doubt && run->state != RUN_ENDED && batch_run_first(run) == run &&
 		    (map_get(&run->moved_folders, ino) || map_get(&run->changed_files, ino)))
 			return true;
@@ -292,7 +292,7 @@ void queue_save_batches(struct cache *cache)
 	ALLOW_BLOCKING;
 	const struct batch_run *run;
 
-	LIST_FOREACH (run, &cache->runs, link)
+	LIST_FOREACH (run, &cache->queues->runs, link)
 		if ((run->state == RUN_SAVED || run->state == RUN_ATTEMPTED) && run->is_on_disk)
 			batch_save(run->batch, failover_batch_folder(cache));
 }
@@ -425,7 +425,7 @@ static bool is_followed(const struct batch_run *run)
 {
 	const struct batch_run *other;
 
-	LIST_FOREACH (other, &run->cache->runs, link)
+	LIST_FOREACH (other, &run->cache->queues->runs, link)
 		if (other->queue == run->queue && other->state != RUN_ENDED && other->row.follows &&
 		    other->row.order > run->row.order)
 			return true;
@@ -460,7 +460,7 @@ static int abort_run(struct batch_run *run)
 		return r < 0 ? r : batch_run_forget(run);
 	}
 	/* Another node has come this far, so the batches have to be followed through. */
-	LIST_FOREACH (other, &run->cache->runs, link)
+	LIST_FOREACH (other, &run->cache->queues->runs, link)
 		other->is_outdated &= r < 0 || other->queue != run->queue;
 	return MIN(r, 0);
 }
@@ -513,8 +513,8 @@ static void *batch_run_thread(void *argument)
 	run->running = run->in_doubt = false;
 	run->begun = 0;
 	run->op = NULL;
-	op.cache->runs_ended++;
-	pthread_cond_signal(&op.cache->cut_due);
+	op.cache->queues->runs_ended++;
+	pthread_cond_signal(&op.cache->queues->cut_due);
 	pthread_cond_signal(&run->queue->lease.due);
 	cache_wake(op.cache);
 	op_end(&op, 0);

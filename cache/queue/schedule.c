@@ -40,7 +40,7 @@ bool batch_run_awaits_pause(const struct batch_run *run)
 
 	return queue->kind == QUEUE_TREE && run->row.shipping == SHIPPING_DONE && run->state != RUN_ATTEMPTED &&
 	       !run->waiters && !run->is_outdated && run->batch->seqs.items[0] > queue->urgent_seq && !queue->error &&
-	       queue->bytes <= run->cache->size / 2 &&
+	       queue->bytes <= run->cache->space.size / 2 &&
 	       now - run->cut_time < MIN(TREE_PATIENCE, run->cache->config->lease_timeout / 2) &&
 	       now >= queue->lease.read_until && !is_quiet(run->cache, queue, now);
 }
@@ -52,7 +52,7 @@ static bool gives_way(const struct cache *cache, const struct queue *queue, bool
 
 	if (queue->kind != QUEUE_CACHE || !queue->folder)
 		return false;
-	LIST_FOREACH (other, &cache->queues, link)
+	LIST_FOREACH (other, &cache->queues->all, link)
 		if (other->kind == QUEUE_TREE && other->uid == queue->uid && other->entries && !other->error &&
 		    (!is_urgent || other->urgent_seq >= other->last_seq))
 			return true;
@@ -70,7 +70,7 @@ static bool is_due(struct cache *cache, const struct queue *queue, int64_t now)
 	        first.seq <= MAX(queue->urgent_seq, queue->durable_seq) || queue->synced_seq > queue->complete_seq;
 	int64_t since = MAX(MAX(first.time, cache->born), queue->kind == QUEUE_TREE ? queue->last_cut : 0);
 
-	return queue->error || queue->is_hurried || queue->bytes > cache->size / 2 ||
+	return queue->error || queue->is_hurried || queue->bytes > cache->space.size / 2 ||
 	       now - since >= longest_delay(cache, queue) ||
 	       ((is_urgent || is_quiet(cache, queue, now)) && !gives_way(cache, queue, is_urgent));
 }
@@ -115,7 +115,7 @@ static struct summary summarize(struct cache *cache, const struct queue *queue)
 	struct summary summary = {.all_shipped = true};
 	struct batch_run *run;
 
-	LIST_FOREACH (run, &cache->runs, link) {
+	LIST_FOREACH (run, &cache->queues->runs, link) {
 		summary.ordered_running += run->running && run->row.kind == RUN_ORDERED;
 		summary.has_turn |= run->running && run->queue->uid == queue->uid && run->queue->kind == queue->kind;
 		summary.is_crossed |= run->running && run->batch->id == queue->crossed;
@@ -220,7 +220,7 @@ static void serve(struct op *op, struct queue *queue)
 
 static void free_ended(struct cache *cache)
 {
-	for (struct batch_run *run = LIST_FIRST(&cache->runs), *next; run; run = next) {
+	for (struct batch_run *run = LIST_FIRST(&cache->queues->runs), *next; run; run = next) {
 		next = LIST_NEXT(run, link);
 		if (run->state == RUN_ENDED && !run->running && !run->waiters)
 			batch_run_free(run);
@@ -238,9 +238,9 @@ static void *cut_thread(void *argument)
 		op.error = 0;
 		free_ended(cache);
 		queues_expire(cache);
-		LIST_FOREACH (queue, &cache->queues, link)
+		LIST_FOREACH (queue, &cache->queues->all, link)
 			serve(&op, queue);
-		op_wait_on(&op, &cache->cut_due, LIST_EMPTY(&cache->queues) ? FOREVER : TICK);
+		op_wait_on(&op, &cache->queues->cut_due, LIST_EMPTY(&cache->queues->all) ? FOREVER : TICK);
 	}
 	op_end(&op, 0);
 	return NULL;
@@ -282,7 +282,7 @@ int queue_load(struct cache *cache, char **ret_message)
 	struct scan scan;
 
 	queues_recount(cache);
-	LIST_FOREACH (queue, &cache->queues, link) {
+	LIST_FOREACH (queue, &cache->queues->all, link) {
 		/* Entries that are added before the lease is confirmed need it too. */
 		queue->lease.state = queue->lease.cred ? LEASE_UNSURE : LEASE_NONE;
 		queue->last_delaying = cache->born;
@@ -322,12 +322,12 @@ int queue_start(struct cache *cache)
 	int r = 0;
 
 	cache_lock(cache);
-	LIST_FOREACH (queue, &cache->queues, link)
+	LIST_FOREACH (queue, &cache->queues->all, link)
 		r = r < 0 ? r : lease_resume(cache, queue);
 	cache_unlock(cache);
 	if (r >= 0)
-		r = -pthread_create(&cache->cut_thread, NULL, cut_thread, cache);
-	cache->has_cut_thread = r >= 0;
+		r = -pthread_create(&cache->queues->cut_thread, NULL, cut_thread, cache);
+	cache->queues->has_cut_thread = r >= 0;
 	return r;
 }
 
@@ -335,14 +335,17 @@ void queue_stop(struct cache *cache)
 {
 	struct batch_run *run;
 
-	if (cache->has_cut_thread)
-		pthread_join(cache->cut_thread, NULL);
-	LIST_FOREACH (run, &cache->runs, link) {
+	cache_lock(cache);
+	pthread_cond_signal(&cache->queues->cut_due);
+	cache_unlock(cache);
+	if (cache->queues->has_cut_thread)
+		pthread_join(cache->queues->cut_thread, NULL);
+	LIST_FOREACH (run, &cache->queues->runs, link) {
 		if (run->joinable)
 			pthread_join(run->thread, NULL);
 		run->joinable = false;
 	}
-	while (!LIST_EMPTY(&cache->runs))
-		batch_run_free(LIST_FIRST(&cache->runs));
-	survey_free(cache->survey);
+	while (!LIST_EMPTY(&cache->queues->runs))
+		batch_run_free(LIST_FIRST(&cache->queues->runs));
+	survey_free(cache->queues->survey);
 }

@@ -28,11 +28,13 @@ bool selection_is_stale(const struct selection *selection)
 
 bool selection_go_on(struct op *op, struct selection *selection)
 {
-	struct read_set *tracked = op->cache->tracked;
-
 	if (++selection->rows % ROWS_AT_ONCE == 0 && op->read_set) {
+		op_commit(op);
+		bool was_tracking = read_set_pause(op);
+
 		op_yield(op);
-		op->cache->tracked = tracked;
+		if (was_tracking)
+			read_set_track(op);
 	} else if (selection->rows % ROWS_AT_ONCE == 0) {
 		op_commit(op);
 	}

@@ -30,8 +30,8 @@ static int set_shipping(struct batch_run *run, enum shipping shipping)
 	run->holds_shipped &= shipping == SHIPPING_DONE;
 	int r = batch_run_save_row(run, &row, false);
 
-	run->cache->runs_ended++;
-	pthread_cond_signal(&run->cache->cut_due);
+	run->cache->queues->runs_ended++;
+	pthread_cond_signal(&run->cache->queues->cut_due);
 	cache_wake(run->cache);
 	return r;
 }
@@ -109,9 +109,9 @@ int shipment_send(struct batch_run *run, bool is_new)
 	if (r < 0)
 		return r;
 	if (r)
-		map_set(&run->cache->shipping_errors, (uint64_t)run->batch->uid + 1, r);
+		map_set(&run->cache->queues->shipping_errors, (uint64_t)run->batch->uid + 1, r);
 	else
-		map_remove(&run->cache->shipping_errors, (uint64_t)run->batch->uid + 1);
+		map_remove(&run->cache->queues->shipping_errors, (uint64_t)run->batch->uid + 1);
 	return set_shipping(run, r ? SHIPPING_NONE : SHIPPING_DONE);
 }
 
@@ -237,7 +237,7 @@ bool queue_is_shipping(struct cache *cache, const struct queue *queue)
 {
 	const struct batch_run *run;
 
-	LIST_FOREACH (run, &cache->runs, link)
+	LIST_FOREACH (run, &cache->queues->runs, link)
 		if (run->queue == queue && run->running && run->row.shipping == SHIPPING_BEGUN)
 			return true;
 	return false;

@@ -20,23 +20,23 @@
 
 void space_set_size(struct cache *cache, uint64_t size)
 {
-	cache->size = MAX(size, SMALLEST_SIZE);
-	cache->segment_size = MIN(cache->size / FEWEST_SEGMENTS, LARGEST_SEGMENT);
-	store_set_segment_size(cache->store, cache->segment_size);
+	cache->space.size = MAX(size, SMALLEST_SIZE);
+	cache->space.segment_size = MIN(cache->space.size / FEWEST_SEGMENTS, LARGEST_SEGMENT);
+	store_set_segment_size(cache->store, cache->space.segment_size);
 }
 
 void space_fit(struct cache *cache, uint64_t available)
 {
 	uint64_t room = store_used(cache->store) + available, wanted = cache->config->cache_size;
 
-	cache->budget = wanted ? MIN(wanted, room / 4 * 3) : room / 2;
-	space_set_size(cache, cache->budget);
+	cache->space.budget = wanted ? MIN(wanted, room / 4 * 3) : room / 2;
+	space_set_size(cache, cache->space.budget);
 }
 
 /* Queued names are never evicted, so their rows can take more than their share. */
 static uint64_t content_limit(const struct cache *cache)
 {
-	return cache->size - MIN(cache->index_bytes, cache->size / 4 * 3);
+	return cache->space.size - MIN(cache->space.index, cache->space.size / 4 * 3);
 }
 
 static uint64_t high_mark(const struct cache *cache)
@@ -52,7 +52,7 @@ static uint64_t low_mark(const struct cache *cache)
 bool space_has_room(struct cache *cache, uint64_t size)
 {
 	return !has_failed_over(cache) &&
-	       store_used(cache->store) + cache->incoming + size + LABEL_ROOM <= content_limit(cache);
+	       store_used(cache->store) + cache->space.incoming + size + LABEL_ROOM <= content_limit(cache);
 }
 
 /* What cannot be evicted is shared out so that there is always room for the next user (promise 12). */
@@ -67,7 +67,7 @@ static bool is_within_part(struct cache *cache, uint32_t uid, uint64_t size, boo
 
 	MAP_FOREACH (slot, local)
 		*(slot->key - 1 == uid ? &own : &others) += slot->value;
-	LIST_FOREACH (queue, &cache->queues, link)
+	LIST_FOREACH (queue, &cache->queues->all, link)
 		*(queue->uid == uid ? &own : &others) += with_queues ? queue->bytes : 0;
 	/* A queue counts its files' holes too. */
 	return MIN(own, used) + size <= (limit - MIN(MIN(others, used), limit)) / 4 * 3;
@@ -101,13 +101,13 @@ int space_await(struct op *op, uint64_t ino, uint64_t size)
 {
 	struct cache *cache = op->cache;
 	const struct inode *inode = inode_get(cache, ino);
-	uint64_t ended = cache->runs_ended;
+	uint64_t ended = cache->queues->runs_ended;
 
 	if (inode->flags & INODE_LOCAL && !space_local_fits(cache, inode->uid, size))
 		return refuse_local(op, inode->uid);
 	if (may_write(op, inode, size))
 		return 0;
-	if (cache->reclaiming)
+	if (cache->space.is_reclaiming)
 		return op_wait(op, PAUSE);
 	if (op->made_room != ended + 1 && !has_failed_over(cache) && !space_has_room(cache, size)) {
 		op->made_room = ended + 1;
@@ -118,12 +118,12 @@ int space_await(struct op *op, uint64_t ino, uint64_t size)
 	}
 	queue_hurry(cache);
 	for (int64_t until = monotonic_now() + PAUSE; !has_failed_over(cache) && !queue_is_empty(cache) &&
-	                                              ended == cache->runs_ended &&
+	                                              ended == cache->queues->runs_ended &&
 	                                              (queue_hurry(cache) || monotonic_now() < until);)
 		op_wait(op, PAUSE);
 	inode = inode_get(cache, ino);
 	if (!inode || !(inode->flags & INODE_DIRTY) || may_write(op, inode, size) ||
-	    (ended != cache->runs_ended && !queue_is_stuck(cache) && !has_failed_over(cache)))
+	    (ended != cache->queues->runs_ended && !queue_is_stuck(cache) && !has_failed_over(cache)))
 		return -ERESTART;
 	return inode->flags & INODE_LOCAL || !inode->nlink ? -ENOSPC : queue_settle_inode(op, ino);
 }
@@ -134,7 +134,7 @@ static void reap(struct cache *cache, struct inode *inode)
 
 	if (is_folder(inode))
 		SCAN_FOREACH (scan, cache->index, KEY(NAME, .a = inode->ino), false)
-			name_put(cache, inode->ino, scan.name, &(struct name){0});
+			name_put(cache, inode->ino, scan.name, &(struct name_row){0});
 	else
 		content_drop(cache, inode);
 	xattrs_drop(cache, inode, false);
@@ -164,8 +164,8 @@ bool space_is_worth_reclaiming(struct cache *cache)
 {
 	uint64_t used = store_used(cache->store);
 
-	return cache->garbage >= MAX(cache->segment_size, used / 4) ||
-	       (used > high_mark(cache) && (used > cache->irreducible || cache->garbage));
+	return cache->space.garbage >= MAX(cache->space.segment_size, used / 4) ||
+	       (used > high_mark(cache) && (used > cache->space.irreducible || cache->space.garbage));
 }
 
 static bool is_needed(struct cache *cache, const struct inode *inode)
@@ -279,9 +279,9 @@ int space_reclaim(struct op *op)
 	segment_list segments = {0};
 	struct summary summary = {0};
 
-	if (cache->reclaiming)
+	if (cache->space.is_reclaiming)
 		return 0;
-	cache->reclaiming = true;
+	cache->space.is_reclaiming = true;
 	store_list(cache->store, op->made_room, &segments);
 	int r = each_extent(op, count_extent, &summary);
 
@@ -295,10 +295,10 @@ int space_reclaim(struct op *op)
 		if (r >= 0)
 			store_remove(cache->store, slot->key);
 	op_return(op);
-	cache->garbage = 0;
+	cache->space.garbage = 0;
 	/* Readers may have refilled the store meanwhile, so only a round that frees nothing shows a limit. */
-	cache->irreducible = r >= 0 && summary.doomed.count ? 0 : used;
-	cache->reclaiming = false;
+	cache->space.irreducible = r >= 0 && summary.doomed.count ? 0 : used;
+	cache->space.is_reclaiming = false;
 	cache_wake(cache);
 	map_clear(&summary.held);
 	map_clear(&summary.needed);

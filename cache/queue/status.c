@@ -11,13 +11,6 @@
 #define NOTICE_LIMIT 1000
 #define NOTICE_SECONDS (24 * (int64_t)3600)
 
-/* The stored form of a conflict, followed by its path and its cause, each with a NUL. */
-struct notice {
-	uint32_t uid;
-	uint32_t told; /* by a flush */
-	int64_t time;  /* seconds since 1970 */
-};
-
 static void drop_old_notices(struct cache *cache)
 {
 	uint64_t count;
@@ -34,7 +27,7 @@ static void drop_old_notices(struct cache *cache)
 
 void notice_add(struct cache *cache, uint32_t uid, uint64_t folder, const char *name, const char *cause)
 {
-	struct notice notice = {.uid = uid, .time = wall_now().tv_sec};
+	struct notice_row notice = {.uid = uid, .time = wall_now().tv_sec};
 	auto_free char *path = inode_path(cache, folder, name);
 	size_t size = sizeof(notice) + strlen(path) + strlen(cause) + 2;
 	auto_free char *row = xrealloc(NULL, size);
@@ -53,7 +46,7 @@ void problem_add(const struct cache *cache, problem_list *list, uint32_t uid, co
 /* With `under`, takes only those that no flush has told, and marks them. */
 static void list_notices(struct cache *cache, uint32_t uid, const char *under, problem_list *list)
 {
-	struct notice notice;
+	struct notice_row notice;
 	struct scan scan;
 
 	SCAN_FOREACH (scan, cache->index, KEY(NOTICE), true) {
@@ -130,7 +123,7 @@ static void add_totals(struct cache *cache, const struct queue *queue, struct st
 	status->pending_bytes += queue->bytes;
 	if (entry_first(cache, queue, &first, &text))
 		note_age(cache, &first, status);
-	LIST_FOREACH (run, &cache->runs, link) {
+	LIST_FOREACH (run, &cache->queues->runs, link) {
 		status->shipped_batches +=
 		        run->queue == queue && run->state != RUN_ENDED && run->row.shipping == SHIPPING_DONE;
 		status->prepared_files += run->queue == queue ? run->begun : 0;
@@ -204,7 +197,7 @@ void queues_describe(struct op *op, uint64_t folder, uint32_t uid, struct status
 	const struct queue *queue;
 	number_list ids = {0};
 
-	LIST_FOREACH (queue, &cache->queues, link) {
+	LIST_FOREACH (queue, &cache->queues->all, link) {
 		if (!queue_is_of(queue, uid))
 			continue;
 		add_errors(cache, queue, status);
@@ -279,7 +272,7 @@ static int look(struct op *op, const struct flush *flush, bool first, struct sta
 	int r = 0;
 
 	status_clear(status);
-	LIST_FOREACH (queue, &op->cache->queues, link) {
+	LIST_FOREACH (queue, &op->cache->queues->all, link) {
 		/* For a cache, the local disk is durable enough. */
 		if (!queue_is_of(queue, flush->uid) || (flush->durable && queue->kind == QUEUE_CACHE))
 			continue;
@@ -298,7 +291,7 @@ static int look(struct op *op, const struct flush *flush, bool first, struct sta
 		if (first) {
 			queue->wanted_attempt = flush->ticket;
 			queue->retry_at = queue->next_follower = 0;
-			pthread_cond_signal(&op->cache->cut_due);
+			pthread_cond_signal(&op->cache->queues->cut_due);
 		}
 		add_totals(op->cache, queue, status);
 		add_errors(op->cache, queue, status);
@@ -319,11 +312,11 @@ int cache_flush(struct cache *cache, struct flush *flush, int64_t timeout, struc
 		flush->ticket = ++cache->next_number;
 	while ((r = op.error ? op.error : look(&op, flush, first, ret_status)) == -ETIMEDOUT) {
 		int64_t left = op.start + timeout - cache_now(cache);
-		uint64_t ended = cache->runs_ended;
+		uint64_t ended = cache->queues->runs_ended;
 
 		if (left <= 0)
 			break;
-		for (; left > 0 && ended == cache->runs_ended; left = op.start + timeout - cache_now(cache))
+		for (; left > 0 && ended == cache->queues->runs_ended; left = op.start + timeout - cache_now(cache))
 			op_wait(&op, left);
 		first = false;
 	}

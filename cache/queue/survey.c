@@ -4,6 +4,7 @@
 
 #include "cache/publish/recover.h"
 #include "cache/queue/internal.h"
+#include "cache/remote/remote.h"
 #include "cache/share/state_dir.h"
 
 #define LIFETIME (2 * SECOND)
@@ -55,9 +56,9 @@ static void *run_survey(void *argument)
 	findings.cannot_be_made = !state_dir_can_exist(cache->share, cache->config->state_dir);
 	state_dir_visit(cache->share, cache->config->state_dir, ALL_USERS, visit, &findings);
 	cache_lock(cache);
-	free(cache->survey->findings.shipped_batches.items);
-	cache->survey->findings = findings;
-	cache->survey->is_running = false;
+	free(cache->queues->survey->findings.shipped_batches.items);
+	cache->queues->survey->findings = findings;
+	cache->queues->survey->is_running = false;
 	cache_thread_ends(cache);
 	cache_unlock(cache);
 	return NULL;
@@ -68,16 +69,16 @@ void cache_survey(struct cache *cache)
 	struct op op;
 
 	op_begin(&op, cache, NULL);
-	if (!cache->survey)
-		cache->survey = xcalloc(1, sizeof(*cache->survey));
-	struct survey *survey = cache->survey;
+	if (!cache->queues->survey)
+		cache->queues->survey = xcalloc(1, sizeof(*cache->queues->survey));
+	struct survey *survey = cache->queues->survey;
 
 	if (!survey->is_running && (!survey->started || op.start - survey->started > LIFETIME) &&
 	    cache_start_thread(cache, run_survey, cache) >= 0) {
 		survey->is_running = true;
 		survey->started = op.start;
 	}
-	while (survey->is_running && !cache->overdue_queries && cache_now(cache) < survey->started + PATIENCE)
+	while (survey->is_running && !share_hangs(cache) && cache_now(cache) < survey->started + PATIENCE)
 		op_wait(&op, MAX(survey->started + PATIENCE - cache_now(cache), 0));
 	op_end(&op, 0);
 }
@@ -102,7 +103,8 @@ static void warn(struct cache *cache, uint32_t uid, int error, bool cannot_be_ma
 
 void survey_describe(struct cache *cache, uint32_t uid, struct status *status)
 {
-	const struct findings *findings = cache->survey ? &cache->survey->findings : &(struct findings){0};
+	const struct findings *findings =
+	        cache->queues->survey ? &cache->queues->survey->findings : &(struct findings){0};
 
 	VEC_FOREACH (shipped, findings->shipped_batches) {
 		status->foreign_batches += uid == ALL_USERS || uid == shipped->uid;
@@ -112,7 +114,7 @@ void survey_describe(struct cache *cache, uint32_t uid, struct status *status)
 		warn(cache, 0, 0, true, status);
 		return;
 	}
-	MAP_FOREACH (slot, cache->shipping_errors)
+	MAP_FOREACH (slot, cache->queues->shipping_errors)
 		if (uid == ALL_USERS || uid == slot->key - 1)
 			warn(cache, slot->key - 1, -(int)slot->value, false, status);
 }

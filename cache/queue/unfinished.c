@@ -37,7 +37,7 @@ static void set_aside(struct op *op, const struct inode *inode)
 	notice_add(cache, queue->uid, inode->parent, old, cause);
 }
 
-int queue_end_writes(struct op *op)
+int queue_end_writes(struct op *op, bool has_rebooted)
 {
 	struct cache *cache = op->cache;
 	struct scan scan;
@@ -45,7 +45,7 @@ int queue_end_writes(struct op *op)
 	SCAN_FOREACH (scan, cache->index, KEY(WRITING), true) {
 		struct inode *inode = has_writers(cache, scan.key.a) ? NULL : inode_get(cache, scan.key.a);
 
-		if (inode && cache->has_rebooted && is_half_written(cache, inode))
+		if (inode && has_rebooted && is_half_written(cache, inode))
 			set_aside(op, inode);
 		if (inode)
 			inode->flags = (inode->flags & ~INODE_WRITING) | INODE_CLOSED;

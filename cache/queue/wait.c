@@ -28,7 +28,7 @@ static struct batch_run *start_of_queue(struct op *op, struct queue *queue, uint
 	struct batch_run *run;
 
 	queue->urgent_seq = MAX(queue->urgent_seq, last_seq);
-	LIST_FOREACH (run, &op->cache->runs, link)
+	LIST_FOREACH (run, &op->cache->queues->runs, link)
 		if (run->queue == queue && run->state != RUN_ENDED)
 			return run;
 	selection_begin(op, &selection);
@@ -152,7 +152,7 @@ static bool is_shipped(struct cache *cache, const struct queue *queue, uint64_t 
 {
 	const struct batch_run *run;
 
-	LIST_FOREACH (run, &cache->runs, link)
+	LIST_FOREACH (run, &cache->queues->runs, link)
 		if (run->queue == queue && run->state != RUN_ENDED && !run->is_outdated &&
 		    run->row.shipping == SHIPPING_DONE && run->complete_seq >= seq)
 			return true;
@@ -170,10 +170,10 @@ static int ship_queue(struct op *op, struct queue *queue)
 	uint64_t seq = queue->synced_seq = queue->last_seq;
 
 	queue->complete_seq = MIN(queue->complete_seq, seq - 1);
-	LIST_FOREACH (run, &cache->runs, link)
+	LIST_FOREACH (run, &cache->queues->runs, link)
 		if (run->queue == queue && run->through_seq < seq)
 			run->complete_seq = MIN(run->complete_seq, seq - 1);
-	pthread_cond_signal(&cache->cut_due);
+	pthread_cond_signal(&cache->queues->cut_due);
 
 	queue->wanted_attempt = since;
 	queue->retry_at = queue->next_follower = 0;
@@ -189,7 +189,7 @@ int queue_ship_tree(struct op *op, uint64_t top)
 {
 	struct queue *queue;
 
-	LIST_FOREACH (queue, &op->cache->queues, link)
+	LIST_FOREACH (queue, &op->cache->queues->all, link)
 		if (queue->kind == QUEUE_TREE && queue->folder == top &&
 		    !queue_has_reached(op->cache, queue, queue->last_leased))
 			break;
@@ -208,10 +208,10 @@ bool queue_hurry(struct cache *cache)
 	struct batch_run *run;
 	bool running = false;
 
-	LIST_FOREACH (queue, &cache->queues, link)
+	LIST_FOREACH (queue, &cache->queues->all, link)
 		queue->is_hurried = queue->entries;
-	pthread_cond_signal(&cache->cut_due);
-	LIST_FOREACH (run, &cache->runs, link)
+	pthread_cond_signal(&cache->queues->cut_due);
+	LIST_FOREACH (run, &cache->queues->runs, link)
 		running |= run->running;
 	return running;
 }
@@ -220,7 +220,7 @@ void queue_urge(struct cache *cache)
 {
 	struct queue *queue;
 
-	LIST_FOREACH (queue, &cache->queues, link)
+	LIST_FOREACH (queue, &cache->queues->all, link)
 		queue->urgent_seq = queue->last_seq;
 	queue_hurry(cache);
 }

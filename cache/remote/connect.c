@@ -113,7 +113,7 @@ int handle_connect(struct op *op, struct handle *handle)
 	/* The file may have been taken off the share meanwhile, and the handle closed. */
 	if (fd < 0)
 		return inode && inode->flags & INODE_DIRTY ? -ERESTART : fd;
-	handle = (struct handle *)map_get(&op->cache->handles, copy.id);
+	handle = handle_find(op->cache, copy.id);
 	if (handle && handle->fd < 0)
 		handle->fd = fd;
 	else
@@ -132,7 +132,7 @@ int handle_disconnect(struct op *op, struct handle *handle)
 	handle->unflushed = handle->is_kept = handle->is_direct = handle->follows_locks = false;
 	int r = close_on_share(op, copy.ino, copy.cred, take_fd(&handle->fd), copy.is_kept ? handle_key(&copy) : 0);
 
-	handle = (struct handle *)map_get(&op->cache->handles, copy.id);
+	handle = handle_find(op->cache, copy.id);
 	if (handle && r < 0 && copy.unflushed)
 		handle->error = r;
 	return -ERESTART;

@@ -24,7 +24,7 @@ int fetch_acls(struct op *op, uint64_t ino);
 bool acls_are_fresh(struct op *op, const struct inode *inode);
 
 /* For how much longer they will be fresh. */
-int64_t name_time_left(struct op *op, const struct inode *folder, const struct name *name);
+int64_t name_time_left(struct op *op, const struct inode *folder, const struct name_row *name);
 int64_t inode_time_left(struct op *op, const struct inode *inode);
 bool inode_is_fresh(struct op *op, const struct inode *inode);
 

@@ -25,7 +25,7 @@ int64_t last_lock(const struct op *op)
 	return MIN(op->cache->last_locked, op->start);
 }
 
-int64_t name_time_left(struct op *op, const struct inode *folder, const struct name *name)
+int64_t name_time_left(struct op *op, const struct inode *folder, const struct name_row *name)
 {
 	int64_t ttl = op->cache->config->ttl;
 
@@ -111,7 +111,7 @@ static int ask_name(struct op *op, uint64_t folder, const char *name)
 int fetch_missing(struct op *op, uint64_t ino, const char *text)
 {
 	const struct inode *folder = inode_get(op->cache, ino);
-	struct name name = name_get(op->cache, ino, text);
+	struct name_row name = name_get(op->cache, ino, text);
 
 	if (name.local_ino || name.pending || name.flags & NAME_LOCAL || !folder->nlink ||
 	    MAX(name.checked, folder->listed) >= op->start || op->caller.back_folder || op->frozen_since ||
@@ -125,7 +125,7 @@ int fetch_missing(struct op *op, uint64_t ino, const char *text)
 /* A listing is no answer, however fresh: the share's client may have had it in its cache. */
 int fetch_taken(struct op *op, uint64_t folder, const char *text)
 {
-	struct name name = name_get(op->cache, folder, text);
+	struct name_row name = name_get(op->cache, folder, text);
 
 	if (!name.share_ino || name.pending || op->has_asked_server || op->cache->config->ttl > LONGEST_STRICT_TTL)
 		return 0;
@@ -137,7 +137,7 @@ int fetch_name(struct op *op, uint64_t ino, const char *text)
 	struct inode *folder = inode_get(op->cache, ino);
 	if (!folder)
 		return -ESTALE;
-	struct name name = name_get(op->cache, ino, text);
+	struct name_row name = name_get(op->cache, ino, text);
 
 	if (!folder->nlink || name_time_left(op, folder, &name) >= 0)
 		return 0;

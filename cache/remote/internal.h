@@ -2,7 +2,18 @@
 #pragma once
 
 #include "cache/remote/fetch.h"
+#include "cache/remote/remote.h"
 #include "cache/remote/watch.h"
+
+struct remote {
+	struct map watches; /* by a tree's top */
+	struct map grants;  /* see rights.c */
+	struct map volumes; /* the share's other devices, each to its number */
+	int64_t last_shut;  /* when a folder last lost its owner's right to search it */
+	int64_t chown_tried;
+	bool may_chown; /* root may, as of that time */
+	unsigned overdue_queries;
+};
 
 /* Negative once an answer from the time `stamp` is too old for this call. */
 int64_t time_left(const struct op *op, int64_t stamp, int64_t ttl);

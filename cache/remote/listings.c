@@ -127,7 +127,7 @@ static int take_entries(struct lister *lister)
 	await_renames(lister->op, lister->folder);
 	for (size_t i = 0; i < lister->count; i++) {
 		const char *text = lister->entries[i].name;
-		struct name name = name_get(cache, lister->folder, text);
+		struct name_row name = name_get(cache, lister->folder, text);
 
 		if (lister->entries[i].name_only && name.share_ino) {
 			name.checked = MAX(name.checked, lister->when);
@@ -182,14 +182,14 @@ static int drop_unlisted(struct op *op, uint64_t folder, int64_t when)
 		if (++count % LISTING_CHUNK == 0 && op_yield(op) < 0)
 			return op->error;
 		await_renames(op, count % LISTING_CHUNK ? 0 : folder);
-		struct name name = name_get(op->cache, folder, scan.name);
+		struct name_row name = name_get(op->cache, folder, scan.name);
 
 		if (name.checked >= when || name.pending || name.flags & NAME_LOCAL)
 			continue;
 		if (name.share_ino)
 			refresh_name(op->cache, folder, scan.name, NULL, when);
 		else
-			name_put(op->cache, folder, scan.name, &(struct name){0});
+			name_put(op->cache, folder, scan.name, &(struct name_row){0});
 	}
 	return 0;
 }

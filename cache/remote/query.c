@@ -1,4 +1,5 @@
 #include "cache/remote/query.h"
+#include "cache/remote/internal.h"
 
 #include <string.h>
 
@@ -31,7 +32,7 @@ static void *run_query(void *argument)
 	cache_lock(cache);
 	query->result = r;
 	query->done = true;
-	cache->overdue_queries -= query->overdue;
+	cache->remote->overdue_queries -= query->overdue;
 	if (query->overdue)
 		free(query);
 	cache_thread_ends(cache);
@@ -48,7 +49,7 @@ int query_send(struct op *op, question *ask, uint64_t ino, const char *name)
 {
 	struct cache *cache = op->cache;
 
-	if (cache->overdue_queries || op->takes_stale)
+	if (cache->remote->overdue_queries || op->takes_stale)
 		return 0;
 	struct timed_query *query = xcalloc(1, sizeof(*query) + strlen(name) + 1);
 
@@ -64,7 +65,7 @@ int query_send(struct op *op, question *ask, uint64_t ino, const char *name)
 		op_wait(op, MAX(end - monotonic_now(), 0));
 	if (!query->done) {
 		query->overdue = op->takes_stale = true;
-		cache->overdue_queries++;
+		cache->remote->overdue_queries++;
 		return -ERESTART;
 	}
 	int r = query->result;

@@ -4,6 +4,7 @@
 #include "cache/inode/content.h"
 #include "cache/inode/policy.h"
 #include "cache/inode/share_path.h"
+#include "cache/remote/internal.h"
 #include "cache/remote/rights.h"
 
 #include <string.h>
@@ -234,12 +235,12 @@ static uint16_t volume_of(struct cache *cache, uint64_t folder, const char *name
 
 	if (!device || device == cache->traits.device)
 		return device ? 0 : inode_get(cache, folder)->volume;
-	if (!map_get(&cache->volumes, device)) {
+	if (!map_get(&cache->remote->volumes, device)) {
 		auto_free char *path = inode_path(cache, folder, name);
 
-		map_set(&cache->volumes, device, XXH3_64bits(path, strlen(path)) % UINT16_MAX + 1);
+		map_set(&cache->remote->volumes, device, XXH3_64bits(path, strlen(path)) % UINT16_MAX + 1);
 	}
-	return map_get(&cache->volumes, device);
+	return map_get(&cache->remote->volumes, device);
 }
 
 /* Two names are one file only if the share's handle for them is one. */
@@ -252,7 +253,8 @@ static struct inode *find_by_id(struct cache *cache, const struct statx *status,
 		return NULL;
 	struct inode *inode = inode_get(cache, ino);
 
-	uint16_t volume = device_of(status) == cache->traits.device ? 0 : map_get(&cache->volumes, device_of(status));
+	uint16_t volume =
+	        device_of(status) == cache->traits.device ? 0 : map_get(&cache->remote->volumes, device_of(status));
 
 	if (!inode || !inode->nlink || !is_same_file(inode, status) || !fingerprint_of(status) ||
 	    inode->fingerprint != fingerprint_of(status) || inode->volume != volume)
@@ -307,7 +309,7 @@ static struct inode *find_moved_folder(struct cache *cache, uint64_t above, cons
 	    cache->up->queue_in_flight(cache, folder->ino) || inode_is_beneath(cache, above, folder->ino))
 		return NULL;
 	if (share_link_of(cache, folder->ino, 0, &home, name)) {
-		name_put(cache, home, name, &(struct name){0});
+		name_put(cache, home, name, &(struct name_row){0});
 		name_doubt(cache, home, name);
 	}
 	return folder;
@@ -315,7 +317,7 @@ static struct inode *find_moved_folder(struct cache *cache, uint64_t above, cons
 
 void refresh_name(struct cache *cache, uint64_t folder, const char *text, const struct statx *status, int64_t when)
 {
-	struct name name = name_get(cache, folder, text);
+	struct name_row name = name_get(cache, folder, text);
 	struct inode *inode = inode_get(cache, name.share_ino), *above = inode_get(cache, folder);
 	bool same = inode && status && is_same_file(inode, status) && !has_newer_twin(cache, inode, status, when);
 
@@ -338,16 +340,16 @@ void refresh_name(struct cache *cache, uint64_t folder, const char *text, const 
 		                                               : find_by_id(cache, status, when);
 		if (!inode)
 			inode = learn(cache, status, volume);
-		name = (struct name){.local_ino = inode->ino, .share_ino = inode->ino};
+		name = (struct name_row){.local_ino = inode->ino, .share_ino = inode->ino};
 		if (is_local) {
 			/* A local folder covers the share's, as a mount would. */
 			inode->flags = INODE_LOCAL | INODE_UNPUBLISHED | INODE_COMPLETE;
 			inode->nlink = 2;
-			name = (struct name){.local_ino = inode->ino, .flags = NAME_LOCAL};
+			name = (struct name_row){.local_ino = inode->ino, .flags = NAME_LOCAL};
 		}
 		refresh_inode(cache, inode, status, when);
 	} else if (!same) {
-		name = (struct name){0};
+		name = (struct name_row){0};
 	}
 	name.checked = when;
 	name.flags &= ~NAME_DOUBT;

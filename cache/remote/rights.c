@@ -10,6 +10,7 @@
 #include "cache/inode/xattrs.h"
 #include "cache/remote/fetch.h"
 #include "cache/remote/gate.h"
+#include "cache/remote/internal.h"
 #include "cache/remote/query.h"
 #include "cache/remote/refresh.h"
 #include "cache/remote/watch.h"
@@ -38,6 +39,11 @@ void rights_void(struct cache *cache, uint64_t ino)
 		live->rights_changed = cache_now(cache);
 }
 
+void rights_void_paths(struct cache *cache)
+{
+	cache->remote->last_shut = cache_now(cache);
+}
+
 /* As a local filesystem would answer. */
 static int judge_here(struct op *op, const struct inode *inode, int wanted)
 {
@@ -62,9 +68,9 @@ static uint64_t grant_key(const struct op *op, uint64_t ino, int wanted)
 
 void rights_note_granted(struct op *op, uint64_t ino, int wanted, int64_t when)
 {
-	if (op->cache->grants.count >= GRANT_LIMIT)
-		map_clear(&op->cache->grants);
-	map_set(&op->cache->grants, grant_key(op, ino, wanted), when);
+	if (op->cache->remote->grants.count >= GRANT_LIMIT)
+		map_clear(&op->cache->remote->grants);
+	map_set(&op->cache->remote->grants, grant_key(op, ino, wanted), when);
 }
 
 /* A wrong yes to a change leaks nothing, and the publisher is still refused. */
@@ -72,13 +78,13 @@ static bool is_granted(struct op *op, uint64_t ino, int wanted)
 {
 	struct cache *cache = op->cache;
 	const struct live *live = live_find(cache, ino);
-	int64_t granted = map_get(&cache->grants, grant_key(op, ino, wanted));
+	int64_t granted = map_get(&cache->remote->grants, grant_key(op, ino, wanted));
 	bool is_change = (wanted & (W_OK | X_OK)) == (W_OK | X_OK);
 
 	if (!granted || granted >= op->start)
 		return granted;
 	return (!live || granted > live->rights_changed) &&
-	       (!(wanted & BY_PATH) || granted > MAX(cache->last_shut, watch_void_before(op, ino))) &&
+	       (!(wanted & BY_PATH) || granted > MAX(cache->remote->last_shut, watch_void_before(op, ino))) &&
 	       (frozen_covers(op, granted) ||
 	        op->start - granted <= (is_change ? cache->config->package_ttl : cache->config->ttl));
 }
@@ -213,7 +219,7 @@ static void ask_for_siblings(struct op *op, const struct inode *inode)
 	struct live *folder = live_find(cache, inode->parent);
 	unsigned count = 0;
 	struct scan scan;
-	struct name name;
+	struct name_row name;
 
 	if (!folder || (folder->grants_asked && op->start - folder->grants_asked < cache->config->ttl) ||
 	    !cache->config->ttl)

@@ -28,3 +28,6 @@ bool rights_owns(const struct op *op, const struct inode *inode);
 void rights_note_granted(struct op *op, uint64_t ino, int wanted, int64_t when);
 /* Its mode, owner or ACL has changed. */
 void rights_void(struct cache *cache, uint64_t ino);
+
+/* A folder is losing its owner's right to search it, so no path is known to work any more. */
+void rights_void_paths(struct cache *cache);

@@ -4,6 +4,7 @@
 #include <sys/sysmacros.h>
 
 #include "cache/remote/fetch.h"
+#include "cache/remote/internal.h"
 #include "cache/share/acl.h"
 #include "cache/util/mounts.h"
 
@@ -29,7 +30,7 @@ static void read_mount(struct cache *cache, const struct mount_entry *mount)
 {
 	static const char *const tested[] = {"nfs", "nfs4", "ext4", "tmpfs", NULL};
 	static const char *const striped[] = {"lustre", "gpfs", "ceph", "fuse.ceph", "beegfs", "wekafs", "panfs", NULL};
-	struct traits *traits = &cache->traits;
+	struct traits_row *traits = &cache->traits;
 	bool is_nfs = strncmp(mount->type, "nfs", strlen("nfs")) == 0;
 	bool is_moosefs = strncmp(mount->source, "mfs#", strlen("mfs#")) == 0 || strcmp(mount->type, "fuse.mfs") == 0;
 
@@ -62,7 +63,7 @@ void traits_learn(struct cache *cache, bool asks)
 {
 	auto_mounts mount_list mounts = mounts_read();
 	const struct mount_entry *mount = mount_of(&mounts, cache->path, true);
-	struct traits *traits = &cache->traits;
+	struct traits_row *traits = &cache->traits;
 	struct statx status;
 
 	if (asks) {
@@ -169,8 +170,9 @@ int traits_allow_chown(struct op *op, uint64_t ino)
 	struct cache *cache = op->cache;
 	const struct inode *folder = inode_get(cache, ino);
 
-	if (cache->chown_tried && op->start - cache->chown_tried <= MAX(cache->config->package_ttl, SECOND))
-		return cache->may_chown;
+	if (cache->remote->chown_tried &&
+	    op->start - cache->remote->chown_tried <= MAX(cache->config->package_ttl, SECOND))
+		return cache->remote->may_chown;
 	while (folder && folder->flags & INODE_UNPUBLISHED)
 		folder = inode_get(cache, folder->parent);
 	int r = folder ? on_share(op, folder->ino, op->caller.cred, probe_action, &(struct probe){.run = try_chown})
@@ -178,7 +180,7 @@ int traits_allow_chown(struct op *op, uint64_t ino)
 
 	if (r == -ERESTART || r == -EINTR)
 		return r;
-	cache->may_chown = r >= 0;
-	cache->chown_tried = cache_now(cache);
+	cache->remote->may_chown = r >= 0;
+	cache->remote->chown_tried = cache_now(cache);
 	return -ERESTART;
 }

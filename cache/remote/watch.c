@@ -6,6 +6,7 @@
 #include "cache/inode/policy.h"
 #include "cache/inode/status.h"
 #include "cache/remote/fetch.h"
+#include "cache/remote/internal.h"
 #include "cache/remote/refresh.h"
 #include "cache/remote/watch_internal.h"
 
@@ -30,7 +31,7 @@ struct check {
 
 static struct watch *watch_find(struct cache *cache, uint64_t top)
 {
-	return (struct watch *)map_get(&cache->watches, top);
+	return (struct watch *)map_get(&cache->remote->watches, top);
 }
 
 static struct watch *watch_get(struct cache *cache, uint64_t top)
@@ -40,7 +41,7 @@ static struct watch *watch_get(struct cache *cache, uint64_t top)
 	if (!watch) {
 		watch = xcalloc(1, sizeof(*watch));
 		watch->top = top;
-		map_set(&cache->watches, top, (uintptr_t)watch);
+		map_set(&cache->remote->watches, top, (uintptr_t)watch);
 	}
 	watch->used = cache_now(cache);
 	return watch;
@@ -365,7 +366,7 @@ int watch_lookup(struct op *op, uint64_t ino, const char *name)
 
 int64_t watch_void_before(struct op *op, uint64_t folder)
 {
-	uint64_t top = op->cache->watches.count ? policy_in(op->cache, folder).tree : 0;
+	uint64_t top = op->cache->remote->watches.count ? policy_in(op->cache, folder).tree : 0;
 	const struct watch *watch = top ? watch_find(op->cache, top) : NULL;
 
 	return watch ? MIN(watch->changed, op->start) : 0;
@@ -497,7 +498,7 @@ static void add_problem(struct cache *cache, problem_list *list, uint32_t uid, u
 
 void watches_describe(struct cache *cache, uint32_t uid, struct status *status)
 {
-	MAP_FOREACH (slot, cache->watches) {
+	MAP_FOREACH (slot, cache->remote->watches) {
 		const struct watch *watch = (const struct watch *)slot->value;
 		auto_map struct map users = {0};
 		const struct op *op;
@@ -523,7 +524,7 @@ void watches_expire(struct cache *cache)
 {
 	number_list idle = {0};
 
-	MAP_FOREACH (slot, cache->watches) {
+	MAP_FOREACH (slot, cache->remote->watches) {
 		const struct watch *watch = (const struct watch *)slot->value;
 
 		if (!watch->is_busy && cache_now(cache) - watch->used > FORGET_AFTER)
@@ -531,14 +532,7 @@ void watches_expire(struct cache *cache)
 	}
 	VEC_FOREACH (top, idle) {
 		free(watch_find(cache, *top));
-		map_remove(&cache->watches, *top);
+		map_remove(&cache->remote->watches, *top);
 	}
 	free(idle.items);
-}
-
-void watches_free(struct cache *cache)
-{
-	MAP_FOREACH (slot, cache->watches)
-		free((void *)slot->value);
-	map_clear(&cache->watches);
 }

@@ -41,4 +41,3 @@ void watch_after_edit(struct op *op, uint64_t ino, const struct cred *cred);
 
 void watches_describe(struct cache *cache, uint32_t uid, struct status *status);
 void watches_expire(struct cache *cache);
-void watches_free(struct cache *cache);

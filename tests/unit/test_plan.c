@@ -31,7 +31,7 @@ static char *describe(const struct batch *batch)
 static struct selection begin(struct op *op)
 {
 	op_begin(op, idle_cache, NULL);
-	return (struct selection){.queue = LIST_FIRST(&idle_cache->queues)};
+	return (struct selection){.queue = LIST_FIRST(&idle_cache->queues->all)};
 }
 
 static const struct {

@@ -215,7 +215,7 @@ static int copy_range(struct op *op, struct copy *copy)
 	if (!copy->has_extents) {
 		const struct inode *source = inode_get(cache, copy->from.ino);
 
-		if (!source || !has_content(source) || cache->reclaiming || has_failed_over(cache) ||
+		if (!source || !has_content(source) || cache->space.is_reclaiming || has_failed_over(cache) ||
 		    copy->from_offset >= source->size)
 			return -EOPNOTSUPP;
 		copy->size = MIN(copy->size, source->size - copy->from_offset);
@@ -248,7 +248,7 @@ static uint8_t allocation_bit(int mode)
 
 static int allocate_through(struct op *op, struct handle *handle, struct share_call *call)
 {
-	struct traits *traits = &op->cache->traits;
+	struct traits_row *traits = &op->cache->traits;
 	int r = change_through(op, handle, call, handle->is_direct);
 
 	if ((r >= 0 || r == -EOPNOTSUPP) && !(traits->allocations_known & allocation_bit(call->flags))) {
@@ -262,7 +262,7 @@ static int allocate_through(struct op *op, struct handle *handle, struct share_c
 static int allocate(struct op *op, struct file file, struct share_call *call)
 {
 	struct handle *handle = handle_get(op->cache, file.ino, file.handle);
-	const struct traits *traits = &op->cache->traits;
+	const struct traits_row *traits = &op->cache->traits;
 	int clearing = FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE;
 
 	op->caller.cred = handle->cred;

@@ -189,7 +189,7 @@ static int prepare_shutting(struct op *op, const struct inode *folder)
 
 	if (!folder->nlink || folder->flags & INODE_LOCAL)
 		return 0;
-	op->cache->last_shut = cache_now(op->cache);
+	rights_void_paths(op->cache);
 	if (folder->flags & INODE_UNPUBLISHED && !folder->busy)
 		return 0;
 	/* A link anywhere may have its source in here. A refusal of other work is not this call's. */

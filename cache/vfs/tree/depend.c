@@ -65,7 +65,7 @@ int await_queues(struct op *op, const struct change *change, bool leaves_rules)
 
 int await_name(struct op *op, uint64_t folder, const char *text, const struct queue *other_than)
 {
-	struct name name = text ? name_get(op->cache, folder, text) : (struct name){0};
+	struct name_row name = text ? name_get(op->cache, folder, text) : (struct name_row){0};
 
 	if (!name.pending || queue_by_id(op->cache, name.pending_queue) == other_than)
 		return 0;

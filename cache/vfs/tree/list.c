@@ -2,7 +2,7 @@
 #include "cache/vfs/tree/list.h"
 #include "cache/inode/anchor.h"
 #include "cache/inode/frozen.h"
-#include "cache/inode/handle_table.h"
+#include "cache/inode/handle.h"
 #include "cache/prefetch/prefetch.h"
 #include "cache/remote/rights.h"
 #include "cache/vfs/tree/internal.h"
@@ -24,6 +24,16 @@ struct listing {
 	struct names names;
 };
 
+struct listings {
+	struct map by_folder, by_reader;
+	uint64_t bytes;
+};
+
+struct listings *listings_new(void)
+{
+	return xcalloc(1, sizeof(struct listings));
+}
+
 static uint64_t size_of(const struct names *names)
 {
 	return names->text.count + names->order.count * sizeof(*names->order.items);
@@ -38,41 +48,42 @@ static void names_clear(struct names *names)
 
 static void drop_names(struct cache *cache, struct listing *listing)
 {
-	cache->listing_bytes -= size_of(&listing->names);
+	cache->listings->bytes -= size_of(&listing->names);
 	names_clear(&listing->names);
 }
 
 void listings_free(struct cache *cache)
 {
-	MAP_FOREACH (slot, cache->listings) {
+	MAP_FOREACH (slot, cache->listings->by_folder) {
 		drop_names(cache, (struct listing *)slot->value);
 		free((void *)slot->value);
 	}
-	map_clear(&cache->listings);
-	map_clear(&cache->readers);
+	map_clear(&cache->listings->by_folder);
+	map_clear(&cache->listings->by_reader);
+	free(cache->listings);
 }
 
 static struct listing *join_listing(struct cache *cache, uint64_t reader, uint64_t folder)
 {
-	struct listing *listing = (struct listing *)map_get(&cache->listings, folder);
+	struct listing *listing = (struct listing *)map_get(&cache->listings->by_folder, folder);
 
 	if (!listing) {
 		listing = xcalloc(1, sizeof(*listing));
 		listing->folder = folder;
-		map_set(&cache->listings, folder, (uintptr_t)listing);
+		map_set(&cache->listings->by_folder, folder, (uintptr_t)listing);
 	}
-	listing->readers += !map_get(&cache->readers, reader);
-	map_set(&cache->readers, reader, (uintptr_t)listing);
+	listing->readers += !map_get(&cache->listings->by_reader, reader);
+	map_set(&cache->listings->by_reader, reader, (uintptr_t)listing);
 	return listing;
 }
 
 static int leave_listing(struct cache *cache, uint64_t reader)
 {
-	struct listing *listing = (struct listing *)map_get(&cache->readers, reader);
+	struct listing *listing = (struct listing *)map_get(&cache->listings->by_reader, reader);
 
-	map_remove(&cache->readers, reader);
+	map_remove(&cache->listings->by_reader, reader);
 	if (listing && !--listing->readers) {
-		map_remove(&cache->listings, listing->folder);
+		map_remove(&cache->listings->by_folder, listing->folder);
 		drop_names(cache, listing);
 		free(listing);
 	}
@@ -81,7 +92,7 @@ static int leave_listing(struct cache *cache, uint64_t reader)
 
 bool folder_is_being_read(struct cache *cache, uint64_t folder)
 {
-	return ilock_is_held(cache, folder, ILOCK_ROWS) || map_get(&cache->listings, folder);
+	return ilock_is_held(cache, folder, ILOCK_ROWS) || map_get(&cache->listings->by_folder, folder);
 }
 
 static size_t first_after(const struct listing *listing, uint64_t position)
@@ -106,7 +117,7 @@ static struct names copy_names(struct op *op, uint64_t folder)
 	struct names names = {.copied = cache_now(cache)};
 	unsigned count = 0;
 	struct scan scan;
-	struct name name;
+	struct name_row name;
 
 	SCAN_FOREACH (scan, cache->index, KEY(NAME, .a = folder), false) {
 		size_t size = strlen(scan.name) + 1;
@@ -141,11 +152,11 @@ static void renew_names(struct op *op, struct listing *listing)
 		return;
 	}
 	drop_names(cache, listing);
-	MAP_FOREACH (slot, cache->listings)
-		if (cache->listing_bytes + size_of(&names) > cache->config->memory / 8)
+	MAP_FOREACH (slot, cache->listings->by_folder)
+		if (cache->listings->bytes + size_of(&names) > cache->config->memory / 8)
 			drop_names(cache, (struct listing *)slot->value);
 	listing->names = names;
-	cache->listing_bytes += size_of(&names);
+	cache->listings->bytes += size_of(&names);
 }
 
 static bool emit_dots(struct op *op, const struct listing_request *request, const struct inode *folder,
@@ -160,7 +171,7 @@ static bool emit_dots(struct op *op, const struct listing_request *request, cons
 static bool emit_name(struct op *op, const struct listing_request *request, const struct inode *folder,
                       const char *text, uint64_t position)
 {
-	struct name name = name_get(op->cache, folder->ino, text);
+	struct name_row name = name_get(op->cache, folder->ino, text);
 	struct inode *inode = inode_get(op->cache, name.local_ino);
 	struct entry_reply found;
 
@@ -190,7 +201,7 @@ static bool is_admin_at_top(const struct op *op, uint64_t folder)
 static int list(struct op *op, const struct listing_request *request)
 {
 	struct cache *cache = op->cache;
-	struct listing *listing = (struct listing *)map_get(&cache->readers, request->listing);
+	struct listing *listing = (struct listing *)map_get(&cache->listings->by_reader, request->listing);
 
 	frozen_enter(op, request->folder);
 	if (!listing || !listing->names.copied || !request->position) {
@@ -234,7 +245,7 @@ int64_t tree_open_listing(struct cache *cache, const struct caller *caller, uint
 {
 	int r = RUN(cache, caller, open_listing(op, folder));
 
-	return r < 0 ? r : (int64_t)++cache->handle_table->memory->serial;
+	return r < 0 ? r : (int64_t)handles_next_serial(cache);
 }
 
 int tree_list(struct cache *cache, const struct caller *caller, const struct listing_request *request)

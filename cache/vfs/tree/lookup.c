@@ -227,7 +227,7 @@ static int lookup(struct op *op, uint64_t ino, const char *text, struct entry_re
 		r = check_unseen_open(op, inode_get(cache, name_get(cache, ino, text).local_ino));
 	if (r < 0)
 		return r;
-	struct name name = name_get(cache, ino, text);
+	struct name_row name = name_get(cache, ino, text);
 	struct inode *inode = inode_get(cache, name.local_ino);
 
 	/* Another node may rename the folder as soon as the caller is in it. */
@@ -257,7 +257,7 @@ static int lookup(struct op *op, uint64_t ino, const char *text, struct entry_re
 
 static int lookup_or_refuse(struct op *op, uint64_t folder, const char *name, struct entry_reply *found)
 {
-	uint64_t known = op->cache->frozen.count ? name_get(op->cache, folder, name).local_ino : 0;
+	uint64_t known = frozen_at(op->cache, 0) ? name_get(op->cache, folder, name).local_ino : 0;
 	const struct inode *inode = inode_get(op->cache, known);
 
 	frozen_enter(op, inode && !is_folder(inode) && inode->parent == folder ? known : folder);

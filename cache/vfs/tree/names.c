@@ -7,6 +7,7 @@
 #include "cache/queue/lockset.h"
 #include "cache/remote/gate.h"
 #include "cache/remote/refresh.h"
+#include "cache/remote/remote.h"
 #include "cache/vfs/file/access.h"
 #include "cache/vfs/file/unlinked.h"
 #include "cache/vfs/tree/internal.h"
@@ -55,7 +56,7 @@ static void set_name(struct cache *cache, enum route route, uint64_t folder, con
 	if (name && route == ROUTE_THROUGH)
 		name_hold(cache, folder, name, ino);
 	else if (name)
-		name_put(cache, folder, name, &(struct name){.local_ino = ino, .flags = ino ? NAME_LOCAL : 0});
+		name_put(cache, folder, name, &(struct name_row){.local_ino = ino, .flags = ino ? NAME_LOCAL : 0});
 }
 
 /* `is_new`: the inode has come with this change, and has its link count and times. */
@@ -117,11 +118,11 @@ static int check_free(struct op *op, uint64_t ino, const char *text)
 
 	if (!folder || !folder->nlink)
 		return folder ? -ENOENT : -ESTALE;
-	struct name name = name_get(op->cache, ino, text);
+	struct name_row name = name_get(op->cache, ino, text);
 
-	bool share_hangs = op->takes_stale || op->cache->overdue_queries;
+	bool takes_stale = op->takes_stale || share_hangs(op->cache);
 
-	return name.local_ino && (share_hangs || name_time_left(op, folder, &name) >= 0) ? -EEXIST : 0;
+	return name.local_ino && (takes_stale || name_time_left(op, folder, &name) >= 0) ? -EEXIST : 0;
 }
 
 static int make_here(struct op *op, struct change *change, const struct create_args *args)
