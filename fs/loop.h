@@ -1,6 +1,7 @@
 /*
- * The threads that read and serve requests. One at a time reads the device and serves what it reads, because most
- * requests take less time than waking another thread. Before it blocks, it hands the device on.
+ * The threads that read and serve requests. A *server* serves what it reads, because most requests take less time than
+ * waking another thread. There is one, and more for as long as requests are waiting. A server that is about to block
+ * stops being one, and another takes its place if it was the last.
  */
 #pragma once
 
@@ -14,7 +15,7 @@ void loop_replay(struct loop *loop, const void *requests, size_t size);
 /* The request that this thread is serving, as the kernel sent it. */
 const void *loop_request(size_t *ret_size);
 int loop_start(struct loop *loop);
-/* If this thread is the one that reads, another takes over. */
+/* This thread is about to block, so it stops being a server. */
 void loop_hand_on(struct loop *loop);
 /* Whether this thread waits for a lock, and should let another such request have it. */
 bool loop_turn_is_over(struct loop *loop);

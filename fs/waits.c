@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "cache/inode/process.h"
+#include "cache/util/lock.h"
 
 #define POLL (100 * MILLISECOND)
 
@@ -92,15 +93,12 @@ static void *watch(void *argument)
 
 	pthread_mutex_lock(&waits->lock);
 	while (!waits->stopping) {
-		int64_t end = monotonic_now() + POLL;
-
 		waits->is_idle = TAILQ_EMPTY(&waits->list);
 		if (waits->is_idle)
 			pthread_cond_wait(&waits->begun, &waits->lock);
 		waits->is_idle = false;
 		if (!waits->stopping)
-			pthread_cond_clockwait(&waits->begun, &waits->lock, CLOCK_MONOTONIC,
-			                       &(struct timespec){end / SECOND, end % SECOND});
+			cond_wait(&waits->begun, &waits->lock, POLL);
 		patrol(waits);
 	}
 	pthread_mutex_unlock(&waits->lock);
