@@ -101,7 +101,8 @@ static void on_init(void *server, struct fuse_conn_info *connection)
 		handover->init_size = size;
 	}
 	connection->want |= connection->capable & (FUSE_CAP_CACHE_SYMLINKS | FUSE_CAP_DONT_MASK | acls);
-	connection->want &= ~(FUSE_CAP_SPLICE_READ | FUSE_CAP_HANDLE_KILLPRIV);
+	/* Left to itself, the kernel asks for attributes with only the first page of what `du` or `rm` lists. */
+	connection->want &= ~(FUSE_CAP_SPLICE_READ | FUSE_CAP_HANDLE_KILLPRIV | FUSE_CAP_READDIRPLUS_AUTO);
 	connection->max_write = LARGEST_REQUEST;
 	connection->max_background = BACKGROUND_REQUESTS;
 	connection->congestion_threshold = BACKGROUND_REQUESTS;

@@ -2,6 +2,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "cache/pack/grow.h"
 #include "cache/util/mounts.h"
 #include "fs/cover.h"
 #include "tools/client.h"
@@ -76,7 +77,7 @@ static enum exit_code pack_in_place(const struct arguments *arguments, const cha
 		code = EXIT_FAILED;
 	}
 	if (code == EXIT_DONE) {
-		int r = pack_dir_pack_all(&site.pack_dir, site.tree, &packing);
+		int r = pack_all(&site.pack_dir, site.tree, &packing);
 
 		code = packing_end(&packing, path, r);
 		if ((r == -EACCES || r == -EPERM) && !packing.culprit)

@@ -7,8 +7,6 @@
 #include "cache/vfs/tree/list.h"
 
 #define ROWS_AT_ONCE 1024
-/* With its slot in the map, and the allocator's overhead. */
-#define LIVE_COST (sizeof(struct live) + 64)
 /* A round evicts one live inode in so many, picked by number: the map needs its keys to stay evenly spread. */
 #define STRIDE 4
 #define PAUSE_WHEN_FULL (30 * SECOND)
@@ -92,7 +90,7 @@ int evict_metadata(struct op *op)
 	uint64_t limit = (has_failed_over(cache) ? cache->config->memory : cache->space.size) / 4, goal = limit / 4 * 3;
 	int r = 0;
 
-	if (cache->hooks.invalidate_name && cache->lives.count * LIVE_COST > cache->config->memory / 4)
+	if (cache->hooks.invalidate_name && lives_are_too_many(cache))
 		r = evict_lives(op);
 	if (r < 0 || index_size(cache->index) <= limit || cache_now(cache) < cache->housekeeper->next_eviction)
 		return r;

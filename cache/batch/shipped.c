@@ -16,7 +16,10 @@ const char *shipped_batch_name(const struct shipped_batch *p, char name[static S
 	else if (p->kind == SHIPPED_FILE)
 		snprintf(name, SHIPPED_NAME_SIZE, HEX "-%x.file", p->id, p->node);
 	else
-		snprintf(name, SHIPPED_NAME_SIZE, HEX ".%s", p->id, p->kind == SHIPPED_PART ? "part" : "done");
+		snprintf(name, SHIPPED_NAME_SIZE, HEX ".%s", p->id,
+		         p->kind == SHIPPED_PART   ? "part"
+		         : p->kind == SHIPPED_DONE ? "done"
+		                                   : "trash");
 	return name;
 }
 

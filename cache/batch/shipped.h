@@ -13,9 +13,10 @@
 
 enum shipped_batch_kind {
 	SHIPPED_WHOLE,
-	SHIPPED_PART, /* it is being written */
-	SHIPPED_DONE, /* an empty folder, which tells the batch's own node that another has published it */
-	SHIPPED_FILE, /* one large file of a batch */
+	SHIPPED_PART,  /* it is being written */
+	SHIPPED_DONE,  /* an empty folder, which tells the batch's own node that another has published it */
+	SHIPPED_TRASH, /* a tree that has been removed, and is being emptied; see queue/trash.h */
+	SHIPPED_FILE,  /* one large file of a batch */
 };
 
 struct shipped_batch {

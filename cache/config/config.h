@@ -42,6 +42,7 @@ struct config {
 	int64_t delay, max_delay;
 	uint64_t large_file;
 	uint64_t iops; /* 0: no cap */
+	uint64_t clients;
 	enum engine_kind engine;
 	bool absorb;     /* `rules` has taken this in */
 	char *state_dir; /* relative to the mount */

@@ -38,7 +38,7 @@ struct config_key {
 	uint64_t minimum;
 };
 
-#define KEY_COUNT 20
+#define KEY_COUNT 21
 extern const struct config_key config_keys[KEY_COUNT];
 
 int loader_refuse(struct loader *loader, const char *format, ...) __attribute__((format(printf, 2, 3)));

@@ -355,6 +355,7 @@ const struct config_key config_keys[] = {
         {"flush", "max_delay", set_duration, write_duration, FIELD(max_delay), .initial = "30s"},
         {"flush", "large_file", set_size, write_size, FIELD(large_file), .initial = "64M"},
         {"flush", "iops", set_count, write_count, FIELD(iops), .initial = "0"},
+        {"flush", "clients", set_count, write_count, FIELD(clients), .initial = "8"},
         {"flush", "engine", set_engine, write_engine, FIELD(engine), .initial = "auto"},
         {PATH_SECTION, "mode", set_mode, .initial = "auto"},
         {PATH_SECTION, "cache_data", set_cache_data, .initial = "no"},

@@ -2,6 +2,9 @@
 
 #include "cache/inode/anchor.h"
 
+/* With its slot in the map, and the allocator's overhead. */
+#define LIVE_COST (sizeof(struct live) + 64)
+
 struct live *live_find(struct cache *cache, uint64_t ino)
 {
 	return (struct live *)map_get(&cache->lives, ino);
@@ -49,6 +52,11 @@ bool has_locks(struct cache *cache, uint64_t ino)
 	struct live *live = live_find(cache, ino);
 
 	return live && (live->locks || ilock_is_held(cache, ino, ILOCK_LOCKING));
+}
+
+bool lives_are_too_many(const struct cache *cache)
+{
+	return cache->lives.count * LIVE_COST > cache->config->memory / 4;
 }
 
 void lives_free(struct cache *cache)

@@ -40,5 +40,7 @@ void live_check(struct cache *cache, struct live *live);
 bool is_open(struct cache *cache, uint64_t ino);
 bool has_writers(struct cache *cache, uint64_t ino);
 bool has_locks(struct cache *cache, uint64_t ino);
+/* Whether they take more than their part of `memory`. */
+bool lives_are_too_many(const struct cache *cache);
 /* Their locks must have been freed. */
 void lives_free(struct cache *cache);

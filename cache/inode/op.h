@@ -31,13 +31,15 @@ struct op {
 	bool is_publisher; /* so it must not wait for the queue */
 	bool takes_stale;  /* the share hangs */
 	bool asks_server;  /* about the name that it looks up, past every cache */
+	bool is_in_streak; /* see prefetch/opens.c */
 	bool wants_lease;  /* of the tree that it waits for, or wants nobody to have it */
 
 	/* What it has found out or tried already, and must not do again when it starts over. */
 	bool cannot_lease;
 	bool cannot_queue;                /* the publisher could not do as the caller may */
 	bool cannot_copy, cannot_connect; /* the open file that it is removing */
-	bool cannot_list;                 /* the folder that it is removing */
+	bool cannot_list, cannot_trash;   /* the folder that it is removing */
+	bool has_readied_trash;
 	bool has_anchored, has_borrowed, has_probed, has_published, has_listed, has_hinted, has_reaped,
 	        has_asked_server;
 	bool has_drained; /* the queue of the owner of a folder that it is shutting */

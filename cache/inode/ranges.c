@@ -64,3 +64,27 @@ short locks_type_at(const lock_table *table, bool is_flock, uint64_t start, uint
 	}
 	return type;
 }
+
+void locks_difference(const lock_table *from, const lock_table *to, lock_table *ret_changes)
+{
+	*ret_changes = (lock_table){0};
+	for (int is_flock = 0; is_flock <= 1; is_flock++) {
+		struct lock *open = NULL; /* the last change, while `to` has had its type ever since */
+
+		for (uint64_t start = 0, last = 0; last < END_OF_FILE; start = last + 1) {
+			last = END_OF_FILE;
+			short old = locks_type_at(from, is_flock, start, &last);
+			short type = locks_type_at(to, is_flock, start, &last);
+
+			open = open && open->type == type ? open : NULL;
+			if (type != old && !open) {
+				VEC_PUSH(*ret_changes,
+				         (struct held_lock){
+				                 .lock = {.start = start, .type = type, .is_flock = is_flock}});
+				open = &ret_changes->items[ret_changes->count - 1].lock;
+			}
+			if (type != old)
+				open->last = last;
+		}
+	}
+}

@@ -5,6 +5,8 @@
 
 #include "cache/util/util.h"
 
+#define END_OF_FILE ((uint64_t)INT64_MAX)
+
 /* A lock covers the bytes from `start` up to and with `last`. flock's are apart from fcntl's. */
 struct lock {
 	uint64_t owner, start, last;
@@ -30,3 +32,6 @@ const struct held_lock *locks_conflict(const lock_table *table, const struct loc
 void locks_cut(lock_table *table, const struct lock *lock, lock_table *taken);
 /* The strongest type at `start`, which holds up to `*last`; that is lowered if need be. */
 short locks_type_at(const lock_table *table, bool is_flock, uint64_t start, uint64_t *last);
+
+/* The fewest locks and unlocks that make one owner of all in `from` the owner of all in `to`. */
+void locks_difference(const lock_table *from, const lock_table *to, lock_table *ret_changes);

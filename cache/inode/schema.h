@@ -36,6 +36,7 @@ enum inode_flag {
 	INODE_INHERITS = 1 << 24, /* a new one whose mode is a guess at what an NFSv4 ACL will leave */
 	INODE_CHMODDED = 1 << 25, /* but its mode has been set since */
 	INODE_DAMAGED = 1 << 26,  /* a new file that is left out of batches, since its content cannot be read */
+	INODE_TRASHED = 1 << 27,  /* a tree's top that was removed, and waits in the state folder until it is empty */
 };
 
 /* Its last name follows, with no NUL. `struct inode` says what the fields mean. */

@@ -1,14 +1,17 @@
 #include "cache/inode/work.h"
 
-#include <string.h>
-
 #define THREAD_LIMIT 24
 #define IDLE_LIMIT (5 * SECOND)
 
+struct item {
+	TAILQ_ENTRY(item) link;
+	struct work work;
+};
+
 struct work_queue {
 	pthread_cond_t added;
-	VEC(struct work) items;
-	size_t next;
+	TAILQ_HEAD(, item) items;
+	size_t count;
 	unsigned threads, idle;
 };
 
@@ -17,6 +20,7 @@ struct work_queue *work_queue_new(void)
 	struct work_queue *queue = xcalloc(1, sizeof(*queue));
 
 	pthread_cond_init(&queue->added, NULL);
+	TAILQ_INIT(&queue->items);
 	return queue;
 }
 
@@ -27,24 +31,21 @@ static bool await_work(struct cache *cache, struct work *ret_work)
 
 	cache_lock(cache);
 	queue->idle++;
-	while (!queue->items.count && !cache->stopping && monotonic_now() < end)
+	while (!queue->count && !cache->stopping && monotonic_now() < end)
 		cond_wait(&queue->added, &cache->lock, MAX(end - monotonic_now(), 0));
 	queue->idle--;
-	bool found = queue->items.count;
+	auto_free struct item *item = TAILQ_FIRST(&queue->items);
 
-	if (found)
-		*ret_work = queue->items.items[queue->next++];
-	if (queue->next * 2 >= queue->items.count && found) {
-		queue->items.count -= queue->next;
-		memmove(queue->items.items, queue->items.items + queue->next, queue->items.count * sizeof(*ret_work));
-		queue->next = 0;
-	}
-	if (!found) {
+	if (item) {
+		*ret_work = item->work;
+		TAILQ_REMOVE(&queue->items, item, link);
+		queue->count--;
+	} else {
 		queue->threads--;
 		cache_wake(cache);
 	}
 	cache_unlock(cache);
-	return found;
+	return item;
 }
 
 static void *serve(void *argument)
@@ -62,18 +63,33 @@ static void *serve(void *argument)
 	return NULL;
 }
 
-void work_add(struct cache *cache, struct work work)
+static void add(struct cache *cache, struct work work, bool is_first)
 {
 	struct work_queue *queue = cache->work;
+	struct item *item = xcalloc(1, sizeof(*item));
 	pthread_t thread;
 
-	VEC_PUSH(queue->items, work);
-	if (queue->items.count - queue->next > queue->idle && queue->threads < THREAD_LIMIT &&
+	item->work = work;
+	if (is_first)
+		TAILQ_INSERT_HEAD(&queue->items, item, link);
+	else
+		TAILQ_INSERT_TAIL(&queue->items, item, link);
+	if (++queue->count > queue->idle && queue->threads < THREAD_LIMIT &&
 	    !pthread_create(&thread, NULL, serve, cache)) {
 		pthread_detach(thread);
 		queue->threads++;
 	}
 	pthread_cond_signal(&queue->added);
+}
+
+void work_add(struct cache *cache, struct work work)
+{
+	add(cache, work, false);
+}
+
+void work_add_first(struct cache *cache, struct work work)
+{
+	add(cache, work, true);
 }
 
 void work_queue_free(struct cache *cache)
@@ -85,11 +101,10 @@ void work_queue_free(struct cache *cache)
 	while (queue->threads)
 		pthread_cond_wait(&cache->changed, &cache->lock);
 	cache_unlock(cache);
-	free(queue->items.items);
 	free(queue);
 }
 
 size_t work_backlog(const struct cache *cache)
 {
-	return cache->work->items.count - cache->work->next;
+	return cache->work->count;
 }

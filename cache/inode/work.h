@@ -18,4 +18,6 @@ struct work_queue *work_queue_new(void);
 void work_queue_free(struct cache *cache);
 /* Runs it with an op of its own. When the cache stops it still runs, and should return at once. */
 void work_add(struct cache *cache, struct work work);
+/* The same, ahead of all that is waiting. */
+void work_add_first(struct cache *cache, struct work work);
 size_t work_backlog(const struct cache *cache);

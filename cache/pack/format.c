@@ -139,6 +139,22 @@ int pack_load(int fd, const struct cred *cred, struct pack **ret_pack)
 	return 0;
 }
 
+char *pack_peek_tree(int fd, const struct cred *cred)
+{
+	char tail[PATH_MAX];
+	struct statx status;
+
+	if (SHARE(STAT, cred, .fd = fd, .buffer = &status) < 0 || status.stx_size < PACK_HEAD_SIZE)
+		return NULL;
+	size_t size = MIN(status.stx_size, sizeof(tail));
+
+	if (share_read(fd, cred, tail, size, status.stx_size - size) < 0 || tail[size - 1])
+		return NULL;
+	const char *before = memrchr(tail, '\0', size - 1);
+
+	return before ? xstrdup(before + 1) : NULL;
+}
+
 int pack_read(const struct pack *pack, uint32_t first, uint32_t end, char **ret_bytes)
 {
 	const struct pack_range *from = &pack->ranges.items[first], *last = &pack->ranges.items[end - 1];

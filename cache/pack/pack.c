@@ -78,6 +78,16 @@ void pack_index(struct pack *pack)
 	}
 }
 
+void pack_set_tree(struct pack *pack, const char *path)
+{
+	size_t size = strlen(path) + 1;
+
+	pack->entries.items[0].name = pack->text.count;
+	VEC_RESERVE(pack->text, size);
+	memcpy(pack->text.items + pack->text.count, path, size);
+	pack->text.count += size;
+}
+
 int packing_blame(struct packing *packing, const struct pack *pack, uint32_t entry, int error)
 {
 	char *path = error < 0 ? pack_path(pack, entry) : NULL;

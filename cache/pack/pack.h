@@ -10,7 +10,7 @@
 /* A file up to this size is packed and fetched whole. */
 #define SMALL_FILE (256 * KIB)
 
-/* An entry follows its folder. The first is the tree's own. */
+/* An entry follows its folder. The first is the tree's own, whose name is empty or the tree's path on the share. */
 struct pack_entry {
 	uint32_t folder, name;
 	uint32_t mode, uid, gid, nlink;
@@ -59,11 +59,15 @@ uint32_t pack_range_at(const struct pack *pack, uint32_t entry, uint64_t positio
 /* Whether the share's file is still the one that was packed. A changed link count excuses the ctime. */
 bool pack_confirms(const struct pack_entry *entry, const struct version *found, uint32_t nlink);
 void pack_index(struct pack *pack);
+/* Notes the tree's path on the share, as the last of the text. */
+void pack_set_tree(struct pack *pack, const char *path);
 
 /* format.c. -EBADMSG: it is damaged. -EPROTONOSUPPORT: its format is newer. */
 #define PACK_HEAD_SIZE 64
 /* Reads the index, and takes over `fd`. `cred` may be NULL. */
 int pack_load(int fd, const struct cred *cred, struct pack **ret_pack);
+/* What pack_set_tree() has noted, unchecked and without reading the index; or NULL. The caller frees it. */
+char *pack_peek_tree(int fd, const struct cred *cred);
 /* Reads neighbouring ranges at once. The caller frees the bytes, after a failure too. */
 int pack_read(const struct pack *pack, uint32_t first, uint32_t end, char **ret_bytes);
 bool pack_range_is_whole(const struct pack_range *range, const void *bytes);

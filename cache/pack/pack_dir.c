@@ -11,7 +11,8 @@
 #define DRAFT "draft"
 #define DRAFT_SECONDS 3600
 
-static const char *const kind_names[] = {[PACK_START] = "start", [PACK_ALL] = "all"};
+static const char *const kind_names[] = {
+        [PACK_START] = "start", [PACK_START_SUPPLEMENT] = "start+", [PACK_ALL] = "all", [PACK_ALL_SUPPLEMENT] = "all+"};
 
 struct item {
 	uint64_t tree, size;
@@ -75,8 +76,12 @@ int pack_dir_list(const struct pack_dir *pack_dir, struct map *trees)
 	ITEMS(items);
 	int r = find_items(pack_dir, false, &items);
 
+	char name[NAME_SIZE];
+
 	VEC_FOREACH (item, items.found)
-		map_set(trees, item->tree, true);
+		for (int kind = 0; kind < PACK_KINDS; kind++)
+			if (strcmp(item->name, name_of(item->tree, kind_names[kind], name)) == 0)
+				map_set(trees, item->tree, map_get(trees, item->tree) | 1 << kind);
 	return r;
 }
 
@@ -134,6 +139,8 @@ int pack_dir_store(const struct pack_dir *pack_dir, const char *tree, enum pack_
 {
 	ITEMS(items);
 	char draft[NAME_SIZE], name[NAME_SIZE];
+
+	pack_set_tree(pack, tree);
 	uint64_t size = PACK_HEAD_SIZE + pack_planned_size(pack) + pack->entries.count * sizeof(struct pack_entry) +
 	                pack->ranges.count * sizeof(struct pack_range) + pack->text.count;
 	int r = size > pack_dir->limit ? -EFBIG : find_items(pack_dir, true, &items);
@@ -155,6 +162,9 @@ int pack_dir_store(const struct pack_dir *pack_dir, const char *tree, enum pack_
 		          .name2 = name_of(path_key(tree), kind_names[kind], name));
 	if (r < 0)
 		SHARE(UNLINK, pack_dir->cred, .fd = items.folder, .name = draft);
+	else if (kind == PACK_START || kind == PACK_ALL)
+		SHARE(UNLINK, pack_dir->cred, .fd = items.folder,
+		      .name = name_of(path_key(tree), kind_names[SUPPLEMENT_OF(kind)], name));
 	return r;
 }
 
@@ -170,24 +180,32 @@ int pack_dir_clear(const struct pack_dir *pack_dir, const char *tree)
 	return count;
 }
 
-int pack_dir_pack_all(const struct pack_dir *pack_dir, const char *tree, struct packing *packing)
+static bool has_lost_tree(const struct pack_dir *pack_dir, int folder, const struct item *item)
 {
-	auto_close int root = packing->root = share_open_folder(pack_dir->root, pack_dir->cred, tree);
-	auto_pack struct pack *pack = pack_new();
-	auto_pack struct pack *previous = NULL;
+	auto_close int fd = SHARE(OPEN, pack_dir->cred, .fd = folder, .name = item->name, .flags = O_RDONLY);
+	auto_free char *tree = fd < 0 ? NULL : pack_peek_tree(fd, pack_dir->cred);
 
-	packing->cred = pack_dir->cred;
-	int r = root < 0 ? root : pack_walk(packing, NULL, pack);
+	if (!tree || path_key(tree) != item->tree)
+		return false;
+	auto_close int root = share_open_folder(pack_dir->root, pack_dir->cred, tree);
 
-	if (r < 0)
-		return r;
-	pack_dir_load(pack_dir, tree, PACK_ALL, NULL, &previous);
-	packing->previous = previous;
-	/* This one is read from end to end. */
-	if (previous)
-		SHARE(ADVISE, pack_dir->cred, .fd = previous->fd, .flags = POSIX_FADV_SEQUENTIAL);
-	pack_plan_files(pack, SMALL_FILE, pack_dir->cred->uid);
-	r = pack_dir_store(pack_dir, tree, PACK_ALL, packing, pack);
-	packing->previous = NULL;
-	return r;
+	return root == -ENOENT || root == -ENOTDIR;
+}
+
+void pack_dir_sweep(const struct pack_dir *pack_dir)
+{
+	enum {
+		IS_THERE = 1,
+		IS_LOST
+	};
+	ITEMS(items);
+	auto_map struct map trees = {0};
+
+	find_items(pack_dir, false, &items);
+	VEC_FOREACH (item, items.found) {
+		if (!map_get(&trees, item->tree))
+			map_set(&trees, item->tree, has_lost_tree(pack_dir, items.folder, item) ? IS_LOST : IS_THERE);
+		if (map_get(&trees, item->tree) == IS_LOST)
+			SHARE(UNLINK, pack_dir->cred, .fd = items.folder, .name = item->name);
+	}
 }

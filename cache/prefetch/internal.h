@@ -48,11 +48,11 @@ struct tree {
 	struct map traced;
 	unsigned surprises; /* uses that the start's pack did not foresee */
 	unsigned changes;
-	unsigned packed_names; /* in its pack of all files, when that was last found to be good enough */
+	struct map changed_folders; /* those that have got a name */
 	int64_t last_news, no_pack_before;
 };
 
-/* Which trees a user has packs of. */
+/* Which packs a user has; see pack_dir_list(). */
 struct catalog {
 	struct map trees;
 	int64_t listed;
@@ -70,7 +70,8 @@ struct prefetcher {
 /* trees.c */
 struct pack_dir pack_dir_of(const struct cache *cache, const struct cred *cred);
 struct tree *tree_get(struct cache *cache, const char *path, uint32_t uid);
-void tree_note_packed(struct cache *cache, struct tree *tree);
+/* Takes over `packed`, which is from pack_dir_list(). */
+void tree_note_packed(struct cache *cache, struct tree *tree, struct map *packed);
 void end_trace(struct tree *tree);
 void tree_free(struct tree *tree);
 
@@ -101,7 +102,6 @@ void walks_expire(struct cache *cache, bool all);
 
 #define OPENS_AHEAD 12
 
-bool is_in_streak(const struct op *op);
 /* Where no pack foresees a streak, it is taken to go through each folder in order, as a copy or a search does. */
 void streak_follow_folder(struct op *op, const struct inode *inode);
 /* For a caller that is in one. */

@@ -24,7 +24,8 @@ struct streak {
 	struct map opened;
 	bool asks_share; /* its last file was no bytecode, nor otherwise a cache's */
 	uint64_t folder;
-	VEC(struct listed) files; /* in that folder, in the order in which it is listed */
+	unsigned opens_here, opens_before; /* in that folder, and in the one before */
+	VEC(struct listed) files;          /* in that folder, in the order in which it is listed */
 };
 
 static struct streak *streak_of(const struct op *op)
@@ -32,7 +33,7 @@ static struct streak *streak_of(const struct op *op)
 	return op->caller.pid ? (struct streak *)map_get(&op->cache->prefetcher->streaks, op->caller.pid) : NULL;
 }
 
-bool is_in_streak(const struct op *op)
+bool prefetch_is_in_streak(const struct op *op)
 {
 	const struct streak *streak = streak_of(op);
 
@@ -103,14 +104,12 @@ void streak_ask_ahead(struct op *op, const struct inode *inode, bool with_conten
 	                 .run = open_ahead, .cred = op->caller.cred, .a = inode->ino, .b = now, .c = with_content});
 }
 
-static void enter_folder(struct cache *cache, struct streak *streak, uint64_t folder)
+static void find_files(struct cache *cache, struct streak *streak)
 {
 	struct scan scan;
 	struct name_row name;
 
-	streak->folder = folder;
-	streak->files.count = 0;
-	SCAN_FOREACH (scan, cache->index, KEY(NAME, .a = folder), false) {
+	SCAN_FOREACH (scan, cache->index, KEY(NAME, .a = streak->folder), false) {
 		scan_copy(&scan, &name, sizeof(name));
 		if (name.local_ino)
 			VEC_PUSH(streak->files, (struct listed){name_position(scan.name), name.local_ino});
@@ -125,10 +124,18 @@ void streak_follow_folder(struct op *op, const struct inode *inode)
 	struct streak *streak = streak_of(op);
 	size_t at = 0;
 
-	if (!is_in_streak(op) || !streak->asks_share || policy_of(op->cache, inode).mode != MODE_PACKAGE)
+	if (!prefetch_is_in_streak(op) || !streak->asks_share || policy_of(op->cache, inode).mode != MODE_PACKAGE)
 		return;
-	if (streak->folder != inode->parent)
-		enter_folder(op->cache, streak, inode->parent);
+	if (streak->folder != inode->parent) {
+		streak->folder = inode->parent;
+		streak->opens_before = streak->opens_here;
+		streak->opens_here = streak->files.count = 0;
+	}
+	/* An installer that checks a tree opens one file in each package's record. */
+	if (++streak->opens_here < 2 && streak->opens_before < 2)
+		return;
+	if (!streak->files.count)
+		find_files(op->cache, streak);
 	while (at < streak->files.count && streak->files.items[at].value != inode->ino)
 		at++;
 	for (size_t next = at + 1; next < MIN(at + 1 + OPENS_AHEAD, streak->files.count); next++) {
@@ -143,7 +150,8 @@ int prefetch_has_opened(struct op *op, const struct inode *inode)
 {
 	int64_t answered = map_get(&op->cache->prefetcher->answered_ahead, inode->ino);
 
-	if (!is_in_streak(op) || map_get(&streak_of(op)->opened, inode->ino) || !was_asked_in_time(op, inode->ino))
+	if (!prefetch_is_in_streak(op) || map_get(&streak_of(op)->opened, inode->ino) ||
+	    !was_asked_in_time(op, inode->ino))
 		return 0;
 	if (!answered && is_being_fetched(op, inode->ino, 0))
 		return ilock_await(op, inode->ino, ILOCK_FETCH);

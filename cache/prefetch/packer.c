@@ -3,15 +3,13 @@
 
 #include "cache/inode/content.h"
 #include "cache/inode/status.h"
+#include "cache/pack/grow.h"
 #include "cache/prefetch/internal.h"
 #include "cache/queue/queue.h"
 #include "cache/remote/refresh.h"
 
 #define IDLE (3 * SECOND)
 #define FEWEST_CHANGES 64
-/* A pack is written whole, so that waits for changes in one of so many of its files. Those are read from the plain
- * files meanwhile. */
-#define CHANGED_PART 8
 #define FEWEST_SURPRISES 16
 #define BACKGROUND_THREADS 4
 #define ASKED_THREADS 16
@@ -19,16 +17,6 @@
 #define FORGET_AFTER (180 * SECOND)
 
 #define FINISH_LIMIT (60 * SECOND)
-
-/* A range of a file, by what the share knows it by. */
-struct wish {
-	uint64_t id, start, size;
-};
-
-struct start {
-	VEC(struct wish) wishes;
-	struct map folders;
-};
 
 struct builder {
 	struct cache *cache;
@@ -75,140 +63,46 @@ static int on_progress(void *context, uint64_t done, uint64_t total)
 	                                                                                                 : 0;
 }
 
-static void want_folders(struct map *folders, char *path)
+/* The path of an inode within the tree, with `name` added unless it is NULL; or NULL. */
+static char *path_within(struct op *op, const struct tree *tree, uint64_t ino, const char *name)
 {
-	for (char *slash; (slash = strrchr(path, '/'));) {
-		*slash = '\0';
-		map_set(folders, path_key(path), true);
-	}
-}
-
-static void take_trace(struct op *op, struct tree *tree, struct start *start)
-{
+	auto_free char *path = inode_path(op->cache, ino, name);
 	size_t length = strlen(tree->path);
 
+	op_commit(op);
+	return path_is_under(path, tree->path) && path[length] ? xstrdup(path + length + 1) : NULL;
+}
+
+static void take_trace(struct op *op, const struct tree *tree, struct growth *growth)
+{
 	VEC_FOREACH (use, tree->trace) {
 		const struct inode *inode = use->size ? inode_get(op->cache, use->ino) : NULL;
-		auto_free char *path = inode && inode->seen.id ? inode_path(op->cache, use->ino, NULL) : NULL;
+		uint64_t id = inode ? inode->seen.id : 0;
+		auto_free char *path = id ? path_within(op, tree, use->ino, NULL) : NULL;
 
-		if (path && path_is_under(path, tree->path) && path[length]) {
-			VEC_PUSH(start->wishes, (struct wish){inode->seen.id, use->start, use->size});
-			want_folders(&start->folders, path + length + 1);
-		}
-		op_commit(op);
-	}
-}
-
-/* Other starts of the tree keep their place, behind this one. */
-static void add_previous(const struct pack *previous, struct start *start)
-{
-	VEC_FOREACH (range, previous->ranges) {
-		auto_free char *path = pack_path(previous, range->entry);
-
-		VEC_PUSH(start->wishes,
-		         (struct wish){previous->entries.items[range->entry].version.id, range->start, range->size});
-		want_folders(&start->folders, path);
-	}
-}
-
-/* Returns how many files the first `fresh` wishes are of. */
-static size_t plan_start(struct pack *pack, const struct start *start, size_t fresh, uid_t owner)
-{
-	auto_map struct map planned = {0};
-	auto_map struct map files = {0};
-
-	pack_index(pack);
-	VEC_FOREACH (wish, start->wishes) {
-		uint32_t entry = pack_find(pack, wish->id);
-
-		if (entry == NONE || pack->entries.items[entry].uid != owner)
-			continue;
-		if (wish < start->wishes.items + fresh)
-			map_set(&files, wish->id, true);
-		for (uint64_t at = wish->start;
-		     at < MIN(wish->start + wish->size, pack->entries.items[entry].version.size); at += PIECE_MAX) {
-			uint64_t key = ((uint64_t)entry << 40 ^ at >> 12) + 1;
-
-			if (!map_get(&planned, key))
-				pack_plan(pack, entry, at, MIN(at + PIECE_MAX, wish->start + wish->size));
-			map_set(&planned, key, true);
+		if (path) {
+			VEC_PUSH(growth->wishes, (struct wish){id, use->start, use->size});
+			growth_add_folders(growth, path);
 		}
 	}
-	return files.count;
 }
 
-/* Drops the entries that no range needs, so that the index is small. */
-static void prune(struct pack *pack)
+static void take_changes(struct op *op, struct tree *tree, struct growth *growth)
 {
-	auto_free uint32_t *numbers = xcalloc(pack->entries.count, sizeof(*numbers));
-	byte_list text = {0};
-	uint32_t count = 0;
+	MAP_FOREACH (slot, tree->changed_folders) {
+		auto_free char *path = path_within(op, tree, slot->key, "any");
 
-	VEC_FOREACH (range, pack->ranges)
-		for (uint32_t entry = range->entry; entry && !numbers[entry]; entry = pack->entries.items[entry].folder)
-			numbers[entry] = 1;
-	for (uint32_t i = 0; i < pack->entries.count; i++) {
-		struct pack_entry entry = pack->entries.items[i];
-		size_t size = strlen(pack_name(pack, i)) + 1;
-
-		if (i && !numbers[i])
-			continue;
-		VEC_RESERVE(text, size);
-		memcpy(text.items + text.count, pack_name(pack, i), size);
-		entry.name = text.count;
-		entry.folder = numbers[entry.folder];
-		entry.first_link = NONE;
-		text.count += size;
-		pack->entries.items[numbers[i] = count++] = entry;
+		if (path)
+			growth_add_folders(growth, path);
 	}
-	VEC_FOREACH (range, pack->ranges)
-		range->entry = numbers[range->entry];
-	pack->entries.count = count;
-	free(pack->text.items);
-	pack->text = text;
-}
-
-/* With the lock let go. */
-static int pack_start(const struct pack_dir *pack_dir, const char *tree, struct packing *packing, struct start *start)
-{
-	auto_close int root = packing->root = share_open_folder(pack_dir->root, pack_dir->cred, tree);
-	auto_pack struct pack *pack = pack_new();
-	auto_pack struct pack *previous = NULL;
-	size_t fresh = start->wishes.count;
-
-	if (pack_dir_load(pack_dir, tree, PACK_START, NULL, &previous) >= 0)
-		add_previous(previous, start);
-	packing->previous = previous;
-	int r = root < 0 ? root : pack_walk(packing, &start->folders, pack);
-
-	/* What reads nearly every file in its folders is a copy or a search, and the other pack is in its order. */
-	if (r >= 0 && plan_start(pack, start, fresh, pack_dir->cred->uid) * 10 < pack->by_id.count * 9 &&
-	    pack->ranges.count) {
-		prune(pack);
-		r = pack_dir_store(pack_dir, tree, PACK_START, packing, pack);
-	}
-	packing->previous = NULL;
-	return r;
+	growth->changes = tree->changes;
+	tree->changes = 0;
+	map_clear(&tree->changed_folders);
 }
 
 static bool all_is_due(const struct tree *tree)
 {
-	return tree->changes >= MAX(FEWEST_CHANGES, tree->packed_names / CHANGED_PART);
-}
-
-/* It lets the lock go. */
-static void count_packed(struct op *op, struct tree *tree, const struct pack_dir *pack_dir)
-{
-	struct pack *pack = NULL;
-
-	op_go_to_share(op);
-	auto_close int root = share_open_folder(pack_dir->root, pack_dir->cred, tree->path);
-	unsigned count =
-	        root < 0 || pack_dir_load(pack_dir, tree->path, PACK_ALL, NULL, &pack) < 0 ? 0 : pack->entries.count;
-
-	pack_free(pack);
-	op_return(op);
-	tree->packed_names = count;
+	return tree->changes >= FEWEST_CHANGES;
 }
 
 static bool start_is_due(const struct tree *tree)
@@ -227,32 +121,29 @@ static void pack_tree(struct op *op, const struct work *work)
 	                          .progress = on_progress,
 	                          .context = &builder};
 	struct pack_dir pack_dir = pack_dir_of(cache, work->cred);
-	struct start start = {0};
+	struct growth start = {0}, all = {0};
+	struct map packed = {0};
 
-	if (tree->changes >= FEWEST_CHANGES)
-		count_packed(op, tree, &pack_dir);
-	bool packs_all = all_is_due(tree);
-
+	if (all_is_due(tree))
+		take_changes(op, tree, &all);
 	if (start_is_due(tree))
 		take_trace(op, tree, &start);
 	end_trace(tree);
-	tree->changes *= !packs_all;
-	tree->packed_names *= !packs_all;
 	op_go_to_share(op);
-	int r = start.wishes.count ? pack_start(&pack_dir, tree->path, &packing, &start) : 0;
+	int r = start.wishes.count ? pack_grow_start(&pack_dir, tree->path, &packing, &start) : 0;
 
-	if (r >= 0 && packs_all)
-		r = pack_dir_pack_all(&pack_dir, tree->path, &packing);
+	if (r >= 0 && all.changes)
+		r = pack_grow_all(&pack_dir, tree->path, &packing, &all);
 	if (r == -ENOENT || r == -ENOSPC || r == -EDQUOT)
 		pack_dir_clear(&pack_dir, tree->path);
+	pack_dir_list(&pack_dir, &packed);
 	op_return(op);
-	if (r >= 0)
-		tree_note_packed(cache, tree);
-	else if (r != -ENOENT)
+	tree_note_packed(cache, tree, &packed);
+	if (r < 0 && r != -ENOENT)
 		tree->no_pack_before = cache_now(cache) + PAUSE_AFTER_FAILURE;
 	free(packing.culprit);
-	free(start.wishes.items);
-	map_clear(&start.folders);
+	growth_clear(&start);
+	growth_clear(&all);
 	tree->pending_work--;
 	cache->prefetcher->is_packing = false;
 	cache_wake(cache);
@@ -356,11 +247,15 @@ int cache_pack(struct cache *cache, const struct caller *caller, uint64_t folder
 	op_go_to_share(&op);
 	auto_free struct cred *owner = caller->cred->uid ? NULL : cred_confirm(&claimed);
 	struct pack_dir pack_dir = pack_dir_of(cache, owner ? owner : caller->cred);
-	int r = pack_dir.cred->uid == claimed.uid ? pack_dir_pack_all(&pack_dir, path, &packing) : -EACCES;
+	int r = pack_dir.cred->uid == claimed.uid ? pack_all(&pack_dir, path, &packing) : -EACCES;
 
+	struct map packed = {0};
+
+	if (r >= 0)
+		pack_dir_list(&pack_dir, &packed);
 	op_return(&op);
 	if (r >= 0)
-		tree_note_packed(cache, tree_get(cache, path, claimed.uid));
+		tree_note_packed(cache, tree_get(cache, path, claimed.uid), &packed);
 	free(packing.culprit);
 	return op_end(&op, r);
 }

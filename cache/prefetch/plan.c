@@ -41,7 +41,7 @@ struct prefetch_plan *prefetch_plan_new(struct tree *tree, struct pack *pack, en
 		struct block *last = i ? &plan->blocks.items[plan->blocks.count - 1] : NULL;
 
 		if (!last || range->offset + range->size - pack->ranges.items[last->first].offset > BLOCK_SIZE ||
-		    (kind == PACK_ALL ? folder != last_folder
+		    (kind >= PACK_ALL ? folder != last_folder
 		                      : plan->visits.count - last->first_visit >= FOLDERS_AHEAD / 2))
 			VEC_PUSH(plan->blocks, (struct block){.first = i, .first_visit = plan->visits.count});
 		plan->blocks.items[plan->blocks.count - 1].end = i + 1;

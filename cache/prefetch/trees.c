@@ -86,9 +86,12 @@ struct tree *tree_get(struct cache *cache, const char *path, uint32_t uid)
 	return tree;
 }
 
-void tree_note_packed(struct cache *cache, struct tree *tree)
+void tree_note_packed(struct cache *cache, struct tree *tree, struct map *packed)
 {
-	map_set(&catalog_get(cache, tree->uid)->trees, path_key(tree->path), true);
+	struct catalog *catalog = catalog_get(cache, tree->uid);
+
+	map_clear(&catalog->trees);
+	catalog->trees = *packed;
 	memset(tree->checked, 0, sizeof(tree->checked));
 }
 
@@ -103,6 +106,7 @@ void tree_free(struct tree *tree)
 	for (int kind = 0; kind < PACK_KINDS; kind++)
 		prefetch_plan_release(tree->packs[kind]);
 	map_clear(&tree->traced);
+	map_clear(&tree->changed_folders);
 	free(tree->trace.items);
 	free(tree->path);
 	free(tree);
@@ -175,7 +179,7 @@ static void load_pack(struct op *op, const struct work *work)
 	cache_wake(op->cache);
 }
 
-static void check_pack(struct op *op, struct tree *tree, enum pack_kind kind)
+static void check_kind(struct op *op, struct tree *tree, enum pack_kind kind)
 {
 	if (tree->is_loading[kind] || !is_old(op, tree->checked[kind]))
 		return;
@@ -187,6 +191,32 @@ static void check_pack(struct op *op, struct tree *tree, enum pack_kind kind)
 	tree->pending_work++;
 	work_add(op->cache,
 	         (struct work){.run = load_pack, .cred = op->caller.cred, .subject = tree, .a = kind, .b = begins});
+}
+
+static void check_pack(struct op *op, struct tree *tree, enum pack_kind kind)
+{
+	unsigned kinds = map_get(&catalog_get(op->cache, tree->uid)->trees, path_key(tree->path));
+
+	check_kind(op, tree, kind);
+	if (kinds & 1 << SUPPLEMENT_OF(kind) || tree->packs[SUPPLEMENT_OF(kind)])
+		check_kind(op, tree, SUPPLEMENT_OF(kind));
+}
+
+/* Where a start's pack has a byte of a file. `plan` NULL: nowhere. */
+struct place {
+	struct prefetch_plan *plan;
+	uint32_t range;
+};
+
+static struct place find_in_start(const struct tree *tree, const struct inode *inode, uint64_t position)
+{
+	for (int kind = PACK_START; tree && kind <= PACK_START_SUPPLEMENT; kind++) {
+		uint32_t range = prefetch_plan_find(tree->packs[kind], inode, position);
+
+		if (range != NONE)
+			return (struct place){tree->packs[kind], range};
+	}
+	return (struct place){0};
 }
 
 static bool is_tracing(const struct op *op, const struct tree *tree)
@@ -210,10 +240,10 @@ static bool trace(struct op *op, struct tree *tree, struct use use, bool is_fore
 	return true;
 }
 
-/* `range` is one of the start pack's, or NONE. Returns whether its use was foreseen. */
-static bool follow(struct op *op, struct tree *tree, uint32_t range)
+/* Returns whether the use was foreseen. */
+static bool follow(struct op *op, const struct tree *tree, struct place place)
 {
-	return range != NONE ? prefetch_plan_advance(op, tree->packs[PACK_START], range) : tree->is_loading[PACK_START];
+	return place.plan ? prefetch_plan_advance(op, place.plan, place.range) : tree->is_loading[PACK_START];
 }
 
 bool prefetch_open(struct op *op, struct inode *inode, bool is_start)
@@ -229,9 +259,9 @@ bool prefetch_open(struct op *op, struct inode *inode, bool is_start)
 		work_add(cache, (struct work){list_packs, op->caller.cred, catalog, inode->uid, inode->ino, 0});
 	}
 	struct tree *tree = find_tree(cache, inode->parent, inode->uid, &is_packed);
-	uint32_t range = tree ? prefetch_plan_find(tree->packs[PACK_START], inode, UINT64_MAX) : NONE;
+	struct place place = find_in_start(tree, inode, UINT64_MAX);
 
-	if (range == NONE)
+	if (!place.plan)
 		streak_follow_folder(op, inode);
 	if (!tree)
 		return false;
@@ -239,9 +269,9 @@ bool prefetch_open(struct op *op, struct inode *inode, bool is_start)
 		check_pack(op, tree, PACK_START);
 	if (!is_start || !inode->size)
 		return is_packed;
-	if (range != NONE && is_in_streak(op))
-		prefetch_plan_open_ahead(op, tree->packs[PACK_START], range);
-	bool is_foreseen = follow(op, tree, range);
+	if (place.plan && prefetch_is_in_streak(op))
+		prefetch_plan_open_ahead(op, place.plan, place.range);
+	bool is_foreseen = follow(op, tree, place);
 
 	/* The kernel would serve a large file's pages without saying which. */
 	if (inode->size <= SMALL_FILE)
@@ -257,7 +287,7 @@ void prefetch_read(struct op *op, const struct inode *inode, uint64_t start, uin
 
 	if (tree)
 		trace(op, tree, (struct use){inode->ino, start, size},
-		      follow(op, tree, prefetch_plan_find(tree->packs[PACK_START], inode, start)));
+		      follow(op, tree, find_in_start(tree, inode, start)));
 }
 
 int prefetch_supply(struct op *op, const struct inode *inode, uint64_t position)
@@ -342,6 +372,8 @@ void prefetch_changed(struct op *op, uint64_t folder, const char *name, uint64_t
 		return;
 	tree->owner = op->caller.cred;
 	tree->changes++;
+	if (inode && tree->changed_folders.count < TRACE_LIMIT)
+		map_set(&tree->changed_folders, is_folder(inode) ? ino : folder, true);
 	tree->last_news = op->start;
 	if (policy.mode == MODE_CACHE && inode && S_ISREG(inode->mode)) {
 		replace_source(op, tree, name, ino);

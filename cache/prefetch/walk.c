@@ -12,6 +12,7 @@
 #include "cache/prefetch/internal.h"
 #include "cache/queue/queue.h"
 #include "cache/remote/fetch.h"
+#include "cache/remote/gate.h"
 #include "cache/remote/rights.h"
 
 #define LEAD 64
@@ -124,8 +125,13 @@ static void visit(struct op *op, const struct work *work)
 
 	if (cache->stopping || !stop_at(walk, work->a))
 		return;
-	fetch_for_walk(op, work->a, walk->wants_members);
+	bool wants_members = walk->wants_members;
 	struct policy policy = policy_in(cache, work->a);
+
+	/* Without its ACL, each name in the folder would cost the walk a request. */
+	if (wants_members || is_tool_mode(policy.mode))
+		gate_learn(op, work->a);
+	fetch_for_walk(op, work->a, wants_members);
 
 	/* A walk that removes would wait in each folder to hear that it may. */
 	if (policy.tree && !op->error && queue_find(cache, work->cred->uid, QUEUE_TREE, policy.tree))

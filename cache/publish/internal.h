@@ -51,6 +51,7 @@ struct publisher {
 	struct engine *engine;
 	struct pace pace;
 	void *shipping;
+	struct clients *clients;   /* while it prepares */
 	struct node_state *states; /* one for each node */
 	struct outcome *outcomes;  /* one for each step */
 	VEC(uint32_t) open_folders, heap;
@@ -76,7 +77,9 @@ struct job {
 	const struct node *node;
 	const char *name;
 	int folder_fd, fd, source_fd;
-	int source_folder; /* of a link */
+	int source_folder;  /* of a link */
+	int own_folders[2]; /* those two on the publisher's own client, while the job uses another */
+	bool uses_client;
 	const char *source_name;
 	int other_fd; /* with `other_path`, those two where they are the job's own */
 	char *other_path;
@@ -158,6 +161,8 @@ void job_pass_turn(struct publisher *p, struct job *job);
 void node_states_reset(struct publisher *p);
 void node_states_follow(struct publisher *p, uint32_t step);
 uint32_t node_state_depth(const struct publisher *p, uint32_t node);
+/* From the top of the share, or NULL. The caller frees it. */
+char *node_state_full_path(const struct publisher *p, uint32_t node);
 /* With `create`, a folder that another node has removed may be made again. Pair it with folder_close(). */
 int folder_open(struct publisher *p, uint32_t node, const struct cred *cred, bool create);
 void folder_close(struct publisher *p, uint32_t node);
@@ -172,6 +177,15 @@ job_function write_content, write_xattrs, set_attributes;
 /* These start from `folder_fd`, `name` and `node`. */
 job_function create_node;
 bool wants_chmod(const struct node *node, const struct statx *status);
+
+/* clients.c */
+void clients_begin(struct publisher *p);
+void clients_end(struct publisher *p);
+/* How many clients make names in the folder. */
+unsigned clients_in(const struct publisher *p, uint32_t folder);
+/* Returns whether it has moved a PUT's `folder_fd` to another client, and with a `source` folder its `source_folder`.
+ */
+bool clients_take(struct publisher *p, struct job *job, uint32_t source);
 
 /* links.c */
 bool refuses_link(int64_t result);

@@ -26,7 +26,9 @@ static uint32_t turns_of(const struct publisher *p, const struct node_state *sta
 {
 	if (p->shipping)
 		return SHIPPING_TURNS;
-	return (uint64_t)state->unstarted * pace_depth(&p->pace) >= (uint64_t)TURNS * p->unstarted ? TURNS : 1;
+	bool ends_last = (uint64_t)state->unstarted * pace_depth(&p->pace) >= (uint64_t)TURNS * p->unstarted;
+
+	return (ends_last ? TURNS : 1) * clients_in(p, state - p->states);
 }
 
 static bool is_ready(const struct publisher *p, const struct node_state *state)

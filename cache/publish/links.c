@@ -69,6 +69,9 @@ static int put_link(struct publisher *p, struct job *job)
 		return r;
 	job->source_name = source->name;
 	job->source_folder = source->folder == NONE ? -ENOENT : job_open(p, job, source->folder, false);
+	job->own_folders[0] = job->folder_fd;
+	job->own_folders[1] = job->source_folder;
+	job->uses_client = job->source_folder >= 0 && clients_take(p, job, source->folder);
 	for (;;) {
 		RESULT = job->source_folder;
 		if (RESULT >= 0)
@@ -81,6 +84,13 @@ static int put_link(struct publisher *p, struct job *job)
 		    !is_expected(p, node, NONE, &job->status)) {
 			CALL(UNLINK, .fd = job->folder_fd, .name = job->name);
 			RESULT = RESULT < 0 ? RESULT : -ENOENT;
+		}
+		/* What follows a failure needs the publisher's own client. */
+		if (RESULT < 0 && job->uses_client) {
+			job->folder_fd = job->own_folders[0];
+			job->source_folder = job->own_folders[1];
+			job->uses_client = false;
+			continue;
 		}
 		path = is_gone(RESULT) && has_choice ? take_other_name(p, job) : NULL;
 		if (!path)

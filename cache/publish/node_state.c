@@ -90,6 +90,18 @@ uint32_t node_state_depth(const struct publisher *p, uint32_t node)
 	return depth;
 }
 
+char *node_state_full_path(const struct publisher *p, uint32_t node)
+{
+	char *path = node_state_depth(p, node) == NONE ? NULL : xstrdup("");
+
+	for (; path && node != ROOT_NODE; node = p->states[node].folder) {
+		auto_free char *below = path;
+
+		path = path_join(p->states[node].name, below);
+	}
+	return path;
+}
+
 void folders_forget(struct publisher *p)
 {
 	size_t kept = 0;

@@ -40,8 +40,12 @@ static int put_file(struct publisher *p, struct job *job)
 
 	JOB_BEGIN
 	r = start_put(p, job);
-	if (r < 0 || !(job->node->flags & NODE_LARGE) || p->publication->state_dir < 0)
-		return r < 0 ? r : THEN(create_node);
+	if (r < 0)
+		return r;
+	if (!(job->node->flags & NODE_LARGE) || p->publication->state_dir < 0) {
+		clients_take(p, job, NONE);
+		return THEN(create_node);
+	}
 	CALL(LINK, .fd = p->publication->state_dir, .name = shipped_batch_name(&file, job->shipped),
 	     .fd2 = job->folder_fd, .name2 = job->name);
 	JOB_END
@@ -67,6 +71,7 @@ int prepare(struct publisher *p)
 	auto_free bool *has_maker = xcalloc(p->batch->nodes.count, sizeof(bool));
 
 	weigh_folders(p);
+	clients_begin(p);
 	/* A list of waiters is released in reverse, so folders, which open up more work, are added last. */
 	for (int folders = 0; folders <= 1; folders++) {
 		for (uint32_t i = p->publication->progress.done; i < p->batch->steps.count; i++) {
@@ -86,6 +91,7 @@ int prepare(struct publisher *p)
 	}
 	int r = jobs_run(p);
 
+	clients_end(p);
 	return r < 0 ? r : finish_folders(p, true);
 }
 

@@ -64,9 +64,11 @@ struct publish_hooks {
 
 struct publication {
 	const struct batch *batch;
-	int root;      /* the share */
-	int top;       /* the folder that is NODE_TOP, if the batch has one */
-	int state_dir; /* the folder that the batch is shipped to, or -1 */
+	int root;         /* the share */
+	int top;          /* the folder that is NODE_TOP, if the batch has one */
+	int state_dir;    /* the folder that the batch is shipped to, or -1 */
+	const char *path; /* of the share, as users know it */
+	uint64_t clients; /* so many may fill a large folder; see share/client.h */
 	enum engine_kind engine;
 	const struct publish_hooks *hooks;
 	void *context;

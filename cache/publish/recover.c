@@ -9,9 +9,12 @@
 #include "cache/lease/mark.h"
 #include "cache/publish/publish.h"
 #include "cache/share/state_dir.h"
+#include "cache/share/sweep.h"
 
 /* A node that returns later than this publishes its batches again, and they merge with what is there. */
 #define DONE_LIFETIME (SECOND * 3600 * 24 * 30)
+/* Nothing shows that a node is still emptying a removed tree, but none takes this long. */
+#define TRASH_LIFETIME (SECOND * 3600 * 24)
 
 /* One shipped batch, in the hands of this node. */
 struct claim {
@@ -370,6 +373,11 @@ static void clear_leftovers(struct recovery *recovery, struct state_dir state_di
 		     shipped_batch_silence(state_dir, shipped) < recovery->older_than))
 			map_set(&in_use, shipped->id | 1, true);
 	VEC_FOREACH (shipped, *shipped_batches) {
+		if (shipped->kind == SHIPPED_TRASH) {
+			if (shipped_batch_silence(state_dir, shipped) >= TRASH_LIFETIME)
+				sweep_away(state_dir.fd, state_dir.cred, shipped_batch_name(shipped, name));
+			continue;
+		}
 		if (map_get(&in_use, shipped->id | 1) ||
 		    (shipped->kind == SHIPPED_DONE && shipped_batch_silence(state_dir, shipped) < DONE_LIFETIME))
 			continue;

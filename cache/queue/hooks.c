@@ -193,6 +193,8 @@ struct publication batch_run_publication(struct batch_run *run)
 	                                                         (run->row.shipping && run->trusts_files)
 	                                                 ? run->state_dir.fd
 	                                                 : -1,
+	                            .path = run->cache->path,
+	                            .clients = run->cache->config->clients,
 	                            .engine = run->cache->engine,
 	                            .hooks = &hooks,
 	                            .context = run,

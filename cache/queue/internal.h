@@ -63,6 +63,11 @@ struct queue {
 	bool was_disturbed; /* the last cut went stale, so the next keeps the lock */
 	unsigned pins;      /* calls that hold it while the lock is let go */
 	struct lease lease;
+	/* Where its tree was before it became trash, unless that was under an earlier daemon. */
+	struct {
+		uint64_t folder;
+		char *name;
+	} trashed;
 
 	int error;
 	char *culprit;

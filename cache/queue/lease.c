@@ -4,6 +4,7 @@
 
 #include "cache/config/config.h"
 #include "cache/queue/internal.h"
+#include "cache/queue/trash.h"
 #include "cache/remote/fetch.h"
 #include "cache/remote/refresh.h"
 #include "cache/remote/watch.h"
@@ -227,6 +228,7 @@ static void release(struct op *op, struct queue *queue)
 	op_return(op);
 	lease->has_failed = r < 0 && r != -ESRCH;
 	if (r >= 0) {
+		trash_finish(op, queue);
 		watch_note_change(op, queue->folder, lease->cred, false);
 		lease->resume_at = lease->mark.wanted ? cache_now(cache) + OTHERS_TURN : lease->resume_at;
 	}

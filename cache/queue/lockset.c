@@ -10,8 +10,6 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#define END_OF_FILE ((uint64_t)INT64_MAX)
-
 static void lockset_free(struct lockset *set)
 {
 	if (set->lags)
@@ -81,25 +79,25 @@ static struct flock range_of(short type, uint64_t start, uint64_t last)
 	return (struct flock){.l_type = type, .l_start = start, .l_len = last >= END_OF_FILE ? 0 : last - start + 1};
 }
 
+static int set_on_share(const struct lockset *set, const struct lock *lock)
+{
+	struct flock range = range_of(lock->type, lock->start, lock->last);
+	int how = lock->type == F_WRLCK ? LOCK_EX : lock->type == F_RDLCK ? LOCK_SH : LOCK_UN;
+
+	return lock->is_flock ? SHARE(FLOCK, set->cred, .fd = set->fd, .flags = how | LOCK_NB)
+	                      : SHARE(FCNTL, set->cred, .fd = set->fd, .flags = F_OFD_SETLK, .buffer = &range);
+}
+
 /* With the lock let go: changes what the descriptor holds from one table to another. */
 static int change_share(const struct lockset *set, const lock_table *from, const lock_table *to)
 {
+	lock_table changes;
 	int r = 0;
 
-	for (int is_flock = 0; is_flock <= 1; is_flock++) {
-		for (uint64_t start = 0, last = 0; r >= 0 && last < END_OF_FILE; start = last + 1) {
-			last = END_OF_FILE;
-			short old = locks_type_at(from, is_flock, start, &last);
-			short type = locks_type_at(to, is_flock, start, &last);
-			struct flock range = range_of(type, start, last);
-			int how = type == F_WRLCK ? LOCK_EX : type == F_RDLCK ? LOCK_SH : LOCK_UN;
-
-			if (type != old && is_flock)
-				r = SHARE(FLOCK, set->cred, .fd = set->fd, .flags = how | LOCK_NB);
-			else if (type != old)
-				r = SHARE(FCNTL, set->cred, .fd = set->fd, .flags = F_OFD_SETLK, .buffer = &range);
-		}
-	}
+	locks_difference(from, to, &changes);
+	VEC_FOREACH (change, changes)
+		r = r < 0 ? r : set_on_share(set, &change->lock);
+	free(changes.items);
 	return r == -EACCES ? -EAGAIN : r;
 }
 
@@ -152,6 +150,16 @@ static int open_to_lock(struct op *op, const struct lockset *set)
 	return fd;
 }
 
+/* A descriptor that the caller has anyway saves a round trip each time that SQLite takes its first lock. */
+static int copy_descriptor(struct cache *cache, const struct lockset *set)
+{
+	const struct handle *handle = any_handle(cache, set->ino);
+
+	while (handle && (handle->fd < 0 || handle->access != O_RDWR || handle->cred != set->cred))
+		handle = LIST_NEXT(handle, link);
+	return handle && !cache->traits.is_nfs4 ? fcntl(handle->fd, F_DUPFD_CLOEXEC, 0) : -1;
+}
+
 /* Returns 1 if the file has a descriptor on the share, and 0 if it is not there. */
 static int connect_set(struct op *op, struct lockset *set)
 {
@@ -160,8 +168,9 @@ static int connect_set(struct op *op, struct lockset *set)
 	if (set->fd >= 0 || !inode || inode->flags & INODE_UNPUBLISHED || !inode->nlink ||
 	    (!inode->share_links && !handle_on_share(op->cache, set->ino)))
 		return set->fd >= 0;
-	int fd = open_to_lock(op, set);
+	int fd = copy_descriptor(op->cache, set);
 
+	fd = fd < 0 ? open_to_lock(op, set) : fd;
 	op_step_out(op);
 	int kept = keep_descriptor(op->cache, set, fd);
 

@@ -168,6 +168,7 @@ static void queue_free(struct queue *queue)
 	LIST_REMOVE(queue, link);
 	closep(&queue->lease.top);
 	free(queue->culprit);
+	free(queue->trashed.name);
 	free(queue);
 }
 

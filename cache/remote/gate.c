@@ -39,10 +39,17 @@ bool gate_is_open(struct op *op, const struct inode *folder)
 	return !acl || (is_nfs4 ? !nfs4_denies_search(acl, size) : acl_allows_all(acl, size, X_OK));
 }
 
+void gate_learn(struct op *op, uint64_t ino)
+{
+	const struct inode *folder = inode_get(op->cache, ino);
+
+	if (folder && is_folder(folder) && !op->cache->stopping && !cred_own()->uid && may_be_open(op, folder))
+		fetch_acls(op, ino);
+}
+
 static void read_acl(struct op *op, const struct work *work)
 {
-	if (!op->cache->stopping)
-		fetch_acls(op, work->a);
+	gate_learn(op, work->a);
 }
 
 int64_t gate_limit(struct op *op, uint64_t ino, int64_t valid)

@@ -8,6 +8,8 @@
 #include "cache/inode/state.h"
 
 bool gate_is_open(struct op *op, const struct inode *folder);
+/* Reads the folder's ACL if that is all that keeps it closed. It may let the lock go. */
+void gate_learn(struct op *op, uint64_t folder);
 /* Shortens the time for which the kernel may keep a name in the folder. */
 int64_t gate_limit(struct op *op, uint64_t folder, int64_t valid);
 /* Before a lookup in the folder. */

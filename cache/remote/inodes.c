@@ -202,10 +202,10 @@ int fetch_inode(struct op *op, uint64_t ino)
 	                                     : inode_get(op->cache, inode->parent);
 
 	/* Files that have aged are confirmed a folder at a time. */
-	if (folder && is_tool_mode(policy_of(op->cache, inode).mode) && !members_are_known(op, folder) &&
-	    (is_being_listed(op, folder) || is_worth_listing(op, folder))) {
+	if (folder && is_tool_mode(policy_of(op->cache, inode).mode) && !is_written(op->cache, inode) &&
+	    !(folder->flags & INODE_UNPUBLISHED) && (is_being_listed(op, folder) || is_worth_listing(op, folder))) {
 		op->has_listed = true;
-		fetch_members(op, folder->ino);
+		list_or_await(op, folder);
 		return -ERESTART;
 	}
 	struct handle *handle = handle_on_share(op->cache, ino);

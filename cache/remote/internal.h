@@ -29,5 +29,7 @@ void note_stat_time(struct op *op, uint64_t folder, int64_t took);
 /* Returns -ERESTART if it has listed the folder, since asking for its files one by one has cost as much. */
 int list_for_stats(struct op *op, const struct inode *folder);
 bool is_being_listed(struct op *op, const struct inode *folder);
+/* Lists the folder, or waits for another call that is doing so. */
+int list_or_await(struct op *op, const struct inode *folder);
 bool is_settled(const struct inode *folder);
 int confirm_listing(struct op *op, uint64_t ino);

@@ -12,6 +12,7 @@
 #define MISSES_PER_UNIT 2
 #define LISTING_UNIT (32 * KIB)
 #define LISTING_CHUNK 256
+#define SAMPLED_NAMES 4
 #define LARGEST_AWAITED (256 * KIB)
 /* An answer that takes this long has not come from the cache of the share's client. */
 #define ROUND_TRIP (200 * MICROSECOND)
@@ -297,13 +298,37 @@ bool members_are_known(struct op *op, const struct inode *folder)
 	        folder->listed >= watch_void_before(op, folder->ino));
 }
 
+int list_or_await(struct op *op, const struct inode *folder)
+{
+	return is_being_listed(op, folder) ? ilock_await(op, folder->ino, ILOCK_LIST) : ask_listing(op, folder->ino);
+}
+
 int fetch_members(struct op *op, uint64_t ino)
 {
 	const struct inode *folder = inode_get(op->cache, ino);
 
-	if (members_are_known(op, folder))
-		return 0;
-	return is_being_listed(op, folder) ? ilock_await(op, folder->ino, ILOCK_LIST) : ask_listing(op, ino);
+	return members_are_known(op, folder) ? 0 : list_or_await(op, folder);
+}
+
+/* A folder that was published here counts as listed, though the links in it have the age of their sources. */
+static bool has_aged_file(struct op *op, const struct inode *folder)
+{
+	struct scan scan;
+	struct name_row name;
+	unsigned looked = 0;
+
+	SCAN_FOREACH (scan, op->cache->index, KEY(NAME, .a = folder->ino), false) {
+		scan_copy(&scan, &name, sizeof(name));
+		const struct inode *inode = name.pending ? NULL : inode_get(op->cache, name.local_ino);
+
+		if (inode && !is_folder(inode) &&
+		    inode->checked <
+		            MAX(watch_void_before(op, folder->ino), op->start - op->cache->config->package_ttl))
+			return true;
+		if (++looked == SAMPLED_NAMES)
+			break;
+	}
+	return false;
 }
 
 static int fetch_confirmation(struct op *op, uint64_t ino)
@@ -324,7 +349,7 @@ int fetch_for_walk(struct op *op, uint64_t ino, bool with_members)
 	    folder->size > LARGEST_AWAITED)
 		return 0;
 	bool lacks_members = is_tool_mode(policy_of(op->cache, folder).mode)
-	                             ? !members_are_known(op, folder)
+	                             ? !members_are_known(op, folder) || has_aged_file(op, folder)
 	                             : with_members && time_left(op, folder->listed, op->cache->config->ttl / 2) < 0;
 
 	return lacks_members ? ask_listing(op, ino) : fetch_confirmation(op, ino);

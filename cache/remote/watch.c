@@ -5,6 +5,7 @@
 #include "cache/config/config.h"
 #include "cache/inode/policy.h"
 #include "cache/inode/status.h"
+#include "cache/inode/work.h"
 #include "cache/remote/fetch.h"
 #include "cache/remote/internal.h"
 #include "cache/remote/refresh.h"
@@ -16,6 +17,9 @@
 /* A plain node's pip goes on writing for a while after it last changes site-packages. */
 #define SETTLING (10 * SECOND)
 #define FORGET_AFTER (600 * SECOND)
+/* For a streak the kernel keeps the tree's entrance this long, if the last check is no older than the second figure. */
+#define PASSAGE_TTL (20 * MILLISECOND)
+#define PASSAGE_CHECK (100 * MILLISECOND)
 
 struct check {
 	const struct watch *watch;
@@ -140,6 +144,7 @@ static void note_changed(struct cache *cache, struct watch *watch)
 	watch->changed = cache_now(cache);
 	watch->stale_until = watch->cached_until;
 	watch->is_suspect = false;
+	watch->no_passage_before = watch->passage_until ? watch->changed + SECOND : 0;
 	cache_invalidate(cache, watch->top);
 }
 
@@ -372,6 +377,47 @@ int64_t watch_void_before(struct op *op, uint64_t folder)
 	return watch ? MIN(watch->changed, op->start) : 0;
 }
 
+static void check_ahead(struct op *op, const struct work *work)
+{
+	while (!op->cache->stopping && !op->error && watch_check_now(op, policy_in(op->cache, work->a)) == -ERESTART)
+		continue;
+	watch_get(op->cache, work->a)->is_check_queued = false;
+}
+
+/*
+ * Whether the kernel may keep the entrance for a moment, which spares an import a request for each path. The tree is
+ * checked again and again meanwhile, since a new process is then noticed only at its first open or miss.
+ */
+static bool may_open_passage(struct op *op, struct watch *watch, int64_t now)
+{
+	struct cache *cache = op->cache;
+
+	if (!op->is_in_streak || watch->mark.origin || now < MAX(watch->unsettled_until, watch->no_passage_before))
+		return false;
+	if (cache->up->lease_is_here(cache, watch->top))
+		return false;
+	if (now - watch->began > PASSAGE_CHECK / 2 && !watch->is_check_queued) {
+		watch->is_check_queued = true;
+		work_add_first(cache, (struct work){.run = check_ahead, .cred = op->caller.cred, .a = watch->top});
+	}
+	return now - watch->began <= PASSAGE_CHECK && watch->began >= cache->last_locked;
+}
+
+int watch_check_open(struct op *op, struct policy tree)
+{
+	int r = watch_check(op, tree);
+	const struct watch *watch = r < 0 || !tree.tree ? NULL : watch_find(op->cache, tree.tree);
+
+	return watch && op->asked < MIN(watch->passage_until, watch->stale_until) ? -ESTALE : r;
+}
+
+bool watch_allows_miss(struct op *op, uint64_t folder)
+{
+	uint64_t top = policy_in(op->cache, folder).tree;
+
+	return !top || op->cache->up->lease_is_in_use(op->cache, top);
+}
+
 int64_t watch_limit(struct op *op, uint64_t folder, const char *name, int64_t valid)
 {
 	struct cache *cache = op->cache;
@@ -384,12 +430,16 @@ int64_t watch_limit(struct op *op, uint64_t folder, const char *name, int64_t va
 	const struct inode *top = inode_get(cache, policy.tree);
 	int64_t now = cache_now(cache);
 
-	/*
-	 * Each walk into the tree comes by here, so that a new process is noticed; but not while this node is
-	 * installing.
-	 */
-	if (op->start < watch->changed || (is_entrance && !cache->up->lease_is_in_use(cache, policy.tree)))
+	if (op->start < watch->changed)
 		return 0;
+	/* Each walk into the tree comes by here, so that a new process is noticed. An installer's lease makes that
+	 * needless. */
+	if (is_entrance && !cache->up->lease_is_in_use(cache, policy.tree)) {
+		if (!may_open_passage(op, watch, now))
+			return 0;
+		valid = MIN(valid, PASSAGE_TTL);
+		watch->passage_until = now + valid + KERNEL_TICK;
+	}
 	/* A hard link has led into the tree, whose first check would have to wait for this answer to expire. */
 	if (!watch->began && top && !(top->flags & INODE_UNPUBLISHED) && !cache->up->lease_is_here(cache, policy.tree))
 		return 0;

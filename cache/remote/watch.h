@@ -16,6 +16,8 @@ struct status;
 
 /* These return 0 once the caller may go on, and otherwise -ERESTART or an error. `tree` may be in no tree. */
 int watch_check(struct op *op, struct policy tree);
+/* The same for an open. -ESTALE: the kernel may have come by outdated names, and is to follow the path again. */
+int watch_check_open(struct op *op, struct policy tree);
 /* The same, for a call that must see all that was done before the call itself. */
 int watch_check_now(struct op *op, struct policy tree);
 /* Also asks for another node's lease, and waits for its end. Returns 1 if its holder is stuck with it. */
@@ -27,6 +29,9 @@ int watch_lookup(struct op *op, uint64_t folder, const char *name);
 int64_t watch_void_before(struct op *op, uint64_t folder);
 /* Shortens the time for which the kernel may keep an answer about an entry of `folder`. `name` NULL: its attributes. */
 int64_t watch_limit(struct op *op, uint64_t folder, const char *name, int64_t valid);
+/* Whether the kernel may keep a miss in the folder. In a tree it would hide a new file from a new process's first open.
+ */
+bool watch_allows_miss(struct op *op, uint64_t folder);
 /* Until when the kernel may enter the tree without asking. */
 int64_t watch_open_until(struct cache *cache, uint64_t top);
 

@@ -17,6 +17,10 @@ struct watch {
 
 	/* What the kernel has been told lasts until these times. */
 	int64_t cached_until, open_until, stale_until;
+	int64_t passage_until;     /* it may keep the entrance for a streak */
+	int64_t no_passage_before; /* the kernel tries an open only twice, so a change must not meet a passage again
+	                              soon */
+	bool is_check_queued;
 
 	/* Another node's lease. `mark.origin` is 0 if the last check found none. */
 	struct mark mark;

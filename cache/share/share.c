@@ -67,6 +67,13 @@ uint64_t share_fingerprint(int fd, const char *name)
 	return XXH3_64bits(&found, sizeof(found.handle) + found.handle.handle_bytes) | 1;
 }
 
+bool share_same_handle(int fd, int other)
+{
+	uint64_t fingerprint = share_fingerprint(fd, NULL);
+
+	return fingerprint && fingerprint == share_fingerprint(other, NULL);
+}
+
 /* It travels in a field that soakfs has no other use for. */
 uint64_t fingerprint_of(const struct statx *status)
 {

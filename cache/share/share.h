@@ -118,6 +118,8 @@ int share_list(int fd, const struct cred *cred, int (*visit)(void *context, cons
  * handle. Some shares change a handle over time, so fingerprints that differ prove nothing.
  */
 uint64_t share_fingerprint(int fd, const char *name);
+/* Whether two descriptors are known by that to be of one file. */
+bool share_same_handle(int fd, int other);
 uint64_t fingerprint_of(const struct statx *status);
 struct version version_of(const struct statx *status);
 /* Whether `found` is the file `known`, with the same content. */

@@ -57,3 +57,10 @@ bool sweep_folder(int above, const struct cred *cred, const char *name, bool byt
 {
 	return empty(above, name, (struct sweep){.cred = cred, .folder = name, .bytecode = bytecode}, 0) >= 0;
 }
+
+int sweep_away(int above, const struct cred *cred, const char *name)
+{
+	int r = empty(above, name, (struct sweep){.cred = cred}, 0);
+
+	return r < 0 ? r : SHARE(UNLINK, cred, .fd = above, .name = name, .flags = AT_REMOVEDIR);
+}

@@ -8,3 +8,6 @@
  * arrived late. Returns whether it has done so.
  */
 bool sweep_folder(int above, const struct cred *cred, const char *name, bool bytecode);
+
+/* Removes the folder with all that it holds. */
+int sweep_away(int above, const struct cred *cred, const char *name);

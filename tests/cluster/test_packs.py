@@ -171,16 +171,48 @@ def test_packs_go_first_when_a_quota_is_hit(cluster, packed):
     assert packs(cluster) == {} and (packed / "new.py").exists()
 
 
-def test_few_changes_in_a_large_tree_do_not_write_its_pack_again(cluster):
+def test_pack_grows_by_what_has_changed(cluster):
+    def files(first, count):
+        return {f"p{n // 50}/{n}": b"%d" % n * 100 for n in range(first, first + count)}
+
     def add(first, count):
         (node,) = cluster.mount(1)
-        write_tree(node.path / "site-packages", {f"p{n // 50}/{n}": b"1" for n in range(first, first + count)})
+        write_tree(node.path / "site-packages", files(first, count))
         node.fs.unmount()
-        return packs(cluster)["all.pack"].stat().st_mtime_ns
+        return {name: (path.stat().st_mtime_ns, path.stat().st_size) for name, path in packs(cluster).items()}
 
-    first = add(0, 1000)
-    assert add(1000, 70) == first
-    assert add(1100, 200) != first
+    first = add(0, 1000)["all.pack"]
+    for count in 70, 140:
+        grown = add(1000 + count - 70, 70)
+        assert grown["all.pack"] == first and grown["all+.pack"][1] < first[1] / 4
+        node = cold_node(cluster)
+        assert {name: (node.path / "site-packages" / name).read_bytes() for name in files(1000, count)} == files(
+            1000, count
+        )
+        assert node.fs.status()["pack_bytes"] > 0
+    merged = add(1200, 200)
+    assert "all+.pack" not in merged and merged["all.pack"][1] > first[1]
+
+
+def test_another_start_does_not_write_the_first_again(cluster, packed):
+    others = [name for name in FILES if name not in STARTED][:20]
+
+    def read_others(node):
+        assert run_as(ANA, lambda: [(node.path / TREE / name).read_bytes() for name in others]) == [
+            FILES[name] for name in others
+        ]
+
+    first = packs(cluster)["start.pack"].stat().st_mtime_ns
+    node = cold_node(cluster)
+    assert run_as(ANA, start, node.path / TREE) == EXPECTED
+    read_others(node)
+    node.fs.unmount()
+    assert packs(cluster)["start.pack"].stat().st_mtime_ns == first
+    assert packs(cluster)["start+.pack"].stat().st_size > sum(len(FILES[name]) for name in others)
+    packs(cluster)["all.pack"].unlink()
+    node = cold_node(cluster)
+    read_others(node)
+    assert node.fs.status()["pack_bytes"] >= sum(len(FILES[name]) for name in others) / 2
 
 
 @pytest.fixture
@@ -233,11 +265,21 @@ def test_edit_elsewhere_is_not_hidden_by_an_open_that_was_made_ahead(importer, p
         assert (run("cat", path) if then == "new process" else path.read_text()).startswith("edited")
 
 
-def test_packs_go_with_their_tree(cluster, packed):
+@pytest.mark.parametrize("top", ["ana", "renamed"])
+def test_packs_go_with_their_tree(cluster, packed, top):
     node = cold_node(cluster)
-    run_as(ANA, shutil.rmtree, node.path / TREE)
+    (node.path / "ana").rename(node.path / top)
+    run_as(ANA, shutil.rmtree, node.path / top / "site-packages")
     node.fs.unmount()
     assert packs(cluster) == {}
+
+
+def test_packs_of_other_trees_stay(cluster, packed):
+    before = set(cluster.backing.glob(".soakfs/*/*.pack"))
+    node = cold_node(cluster)
+    run_as(ANA, write_tree, node.path / "ana/node_modules", FILES)
+    node.fs.unmount()
+    assert set(cluster.backing.glob(".soakfs/*/*.pack")) > before
 
 
 @pytest.mark.parametrize("has_soakfs", [False, True], ids=["plain", "soakfs"])

@@ -1,13 +1,15 @@
 """Walks are served from answers that were asked for ahead, and frozen data with none."""
 
+import contextlib
 import errno
 import json
 import os
+import sqlite3
 import time
 
 import pytest
 
-from mounted.rig import names, opened, read_tree, write_tree
+from mounted.rig import names, opened, read_tree, run, write_tree
 from mounted.system import ANA, BEN, run_as, wait_until
 
 pytestmark = pytest.mark.one_engine
@@ -154,3 +156,46 @@ def test_record_does_not_wait_for_a_temporary_name_that_a_batch_has_caught(rig, 
     write_tree(site, {"package-1.0.dist-info/METADATA": b"", "package-1.0.dist-info/RECORD": b""})
     assert not rig.on_share(site / "package")
     rig.fs.kill()
+
+
+def test_walk_of_hard_links_costs_no_request_for_each_file(rig):
+    write_tree(rig.backing / "a/site-packages", {f"p{n // 400}/d{n // 20}/{n}": b"" for n in range(4000)})
+    run("cp", "-al", rig.backing / "a", rig.backing / "b")
+    for path in rig.backing.glob("*/site-packages/**"):
+        os.utime(path, (1e9, 1e9))
+    mnt = rig.mount(None, {})
+    run("du", mnt / "a")
+    before = rig.fs.status()["requests"]
+    run("du", mnt / "b")
+    assert rig.fs.status()["requests"] - before < 3000
+
+
+def test_aged_links_in_a_new_folder_are_confirmed_by_one_listing(rig):
+    """Their folders have just been published, but what is known of the files is as old as their sources."""
+    files = {f"_cacache/content-v2/{number}": b"" for number in range(200)}
+    write_tree(rig.backing, files | {"node_modules/old": b""})
+    mnt = rig.mount(None, {"cache.ttl": "600s", "cache.package_ttl": "4s"})
+    run("du", mnt / "_cacache")
+    time.sleep(2.5)
+    run("cp", "-al", mnt / "_cacache/content-v2", mnt / "node_modules/new")
+    rig.fs.flush()
+    time.sleep(1.6)
+    rig.share.reset_counts()
+    for name in files:
+        (mnt / "node_modules/new" / os.path.basename(name)).stat()
+    assert rig.share.counts()["readdir"] and rig.share.round_trips() < len(files) / 2
+
+
+def test_sqlite_makes_as_many_round_trips_as_on_the_share(rig):
+    def commit(root):
+        rig.share.reset_counts()
+        with contextlib.closing(sqlite3.connect(root, isolation_level=None)) as database:
+            database.execute("create table runs (number)")
+            for number in range(20):
+                database.execute("insert into runs values (?)", (number,))
+        return rig.share.counts()
+
+    rig.start_share()
+    plain = commit(rig.path / "plain.db")
+    ours = commit(rig.mount(None, {}) / "ours.db")
+    assert ours["lock"] <= plain["lock"] and ours["open"] <= plain["open"] + 2

@@ -125,3 +125,23 @@ def test_a_long_queue_is_published_right_while_its_files_keep_changing(rig):
     assert [child.result() for child in others] == [None, 3031]
     rig.settle()
     assert read_tree(rig.backing / "ana") == files | {"d/0/0": b"002999"}
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="one core gets one thread")
+@pytest.mark.parametrize("callers", [1, 16])
+def test_backlog_is_served_by_several_threads(rig, callers):
+    def reads():
+        return {task.name: int(re.search(r"syscr: (\d+)", (task / "io").read_text())[1]) for task in tasks.iterdir()}
+
+    def ask():
+        """None of these waits, so no thread is replaced for that."""
+        for _ in range(16000 // callers):
+            os.listxattr(fd)
+
+    write_tree(rig.mount(options=HELD | LONG_TTL), {"d/queued": b""})
+    tasks = Path(f"/proc/{rig.fs.status()['pid']}/task")
+    with opened(rig.path / "d/queued") as fd:
+        before = reads()
+        in_threads(lambda _: ask(), callers)
+        busy = [name for name, count in reads().items() if count - before.get(name, 0) > 200]
+    assert (len(busy) > 1) == (callers > 1)

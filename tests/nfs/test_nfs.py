@@ -29,6 +29,7 @@ CLUSTER_TESTS = [
     "one_winner and idle",
     "test_hard_links and not unlink",
     "test_handoffs",
+    "test_trash and (at_once or just_added)",
     "test_leases and (long_install or next_reader or root_squash or (just_looked and install) or follows)",
 ]
 
@@ -71,6 +72,12 @@ def test_cluster(engine, version):
 @pytest.mark.parametrize(("version", "chosen"), [("3", ""), ("4.2", "nested")])
 def test_fleet(version, chosen):
     print(succeed_in_guest(python(), *PYTEST, REPOSITORY / "tests/nfs/fleet.py", "-k", chosen, version=version))
+
+
+@pytest.mark.parametrize(("version", "is_in_client"), [("3", False), ("4.2", False), ("4.2", True)])
+def test_clients(version, is_in_client):
+    enter = ["nsenter", "--net=/run/netns/client1", "env", "NFS_IN_CLIENT=1"] * is_in_client
+    print(succeed_in_guest(*enter, python(), *PYTEST, REPOSITORY / "tests/nfs/clients.py", version=version))
 
 
 def conform(part, **kwargs):

@@ -4,8 +4,8 @@ support = declare_dependency(
     dependencies : [cache, dependency('check')]))
 
 # In memory: the fault sweeps sync thousands of times.
-foreach name : ['acls', 'config', 'faults', 'formats', 'index', 'map', 'plan', 'races', 'ranges', 'route', 'rules',
-    'space', 'units']
+foreach name : ['acls', 'config', 'faults', 'formats', 'ilocks', 'index', 'map', 'plan', 'races', 'ranges', 'route',
+    'rules', 'space', 'units']
   test(name, executable('test_' + name, 'test_' + name + '.c', dependencies : support), timeout : 600,
     env : {'TMPDIR' : '/dev/shm'})
 endforeach

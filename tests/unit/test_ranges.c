@@ -68,6 +68,22 @@ START_TEST(released_lock_blocks_nobody_here_but_stays_on_the_share)
 	ck_assert_int_eq(locks_type_at(&table, true, 0, &(uint64_t){9}), F_UNLCK);
 }
 
+START_TEST(neighbouring_ranges_are_released_in_one_call)
+{
+	struct held_lock held[] = {{.lock = {.start = 0, .last = 0, .type = F_WRLCK}},
+	                           {.lock = {.start = 2, .last = 5, .type = F_RDLCK}},
+	                           {.lock = {.start = 7, .last = 7, .type = F_RDLCK}},
+	                           {.lock = {.start = 9, .last = 9, .type = F_WRLCK}}};
+	lock_table changes;
+
+	locks_difference(&(lock_table){held, 4, 4}, &(lock_table){&held[2], 1, 1}, &changes);
+	ck_assert_uint_eq(changes.count, 2);
+	ck_assert(changes.items[0].lock.type == F_UNLCK && changes.items[1].lock.type == F_UNLCK);
+	ck_assert(changes.items[0].lock.start == 0 && changes.items[0].lock.last == 5);
+	ck_assert(changes.items[1].lock.start == 9 && changes.items[1].lock.last == 9);
+	free(changes.items);
+}
+
 Suite *test_suite(void)
 {
 	Suite *suite = suite_create("ranges");
@@ -75,6 +91,7 @@ Suite *test_suite(void)
 
 	tcase_add_test(cases, agrees_with_a_lock_for_each_byte);
 	tcase_add_test(cases, released_lock_blocks_nobody_here_but_stays_on_the_share);
+	tcase_add_test(cases, neighbouring_ranges_are_released_in_one_call);
 	suite_add_tcase(suite, cases);
 	return suite;
 }

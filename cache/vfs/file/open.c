@@ -139,7 +139,10 @@ static int enter_tree(struct op *op, const struct inode *inode, bool only_reads)
 
 	if (!folder.tree || inode->flags & INODE_DIRTY || !policy_of(op->cache, inode).tree)
 		return 0;
-	int r = only_reads ? watch_check(op, folder) : watch_before_edit(op, inode);
+	int r = watch_check_open(op, folder);
+
+	if (r >= 0 && !only_reads)
+		r = watch_before_edit(op, inode);
 
 	return r < 0 || only_reads ? r : record_await_withdrawals(op, folder.tree, inode->parent, inode->name);
 }

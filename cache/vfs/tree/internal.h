@@ -4,6 +4,7 @@
 #include "cache/inode/policy.h"
 #include "cache/queue/lease.h"
 #include "cache/queue/queue.h"
+#include "cache/queue/trash.h"
 #include "cache/remote/fetch.h"
 #include "cache/remote/watch.h"
 #include "cache/vfs/tree/tree.h"
@@ -22,6 +23,7 @@ struct change {
 	enum route route;
 	struct queue *queue;
 	struct policy policy;
+	char trash_name[SHIPPED_NAME_SIZE]; /* unless it is empty, a removal goes through as a rename to that */
 	struct {
 		uint64_t top;
 		bool moves;
@@ -46,10 +48,16 @@ int through_link(struct op *op, const struct change *change);
 int through_remove(struct op *op, const struct change *change);
 int through_rename(struct op *op, const struct change *change, unsigned flags);
 
+/* trash.c: it makes the change a move */
+int through_trash(struct op *op, struct change *change);
+
 /* lookup.c */
 void describe(struct op *op, const struct inode *inode, struct entry_reply *found);
 /* For how long the kernel may keep a name that is fresh for `valid`. `inode` is what it names, or NULL. */
 int64_t name_validity(struct op *op, uint64_t folder, const char *name, const struct inode *inode, int64_t valid);
+/* A file is governed by the name that it was last reached by; but a name in a cache does not replace one that it still
+ * has. */
+void follow_link(struct cache *cache, struct inode *inode, uint64_t folder, const char *text);
 void count_lookup(struct op *op, struct inode *inode);
 /* Commits, then describes the inode that has just been given a name, and counts the lookup. */
 int fill_entry_reply(struct op *op, uint64_t ino, struct entry_reply *found);

@@ -177,9 +177,12 @@ static bool emit_name(struct op *op, const struct listing_request *request, cons
 
 	if (!inode)
 		return true;
+	if (request->with_inodes)
+		follow_link(op->cache, inode, folder->ino, text);
 	describe(op, inode, &found);
 	/* A folder gets its anchor when it is looked up. */
-	bool may_count = request->with_inodes && found.status_valid && !anchor_is_due(op->cache, inode);
+	bool may_count = request->with_inodes && found.status_valid && !anchor_is_due(op->cache, inode) &&
+	                 !lives_are_too_many(op->cache);
 
 	found.name_valid =
 	        may_count ? name_validity(op, folder->ino, text, inode, name_time_left(op, folder, &name)) : 0;
@@ -236,8 +239,10 @@ static int open_listing(struct op *op, uint64_t folder)
 	if (is_admin_at_top(op, folder))
 		return 0;
 	frozen_enter(op, folder);
-	int r = fetch_inode(op, folder);
+	int r = watch_check_open(op, policy_in(op->cache, folder));
 
+	if (r >= 0)
+		r = fetch_inode(op, folder);
 	return r < 0 ? r : rights_check_data(op, folder, R_OK);
 }
 

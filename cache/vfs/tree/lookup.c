@@ -3,6 +3,7 @@
 #include "cache/inode/content.h"
 #include "cache/inode/frozen.h"
 #include "cache/inode/handle.h"
+#include "cache/prefetch/prefetch.h"
 #include "cache/remote/gate.h"
 #include "cache/remote/rights.h"
 #include "cache/vfs/file/unlinked.h"
@@ -108,10 +109,7 @@ static bool is_cache_entry(struct op *op, uint64_t folder, const char *text)
 	       policy_for(op->cache, folder, text, true, NULL).mode == MODE_CACHE;
 }
 
-/*
- * A file is governed by the name that it was last given, for as long as it has that; but a tree comes before a cache.
- */
-static void follow_link(struct cache *cache, struct inode *inode, uint64_t folder, const char *text)
+void follow_link(struct cache *cache, struct inode *inode, uint64_t folder, const char *text)
 {
 	if (is_folder(inode) || (inode->parent == folder && strcmp(inode->name, text) == 0))
 		return;
@@ -243,7 +241,8 @@ static int lookup(struct op *op, uint64_t ino, const char *text, struct entry_re
 	                                      name_validity(op, ino, text, inode, name_time_left(op, folder, &name))};
 	if (!inode) {
 		/* Tools share a cache under locks, and taking one cannot end a miss that the kernel has. */
-		found->name_valid = may_cache_miss(folder, mode) && mode != MODE_CACHE ? found->name_valid : 0;
+		if (!may_cache_miss(folder, mode) || mode == MODE_CACHE || !watch_allows_miss(op, ino))
+			found->name_valid = 0;
 	} else if (map_get(&cache->pinned, name.local_ino) || (r = fetch_inode(op, name.local_ino)) >= 0) {
 		folder_note_marker(cache, ino, text, inode);
 		count_lookup(op, inode);
@@ -261,6 +260,7 @@ static int lookup_or_refuse(struct op *op, uint64_t folder, const char *name, st
 	const struct inode *inode = inode_get(op->cache, known);
 
 	frozen_enter(op, inode && !is_folder(inode) && inode->parent == folder ? known : folder);
+	op->is_in_streak = prefetch_is_in_streak(op);
 	int r = lookup(op, folder, name, found);
 
 	if (r == -EACCES)

@@ -304,7 +304,7 @@ static int remove_name(struct op *op, uint64_t folder, const char *name, bool of
 	if (r >= 0)
 		r = prepare_loss(op, &change, change.entry.ino, folder);
 	if (r >= 0 && change.route == ROUTE_THROUGH)
-		r = through_remove(op, &change);
+		r = *change.trash_name ? through_trash(op, &change) : through_remove(op, &change);
 	if (r < 0)
 		return r;
 	apply(op, &change, false);

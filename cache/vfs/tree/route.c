@@ -189,11 +189,21 @@ static bool awaits_group(const struct inode *inode)
 	return inode && inode->flags & INODE_UNPUBLISHED && inode->flags & INODE_LENT_GROUP;
 }
 
+/* Removing a folder that queued removals have emptied loses nobody's data, and could not go through before those. */
+static bool follows_removals(struct op *op, const struct change *change)
+{
+	const struct inode *folder =
+	        change->entry.kind == ENTRY_DROP && change->of_folder ? inode_get(op->cache, change->entry.ino) : NULL;
+
+	return folder && folder->busy;
+}
+
 /* `auto` comes out as `through`, or as `back` under `soakfs run`. */
-static enum mode mode_for_caller(struct op *op, const struct side *side)
+static enum mode mode_for_caller(struct op *op, const struct change *change, const struct side *side)
 {
 	const struct policy *policy = &side->policy;
-	enum mode mode = policy->installers_only && !op->process.is_installer ? policy->rule_mode : policy->mode;
+	bool is_left_out = policy->installers_only && !op->process.is_installer && !follows_removals(op, change);
+	enum mode mode = is_left_out ? policy->rule_mode : policy->mode;
 
 	if (mode == MODE_AUTO && op->caller.back_folder &&
 	    inode_is_beneath(op->cache, side->folder, op->caller.back_folder))
@@ -254,7 +264,7 @@ static int choose_queue(struct op *op, struct change *change, const struct side 
 	struct queue *back = queue_find(cache, uid, QUEUE_BACK, 0);
 	bool is_waited_for = side->policy.mode == MODE_PACKAGE || side->policy.mode == MODE_BACK;
 	int r = is_waited_for ? process_describe(op) : 0;
-	enum mode mode = mode_for_caller(op, side);
+	enum mode mode = mode_for_caller(op, change, side);
 	bool is_built_in = is_tool_mode(side->policy.mode) && side->policy.mode_rank == RANK_BUILT_IN;
 
 	if (r >= 0)
@@ -300,9 +310,13 @@ static int route_through(struct op *op, struct change *change, const struct side
 {
 	const struct entry *entry = &change->entry;
 	bool leaves_rules = has_own_rules(from) || has_own_rules(to) || to->policy.is_top;
-	int r = await_queues(op, change, leaves_rules);
+	const struct inode *removed =
+	        entry->kind == ENTRY_DROP && change->of_folder ? inode_get(op->cache, entry->ino) : NULL;
 
 	change->route = ROUTE_THROUGH;
+	if (removed && !op->cannot_trash && trash_is_worth_it(op, removed, change->trash_name))
+		return 0;
+	int r = await_queues(op, change, leaves_rules);
 	if (r >= 0)
 		r = await_top(op, entry->ino, entry->kind == ENTRY_DROP || leaves_rules);
 	if (r >= 0)
