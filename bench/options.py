@@ -25,7 +25,7 @@ _PRESETS: dict[str, dict[str, Any]] = {
     "load": {"repeats": 1},
     "week": {"repeats": 1},
     "cold": {"plain_limit": 12},
-    "peers": {"workloads": INSTALLS, "repeats": 5, "overlap_plain": True, "plain_limit": 12, "peer_limit": 3},
+    "peers": {"workloads": INSTALLS, "repeats": 5, "overlap_plain": True, "plain_limit": 16, "peer_limit": 3},
 }
 _DESCRIPTION = """\
 Times real workloads on local disk, a simulated share, and soakfs over that share.

@@ -100,5 +100,7 @@ SETS = {
         ),
         WheelSet("torch", wanted="torch", modules="torch", download_gib=3.5),
         WheelSet("demo", wanted="numpy pandas", modules="numpy, pandas", download_gib=0.1),
+        # For the week: a type checker, and a release to upgrade from.
+        WheelSet("extras", wanted="mypy pandas<3", modules="mypy", download_gib=0.1),
     )
 }

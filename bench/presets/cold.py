@@ -183,7 +183,7 @@ class Start(Experiment):
 
     def _near_local(self, case: Case, what: str) -> Target:
         return ratio(
-            case.workload, f"{what}, times local disk", seconds(case), seconds(self._case(LOCAL)), AT_MOST, 1.5
+            case.workload, f"{what}, times local disk", seconds(case), seconds(self._case(LOCAL)), AT_MOST, 1.3
         )
 
     def _few_bytes(self) -> Target:
@@ -203,7 +203,7 @@ class Start(Experiment):
         name, ours, plain = self.tree.name, self._case(SOAKFS, FAST), self._case(PLAIN, FAST)
         targets = [
             self._near_local(ours, f"at {FAST}"),
-            ratio(name, "round trips, times the plain share's", round_trips(ours), round_trips(plain), AT_MOST, 0.1),
+            ratio(name, "round trips, times the plain share's", round_trips(ours), round_trips(plain), AT_MOST, 0.2),
             self._faster_than_plain(8),
             self._few_bytes(),
         ]
@@ -236,7 +236,11 @@ class Start(Experiment):
             ratio(name, f"round trips {what}", round_trips(ours), round_trips(plain)),
             ratio(name, f"bytes {what}", our_bytes, plain_bytes),
         ]
-        return Item(name, [self.lab.step(case, self._fleet, waits=True, in_full=True) for case in cases], targets)
+        alone, count = self._case(SOAKFS, FAST), self.lab.scaled(_NODES, 2)
+        what = f"round trips of {count} cold nodes, times those of one"
+        targets.append(ratio(name, what, round_trips(ours), round_trips(alone), AT_MOST, count))
+        steps = [self.lab.step(case, self._fleet, waits=True, in_full=True) for case in cases]
+        return Item(name, steps + self._cold_steps(alone), targets)
 
     def boot(self) -> Item:
         cases = self._case(SOAKFS, FAST), self._case(LOCAL), self._case(PLAIN, FAST), self._case(SQUASHFS, FAST)

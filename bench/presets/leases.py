@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from bench import baseline, checks, inputs, process
-from bench.columns import BASELINE, SOAKFS
+from bench.columns import BASELINE, LOCAL, SOAKFS
 from bench.experiment import Experiment, Item, Lab
 from bench.node import Node, new_node
 from bench.plan import DISTANT, FAST, RATIONED, TYPICAL, Step, Trial
@@ -33,6 +33,7 @@ class Installs(Experiment):
     # Runs of each case, chosen so that the preset takes about a quarter of an hour.
     _REPEATS = {UvSync.name: 3, UvSyncLocalCache.name: 3, PipInstall.name: 1, CondaCreate.name: 2}
     _SLOW_REPEATS = 1
+    _TIMES_LOCAL = {UvSync.name: 1.8, UvSyncLocalCache.name: 1.8, PipInstall.name: 1.35, CondaCreate.name: 3}
 
     def items(self) -> list[Item]:
         return [*map(self._against_baseline, self._REPEATS), self._slow_shares()]
@@ -45,7 +46,10 @@ class Installs(Experiment):
         ours, earlier = self._step(install), self._step(install, BASELINE)
         what = f"at {FAST}, times the baseline"
         target = ratio(install, what, seconds(ours.case), seconds(earlier.case), AT_MOST, 1.15)
-        return Item(install, [ours, earlier], [target])
+        local = replace(ours, case=replace(ours.case, column=LOCAL, profile=None))
+        what, bound = f"at {FAST}, times local disk", self._TIMES_LOCAL[install]
+        near_local = ratio(install, what, seconds(ours.case), seconds(local.case), AT_MOST, bound)
+        return Item(install, [ours, earlier, local], [target, near_local])
 
     def _slow_shares(self) -> Item:
         item = Item("slow-shares", [], [])

@@ -23,7 +23,8 @@ class Comparison(Experiment):
 
     def items(self) -> list[Item]:
         trees = [self._tree(workload.name) for workload in (GitClone, Untar, Remove, CondaCreate)]
-        return [self._install(), self._torch(), self._slow_share(), self._publish(), self._warm_import(), *trees]
+        publishing = [self._publish("quick"), self._publish("torch"), self._publish_by_peers()]
+        return [self._install(), self._torch(), self._slow_share(), *publishing, self._warm_import(), *trees]
 
     def _step(self, workload: str, column: str, profile: str = FAST, wheel_set: str = "quick") -> Step:
         """Only runs at the typical latency are timed until published. There, all but soakfs mostly wait."""
@@ -82,16 +83,25 @@ class Comparison(Experiment):
         item = self._against_floor("slow-share", ours, what, 1.4)
         return Item(item.name, self._calibration() + (item.steps if profile else []), item.targets)
 
-    def _publish(self) -> Item:
-        item = Item("publish", [], [])
+    def _publish(self, wheel_set: str) -> Item:
+        item = Item(f"publish-{wheel_set}", [], [])
+        what = f"the {wheel_set} set published at {TYPICAL}, times faster than the share"
+        for install in self.lab.options.workloads:
+            ours, plain = (self._step(install, column, TYPICAL, wheel_set) for column in (SOAKFS, PLAIN))
+            target = ratio(install, what, published(plain.case), published(ours.case), AT_LEAST, 15)
+            item += Item("", [ours, plain], [target])
+        return item
+
+    def _publish_by_peers(self) -> Item:
+        item = Item("publish-by-peers", [], [])
         for install in self.lab.options.workloads:
             ours = self._step(install, SOAKFS, TYPICAL)
             item.steps.append(ours)
-            for column in (PLAIN, RCLONE, RSYNC, TAR, ARCHIVE):
+            for column in (RCLONE, RSYNC, TAR, ARCHIVE):
                 other = self._step(install, column, TYPICAL)
                 what = f"published at {TYPICAL}, times faster than {column}"
                 # An archive is not files that another node can use, so it is shown but not judged.
-                relation, bound = {PLAIN: (AT_LEAST, 10), ARCHIVE: ("", 0)}.get(column, (OVER, 1))
+                relation, bound = ("", 0) if column == ARCHIVE else (OVER, 1)
                 target = ratio(install, what, published(other.case), published(ours.case), relation, bound)
                 item += Item("", [other], [target])
         return item

@@ -69,7 +69,7 @@ class LargeFile(Experiment):
         # The plain share is as busy as soakfs here, so it gets as many runs.
         steps = [replace(self.lab.step(ours, method), case=case, in_full=True) for case in (ours, without, plain)]
         targets = [
-            ratio(name, f"{_SPEED}, with passthrough", published(plain), published(ours), AT_LEAST, 0.9),
+            ratio(name, f"{_SPEED}, with passthrough", published(plain), published(ours), AT_LEAST, 0.91),
             ratio(name, f"{_SPEED}, without", published(plain), published(without), AT_LEAST, 0.7),
         ]
         return Item(name, steps, targets + ([_cache_stays_empty(ours)] if name == "read" else []))

@@ -168,6 +168,16 @@ static int set_count(struct loader *loader, const struct config_key *key, const 
 	return 0;
 }
 
+static int set_clients(struct loader *loader, const struct config_key *key, const char *value)
+{
+	int r = set_count(loader, key, value);
+	uint64_t clients = *(uint64_t *)field_of(loader, key);
+
+	if (r < 0 || (clients >= 1 && clients <= 32))
+		return r;
+	return refuse_number(loader, key, value, clients ? -ERANGE : -EINVAL, "a number from 1 to 32");
+}
+
 static const char *const engine_names[] = {
         [ENGINE_AUTO] = "auto", [ENGINE_IO_URING] = "io_uring", [ENGINE_THREADS] = "threads", NULL};
 
@@ -355,7 +365,7 @@ const struct config_key config_keys[] = {
         {"flush", "max_delay", set_duration, write_duration, FIELD(max_delay), .initial = "30s"},
         {"flush", "large_file", set_size, write_size, FIELD(large_file), .initial = "64M"},
         {"flush", "iops", set_count, write_count, FIELD(iops), .initial = "0"},
-        {"flush", "clients", set_count, write_count, FIELD(clients), .initial = "8"},
+        {"flush", "clients", set_clients, write_count, FIELD(clients), .initial = "8"},
         {"flush", "engine", set_engine, write_engine, FIELD(engine), .initial = "auto"},
         {PATH_SECTION, "mode", set_mode, .initial = "auto"},
         {PATH_SECTION, "cache_data", set_cache_data, .initial = "no"},

@@ -113,7 +113,6 @@ static int ship_main_file(struct publisher *p, struct job *job)
 /* Marks the extents of the files that go apart with their node, and queues those files. */
 static void choose_files(struct publisher *p, struct shipping *s)
 {
-
 	int state_dir_is_plain = -1;
 
 	for (uint32_t i = 0; i < p->batch->steps.count; i++) {

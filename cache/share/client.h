@@ -1,5 +1,4 @@
-/* Further clients of an NFS share. One client makes one name at a time in a folder, and each further one adds its own.
- */
+/* Further clients of an NFS share. Each makes one name at a time in a folder. */
 #pragma once
 
 #include "cache/share/share.h"

@@ -33,6 +33,8 @@ def pip_download(destination: Path, *arguments: str | Path) -> None:
 def uv() -> Path:
     """The pinned uv, downloaded on first use."""
     binary = work_dir() / f"uv-{UV_VERSION}" / "uv"
+    if binary.exists():
+        return binary
     binary.parent.mkdir(exist_ok=True)
     with (binary.parent / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

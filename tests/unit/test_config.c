@@ -203,6 +203,8 @@ static const struct {
         {"[cache]\nttl = -1s", 2, "not valid"},
         {"[cache]\nttl = # none", 2, "no value"},
         {"[cache]\ndir = cache", 2, "not an absolute path"},
+        {"[flush]\nclients = 0", 2, "from 1 to 32"},
+        {"[flush]\nclients = 33", 2, "too large"},
         {"[flush]\niops = -1", 2, "whole number"},
         {"[flush]\niops = 1,000", 2, "whole number"},
         {"[cache]\ndir = \"/a", 2, "quote is not closed"},
