@@ -62,7 +62,7 @@ def run_in_guest(
         with console.open("wb") as output:
             # The guest kernel signals its whole process group when it ends, so it gets its own.
             process = subprocess.Popen(
-                boot,
+                ["setpriv", "--pdeathsig=TERM", *boot],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=subprocess.STDOUT,
