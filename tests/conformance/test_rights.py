@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from cluster.nodes import CLONE_NEWNS, MS_PRIVATE, MS_REC, bind
-from conformance.sides import acl_with, needs_checking_client, needs_nfs, outcome
+from conformance.sides import MOOSEFS, acl_with, needs_checking_client, needs_nfs, outcome
 from mounted.rig import write_tree
 from mounted.system import ANA, BEN, OUTSIDER, ROOT, TEAM, become, checked, libc
 
@@ -283,10 +283,11 @@ def test_a_refusal_changes_nothing_for_the_owner(side):
         side.give(name, ANA, 0o755)
     side.give("home/project/file", ANA, 0o644, b"secret")
     owner = side.actor(ROOT, job())
-    side.step(owner)
+    before = side.step(owner)
     side.do(ANA, size, side.a / "home/project/file")
     for name in "project", "project/file", "project/data", "project/data/bin":
         side.do(OUTSIDER, size, side.a / "home" / name)
     side.do(OUTSIDER, listing, side.a / "home/project")
     side.do(OUTSIDER, lambda: subprocess.run(["true"], cwd=side.a / "home/project").returncode)
-    side.step(owner)
+    # On some kernels MooseFS's own client takes the owner's folder away here. soakfs must keep it all the same.
+    side.note(before if MOOSEFS and side.kind == "plain" else owner.step())

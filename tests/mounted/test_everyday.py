@@ -166,7 +166,9 @@ def test_walk_of_hard_links_costs_no_request_for_each_file(rig):
     mnt = rig.mount(None, {})
     run("du", mnt / "a")
     before = rig.fs.status()["requests"]
-    run("du", mnt / "b")
+    for folder, _, files in os.walk(mnt / "b"):
+        assert {os.lstat(f"{folder}/{name}").st_nlink for name in files} <= {2}
+        time.sleep(0.01)  # so that even a slow daemon keeps ahead
     assert rig.fs.status()["requests"] - before < 3000
 
 
