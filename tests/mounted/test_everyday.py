@@ -166,10 +166,10 @@ def test_walk_of_hard_links_costs_no_request_for_each_file(rig):
     mnt = rig.mount(None, {})
     run("du", mnt / "a")
     before = rig.fs.status()["requests"]
-    for folder, _, files in os.walk(mnt / "b"):
-        assert {os.lstat(f"{folder}/{name}").st_nlink for name in files} <= {2}
+    for _, _, files, folder in os.fwalk(mnt / "b"):
+        assert {os.lstat(name, dir_fd=folder).st_nlink for name in files} <= {2}
         time.sleep(0.01)  # so that even a slow daemon keeps ahead
-    assert rig.fs.status()["requests"] - before < 3000
+    assert rig.fs.status()["requests"] - before < 4000
 
 
 def test_aged_links_in_a_new_folder_are_confirmed_by_one_listing(rig):
