@@ -54,7 +54,7 @@ def _note_cache(trial: Trial, node: Node) -> None:
 
 
 def _cache_stays_empty(case: Case) -> Target:
-    return limit(case.workload, "content in the cache afterwards", Median(case, figure(_CACHED), "MiB"), AT_MOST, 0)
+    return limit(case.workload, "the cache afterwards, with its index", Median(case, figure(_CACHED), "MiB"), UNDER, 1)
 
 
 class LargeFile(Experiment):
