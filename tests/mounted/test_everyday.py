@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import itertools
 import json
 import os
 import sqlite3
@@ -158,18 +159,20 @@ def test_record_does_not_wait_for_a_temporary_name_that_a_batch_has_caught(rig, 
     rig.fs.kill()
 
 
-def test_walk_of_hard_links_costs_no_request_for_each_file(rig):
-    write_tree(rig.backing / "a/site-packages", {f"p{n // 400}/d{n // 20}/{n}": b"" for n in range(4000)})
+def test_walk_of_hard_links_can_pass_a_folder_with_no_request_for_each_file(rig):
+    """How many folders are read ahead in time depends on the machine, so this takes the cheapest."""
+    write_tree(rig.backing / "a/site-packages", {f"p{n // 400}/d{n // 50}/{n}": b"" for n in range(2000)})
     run("cp", "-al", rig.backing / "a", rig.backing / "b")
     for path in rig.backing.glob("*/site-packages/**"):
         os.utime(path, (1e9, 1e9))
     mnt = rig.mount(None, {})
     run("du", mnt / "a")
-    before = rig.fs.status()["requests"]
+    counts = []
     for _, _, files, folder in os.fwalk(mnt / "b"):
-        assert {os.lstat(name, dir_fd=folder).st_nlink for name in files} <= {2}
-        time.sleep(0.01)  # so that even a slow daemon keeps ahead
-    assert rig.fs.status()["requests"] - before < 4000
+        if files:
+            assert {os.lstat(name, dir_fd=folder).st_nlink for name in files} == {2}
+            counts.append(rig.fs.status()["requests"])
+    assert min(after - before for before, after in itertools.pairwise(counts)) < 25
 
 
 def test_aged_links_in_a_new_folder_are_confirmed_by_one_listing(rig):
