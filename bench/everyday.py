@@ -19,6 +19,7 @@ _SOURCE_FILES = 1500
 _DATA_FILES, _DATA_SIZE, _READERS = 2000, 6144, 1
 _COMMITS = 50
 PAUSE = 2  # longer than ttl
+PACKING_PAUSE = 4.5  # longer than soakfs waits before it packs a tree
 _GIT = ["git", "-c", "user.name=bench", "-c", "user.email=", "-c", "gc.auto=0"]
 _FOUR_AT_ONCE = 'for _ in 1 2 3 4; do "$@" & jobs="$jobs $!"; done; for job in $jobs; do wait "$job"; done'
 _TEST_FILES = 40

@@ -14,7 +14,6 @@ from harness.mount import Soakfs
 
 TASKS = ("idle-sync", "idle-import", "warm-import", "git-status", "du", "upgrade", "rm-venv", "new-venv", "first-epoch")
 _EXPORT, _MOUNT, _LOCAL = Path("/run/export"), Path("/run/share"), Path("/run/local")
-_QUIET = 4.5  # longer than soakfs waits before it packs a tree
 
 
 def _calls() -> int:
@@ -27,7 +26,7 @@ def _settle(soakfs: Soakfs | None) -> None:
         soakfs.flush(timeout=600)
     before = None
     while before != (before := _calls()):
-        time.sleep(_QUIET if soakfs else everyday.PAUSE)
+        time.sleep(everyday.PACKING_PAUSE if soakfs else everyday.PAUSE)
 
 
 def main() -> None:

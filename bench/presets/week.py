@@ -20,7 +20,6 @@ from bench.workloads import Site
 from harness.paths import REPOSITORY, build_dir, work_dir
 
 _AGE = 61  # longer than package_ttl, and than the share's client keeps anything
-_PACKING_PAUSE = 4.5  # longer than soakfs waits before it packs a tree
 _REQUESTS = "FUSE requests"
 
 
@@ -95,7 +94,9 @@ class Week(Experiment):
             machine.node.set_profile(NO_DELAY)
             if machine.has_soakfs:
                 machine.node.soakfs.flush(timeout=trial.timeout)
-            machine.node.share.await_quiet(_PACKING_PAUSE if machine.has_soakfs else everyday.PAUSE, trial.timeout)
+            machine.node.share.await_quiet(
+                everyday.PACKING_PAUSE if machine.has_soakfs else everyday.PAUSE, trial.timeout
+            )
 
     def _time(self, trial: Trial, task: everyday.Task, machine: Machine) -> Sample:
         """Round trips count until the share is quiet, so that work in the background is never free."""

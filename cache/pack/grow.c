@@ -117,14 +117,20 @@ static void prune(struct pack *pack)
 static int store(const struct pack_dir *pack_dir, const char *tree, enum pack_kind kind, struct packing *packing,
                  struct pack *pack, const struct pack *previous)
 {
-	if (!pack->ranges.count)
-		return 0;
-	prune(pack);
 	packing->previous = previous;
 	int r = pack_dir_store(pack_dir, tree, kind, packing, pack);
 
 	packing->previous = NULL;
 	return r;
+}
+
+static int store_pruned(const struct pack_dir *pack_dir, const char *tree, enum pack_kind kind, struct packing *packing,
+                        struct pack *pack, const struct pack *previous)
+{
+	if (!pack->ranges.count)
+		return 0;
+	prune(pack);
+	return store(pack_dir, tree, kind, packing, pack, previous);
 }
 
 static size_t count_unpacked(const struct growth *growth, const struct pack *base)
@@ -159,8 +165,8 @@ int pack_grow_start(const struct pack_dir *pack_dir, const char *tree, struct pa
 		return r;
 	if (is_supplement)
 		drop_packed(pack, base);
-	return store(pack_dir, tree, is_supplement ? PACK_START_SUPPLEMENT : PACK_START, packing, pack,
-	             is_supplement ? supplement : base);
+	return store_pruned(pack_dir, tree, is_supplement ? PACK_START_SUPPLEMENT : PACK_START, packing, pack,
+	                    is_supplement ? supplement : base);
 }
 
 static int pack_all_after(const struct pack_dir *pack_dir, const char *tree, struct packing *packing,
@@ -174,14 +180,11 @@ static int pack_all_after(const struct pack_dir *pack_dir, const char *tree, str
 
 	if (r < 0)
 		return r;
-	packing->previous = previous;
 	/* This one is read from end to end. */
 	if (previous)
 		SHARE(ADVISE, pack_dir->cred, .fd = previous->fd, .flags = POSIX_FADV_SEQUENTIAL);
 	pack_plan_files(pack, SMALL_FILE, pack_dir->cred->uid);
-	r = pack_dir_store(pack_dir, tree, PACK_ALL, packing, pack);
-	packing->previous = NULL;
-	return r;
+	return store(pack_dir, tree, PACK_ALL, packing, pack, previous);
 }
 
 int pack_all(const struct pack_dir *pack_dir, const char *tree, struct packing *packing)
@@ -214,5 +217,5 @@ int pack_grow_all(const struct pack_dir *pack_dir, const char *tree, struct pack
 		return r;
 	pack_plan_files(pack, SMALL_FILE, pack_dir->cred->uid);
 	drop_packed(pack, base);
-	return store(pack_dir, tree, PACK_ALL_SUPPLEMENT, packing, pack, supplement);
+	return store_pruned(pack_dir, tree, PACK_ALL_SUPPLEMENT, packing, pack, supplement);
 }
