@@ -95,16 +95,12 @@ static void prune(struct pack *pack)
 			numbers[entry] = 1;
 	for (uint32_t i = 0; i < pack->entries.count; i++) {
 		struct pack_entry entry = pack->entries.items[i];
-		size_t size = strlen(pack_name(pack, i)) + 1;
 
 		if (i && !numbers[i])
 			continue;
-		VEC_RESERVE(text, size);
-		memcpy(text.items + text.count, pack_name(pack, i), size);
-		entry.name = text.count;
+		entry.name = pack_text_add(&text, pack_name(pack, i));
 		entry.folder = numbers[entry.folder];
 		entry.first_link = NONE;
-		text.count += size;
 		pack->entries.items[numbers[i] = count++] = entry;
 	}
 	VEC_FOREACH (range, pack->ranges)

@@ -78,14 +78,19 @@ void pack_index(struct pack *pack)
 	}
 }
 
+uint32_t pack_text_add(byte_list *text, const char *name)
+{
+	size_t offset = text->count, size = strlen(name) + 1;
+
+	VEC_RESERVE(*text, size);
+	memcpy(text->items + offset, name, size);
+	text->count += size;
+	return offset;
+}
+
 void pack_set_tree(struct pack *pack, const char *path)
 {
-	size_t size = strlen(path) + 1;
-
-	pack->entries.items[0].name = pack->text.count;
-	VEC_RESERVE(pack->text, size);
-	memcpy(pack->text.items + pack->text.count, path, size);
-	pack->text.count += size;
+	pack->entries.items[0].name = pack_text_add(&pack->text, path);
 }
 
 int packing_blame(struct packing *packing, const struct pack *pack, uint32_t entry, int error)

@@ -59,6 +59,8 @@ uint32_t pack_range_at(const struct pack *pack, uint32_t entry, uint64_t positio
 /* Whether the share's file is still the one that was packed. A changed link count excuses the ctime. */
 bool pack_confirms(const struct pack_entry *entry, const struct version *found, uint32_t nlink);
 void pack_index(struct pack *pack);
+/* Appends a name to a pack's text, and returns where it starts. */
+uint32_t pack_text_add(byte_list *text, const char *name);
 /* Notes the tree's path on the share, as the last of the text. */
 void pack_set_tree(struct pack *pack, const char *path);
 

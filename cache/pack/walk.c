@@ -76,11 +76,10 @@ static void add_entry(struct pack *pack, struct map *links, uint32_t folder, con
 {
 	uint64_t file[] = {status->stx_dev_major, status->stx_dev_minor, status->stx_ino},
 	         key = XXH3_64bits(file, sizeof(file)) | 1;
-	size_t size = strlen(name) + 1;
 
 	VEC_PUSH(pack->entries,
 	         (struct pack_entry){.folder = folder,
-	                             .name = pack->text.count,
+	                             .name = pack_text_add(&pack->text, name),
 	                             .mode = status->stx_mode,
 	                             .uid = status->stx_uid,
 	                             .gid = status->stx_gid,
@@ -90,9 +89,6 @@ static void add_entry(struct pack *pack, struct map *links, uint32_t folder, con
 	                             .version = version_of(status)});
 	if (!S_ISDIR(status->stx_mode) && status->stx_nlink > 1 && !map_get(links, key))
 		map_set(links, key, pack->entries.count);
-	VEC_RESERVE(pack->text, size);
-	memcpy(pack->text.items + pack->text.count, name, size);
-	pack->text.count += size;
 }
 
 static bool is_wanted(const struct pack *pack, uint32_t entry, const struct map *only)
