@@ -4,7 +4,7 @@ import contextlib
 import os
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from bench.columns import PLAIN, SOAKFS
 from bench.experiment import Experiment, Item, Lab
 from bench.inputs import MIB
 from bench.node import Node, drop_names, new_node
-from bench.plan import FAST, NO_DELAY, Trial
+from bench.plan import FAST, NO_DELAY, Step, Trial
 from bench.process import BenchError, Command
 from bench.results import Case
 from bench.verdicts import AT_LEAST, AT_MOST, UNDER, Median, Target, figure, limit, published, ratio, round_trips
@@ -61,13 +61,21 @@ class LargeFile(Experiment):
     """The client's page cache is cold, since each run has new mounts. The server's is warm."""
 
     def items(self) -> list[Item]:
-        return [self._item(name) for name in ("read", "write", "mmap")]
+        return [self._reading("read"), self._writing(), self._reading("mmap")]
 
-    def _item(self, name: str) -> Item:
+    def _steps(self, method: Callable[[Trial], None], *cases: Case) -> list[Step]:
+        """The plain share is as busy as soakfs here, so it gets as many runs."""
+        return [replace(self.lab.step(cases[0], method), case=case, in_full=True) for case in cases]
+
+    def _writing(self) -> Item:
+        """The simulated share is FUSE, so writes to it never use passthrough."""
+        ours, plain = (Case("", "write", column, FAST) for column in (SOAKFS, PLAIN))
+        target = ratio("write", _SPEED, published(plain), published(ours), AT_LEAST, 0.91)
+        return Item("write", self._steps(self._write, ours, plain), [target])
+
+    def _reading(self, name: str) -> Item:
         ours, without, plain = (Case("", name, column, FAST) for column in (SOAKFS, NO_PASSTHROUGH, PLAIN))
-        method = self._write if name == "write" else self._read
-        # The plain share is as busy as soakfs here, so it gets as many runs.
-        steps = [replace(self.lab.step(ours, method), case=case, in_full=True) for case in (ours, without, plain)]
+        steps = self._steps(self._read, ours, without, plain)
         targets = [
             ratio(name, f"{_SPEED}, with passthrough", published(plain), published(ours), AT_LEAST, 0.91),
             ratio(name, f"{_SPEED}, without", published(plain), published(without), AT_LEAST, 0.7),

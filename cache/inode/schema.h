@@ -126,7 +126,7 @@ struct traits_row {
 	uint8_t trust;
 	uint8_t allocations_known, allocations_made; /* a bit for each kind of fallocate */
 
-	uint8_t is_nfs4;
+	uint8_t is_nfs4, is_fuse;
 	uint8_t keeps_attributes; /* its client does not ask for them again at an open */
 	uint8_t sends_umask;      /* apart from the mode, so that an inherited ACL can take its place */
 	uint8_t places_by_folder; /* a file's striping or storage class is that of the folder that it is made in */

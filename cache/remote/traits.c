@@ -35,6 +35,7 @@ static void read_mount(struct cache *cache, const struct mount_entry *mount)
 	bool is_moosefs = strncmp(mount->source, "mfs#", strlen("mfs#")) == 0 || strcmp(mount->type, "fuse.mfs") == 0;
 
 	traits->is_nfs4 = is_nfs && has_option(mount, "vers=4");
+	traits->is_fuse = mount_is_fuse(mount);
 	traits->sends_umask = traits->is_nfs4 && has_option(mount, "vers=4.2");
 	traits->keeps_attributes = is_moosefs;
 	traits->places_by_folder = is_moosefs || is_among(mount->type, striped);

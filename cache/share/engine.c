@@ -258,7 +258,7 @@ static bool is_on_fuse(const char *path)
 	auto_mounts mount_list mounts = mounts_read();
 	const struct mount_entry *mount = mount_of(&mounts, path, true);
 
-	return mount && strncmp(mount->type, "fuse", strlen("fuse")) == 0;
+	return mount && mount_is_fuse(mount);
 }
 
 int engine_choose(enum engine_kind wanted, const char *share, enum engine_kind *ret_kind)

@@ -91,6 +91,11 @@ bool mount_uses_kerberos(const struct mount_entry *mount)
 	return strstr(mount->options, "sec=krb5") || strstr(mount->options, "flavor=krb5");
 }
 
+bool mount_is_fuse(const struct mount_entry *mount)
+{
+	return strncmp(mount->type, "fuse", strlen("fuse")) == 0 || strcmp(mount->type, "virtiofs") == 0;
+}
+
 bool mount_is_local(const struct mount_entry *mount)
 {
 	static const char *const types[] = {"btrfs", "ext2",   "ext3",  "ext4", "f2fs", "overlay",

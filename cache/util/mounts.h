@@ -25,6 +25,7 @@ void mounts_clear(mount_list *mounts);
 /* The mount that a canonical path is on, or NULL. With `beneath`, the one that soakfs covers there. */
 const struct mount_entry *mount_of(const mount_list *mounts, const char *path, bool beneath);
 bool mount_uses_kerberos(const struct mount_entry *mount);
+bool mount_is_fuse(const struct mount_entry *mount);
 bool mount_is_local(const struct mount_entry *mount);
 /* Whether it is a nested export, which NFS mounts by itself for whoever crosses into it. */
 bool mount_is_crossing(const mount_list *mounts, const struct mount_entry *mount);

@@ -16,7 +16,20 @@ from harness.tools import uv
 from mounted import trees
 from mounted.installers import wheels
 from mounted.rig import Rig, names
-from mounted.system import MNT_DETACH, ROOT, become, checked, die_with_parent, libc, mounts_below, wait_until
+from mounted.system import (
+    CLONE_NEWNS,
+    MNT_DETACH,
+    MS_PRIVATE,
+    MS_REC,
+    ROOT,
+    become,
+    bind,
+    checked,
+    die_with_parent,
+    libc,
+    mounts_below,
+    wait_until,
+)
 from nfs import guest
 
 # Set only in the guest.
@@ -24,13 +37,6 @@ NFS_VERSION = os.environ.get("NFS_VERSION")
 # Its server and its clients are at the guest's paths.
 IS_REAL = bool(NFS_VERSION or os.environ.get("MOOSEFS"))
 simulated = pytest.mark.skipif(IS_REAL, reason="needs the simulated share's controls, or many clients")
-
-CLONE_NEWNS = 0x20000
-MS_BIND, MS_REC, MS_PRIVATE = 0x1000, 0x4000, 0x40000
-
-
-def bind(source, target):
-    checked(libc.mount(os.fsencode(source), os.fsencode(target), None, MS_BIND, None))
 
 
 def differences(root, backing):
@@ -81,10 +87,6 @@ class Node(Rig):
         else:
             self.share = self.stack.enter_context(SimShare(self.backing, self.plain))
         self._bind(self.plain, self.path)
-
-    def _bind(self, source, target):
-        bind(source, target)
-        self.stack.callback(libc.umount2, os.fsencode(target), MNT_DETACH)
 
     def start_share(self):
         return self.share

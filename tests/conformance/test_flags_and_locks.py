@@ -42,6 +42,18 @@ def test_a_synchronous_write_is_on_the_server(side, how):
     side.note((side.server / "file").read_bytes() == b"x" * PAGE)
 
 
+@pytest.mark.parametrize("side", ["auto"], indirect=True)
+def test_a_closed_file_is_on_the_server(side):
+    def sizes():
+        found = set()
+        for number in range(100):
+            (side.a / str(number)).write_bytes(b"closed")
+            found.add((side.server / str(number)).stat().st_size)
+        return found
+
+    side.do(ANA, sizes)
+
+
 def test_direct_reads_are_fresh(side):
     def read():
         page = page_of(b"?")

@@ -5,10 +5,10 @@ import time
 
 import pytest
 
-from cluster.nodes import CLONE_NEWNS, MS_PRIVATE, MS_REC, NFS_VERSION, bind
+from cluster.nodes import NFS_VERSION
 from conformance.sides import needs_nfs4
 from mounted.rig import write_tree
-from mounted.system import ANA, BEN, OUTSIDER, ROOT, become, checked, libc
+from mounted.system import ANA, BEN, CLONE_NEWNS, MS_PRIVATE, MS_REC, OUTSIDER, ROOT, become, bind, checked, libc
 
 pytestmark = pytest.mark.one_engine
 sees_each_rewrite = pytest.mark.skipif(NFS_VERSION == "3", reason="NFSv3 itself misses a rewrite within a tick")

@@ -8,10 +8,9 @@ import subprocess
 
 import pytest
 
-from cluster.nodes import CLONE_NEWNS, MS_PRIVATE, MS_REC, bind
 from conformance.sides import MOOSEFS, acl_with, needs_checking_client, needs_nfs, outcome
 from mounted.rig import write_tree
-from mounted.system import ANA, BEN, OUTSIDER, ROOT, TEAM, become, checked, libc
+from mounted.system import ANA, BEN, CLONE_NEWNS, MS_PRIVATE, MS_REC, OUTSIDER, ROOT, TEAM, become, bind, checked, libc
 
 pytestmark = pytest.mark.one_engine
 

@@ -11,7 +11,7 @@ from harness.mount import Soakfs
 from harness.paths import soakfs_binary
 from harness.share import SimShare
 from mounted import trees
-from mounted.system import ROOT, Child, wait_until
+from mounted.system import MNT_DETACH, ROOT, Child, bind, libc, wait_until
 
 ENGINES = os.environ.get("SOAKFS_ENGINES", "io_uring threads").split()
 
@@ -96,13 +96,25 @@ class Rig:
         self.path.mkdir()
         self.backing.mkdir()
         self.share = None
+        self.is_local = False
         self.fs = None
         self.stack = stack
 
     def start_share(self):
-        if not self.share:
+        if not self.share and not self.is_local:
             self.share = self.stack.enter_context(SimShare(self.backing, self.path))
         return self.share
+
+    def use_local_share(self):
+        """Makes the share a filesystem of the kernel's own, with no controls. Writes pass through only to those."""
+        self.is_local = True
+        run("mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", self.backing)
+        self.stack.callback(libc.umount2, os.fsencode(self.backing), MNT_DETACH)
+        self._bind(self.backing, self.path)
+
+    def _bind(self, source, target):
+        bind(source, target)
+        self.stack.callback(libc.umount2, os.fsencode(target), MNT_DETACH)
 
     def mount(self, mode="back", options=HELD, rules=""):
         """Mounts soakfs, the first time with the share beneath it. A `mode` of None leaves the default."""
@@ -116,10 +128,11 @@ class Rig:
     def _close(self, fs):
         # Past the deadline, the share is gone.
         with contextlib.suppress(OSError, RuntimeError):
-            self.share.resume()
-            self.share.clear_faults()
-            self.share.set_latency(0)
-            self.share.set_iops(0)
+            if self.share:
+                self.share.resume()
+                self.share.clear_faults()
+                self.share.set_latency(0)
+                self.share.set_iops(0)
         print(fs.log())
         fs.close()
 
@@ -181,7 +194,8 @@ class Rig:
 
     def settle(self, files_open=False):
         """Flushes, and checks that the share then holds what the mount shows and that nothing went wrong."""
-        self.share.set_latency(0)
+        if self.share:
+            self.share.set_latency(0)
         self.fs.flush()
         status = self.fs.status()
         assert (status["errors"], status["conflicts"]) == ([], [])

@@ -21,6 +21,8 @@ RENAME_NOREPLACE = 1
 RENAME_EXCHANGE = 2
 MNT_FORCE = 1
 MNT_DETACH = 2
+CLONE_NEWNS = 0x20000
+MS_BIND, MS_REC, MS_PRIVATE = 0x1000, 0x4000, 0x40000
 PR_SET_PDEATHSIG = 1
 SYS_IO_URING_SETUP = 425  # the same on every architecture
 
@@ -56,6 +58,10 @@ def checked(result):
 
 def renameat2(old, new, flags):
     checked(libc.renameat2(AT_FDCWD, os.fsencode(old), AT_FDCWD, os.fsencode(new), flags))
+
+
+def bind(source, target):
+    checked(libc.mount(os.fsencode(source), os.fsencode(target), None, MS_BIND, None))
 
 
 def acl(*entries):

@@ -158,6 +158,7 @@ def test_changed_file_stays_though_the_daemon_has_seen_the_change(rig, loss, loo
 @pytest.mark.parametrize("change", ["write", "truncate", "touch", "touch as a reader"])
 @pytest.mark.parametrize("passthrough", ["yes", "no"])
 def test_own_change_to_a_removed_file_is_no_conflict(rig, change, passthrough):
+    rig.use_local_share()
     write_tree(rig.backing, {"report": b"old" * 1024})
     mnt = rig.mount(options=HELD | {"cache.ttl": "0", "flush.large_file": "1K", "share.passthrough": passthrough})
     with opened(mnt / "report", os.O_RDONLY if change == "touch as a reader" else os.O_RDWR) as fd:

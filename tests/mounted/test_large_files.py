@@ -13,17 +13,22 @@ from mounted.system import ANA, BEN, TEAM, run_as, wait_until
 pytestmark = pytest.mark.one_engine
 MIB = 1 << 20
 CONTENT = random.Random(1).randbytes(8 * MIB)
+simulated = pytest.mark.parametrize("mnt", ["reads pass through", "copied"], indirect=True)
 
 
-@pytest.fixture(params=["yes", "no"], ids=["passthrough", "copied"])
+@pytest.fixture(params=["all passes through", "reads pass through", "copied"])
 def mnt(rig, request):
+    if request.param == "all passes through":
+        rig.use_local_share()
     (rig.backing / "large").write_bytes(CONTENT)
-    return rig.mount(mode=None, options={"share.passthrough": request.param, "flush.large_file": "1M"})
+    passthrough = "no" if request.param == "copied" else "yes"
+    return rig.mount(mode=None, options={"share.passthrough": passthrough, "flush.large_file": "1M"})
 
 
 def test_daemon_takes_no_part_in_passthrough(rig):
     if tuple(map(int, os.uname().release.split(".")[:2])) < (6, 9):
         pytest.skip("passthrough needs Linux 6.9")
+    rig.use_local_share()
     mnt = rig.mount(mode=None, options={"flush.large_file": "1M"})
     before = rig.fs.status()["share_calls"]
     with opened(mnt / "f", os.O_WRONLY | os.O_CREAT) as fd:
@@ -66,12 +71,14 @@ def test_reader_follows_a_writer(rig, mnt):
     rig.settle()
 
 
+@simulated
 def test_late_write_error_reaches_close(rig, mnt):
     rig.share.fail("write", errno.EDQUOT)
     with fails_with(errno.EDQUOT):
         (mnt / "f").write_bytes(b"refused")
 
 
+@simulated
 def test_file_removed_straight_after_its_close_leaves_nothing(rig, mnt):
     rig.share.set_latency(2)
     for _ in range(5):
@@ -84,6 +91,7 @@ def test_file_removed_straight_after_its_close_leaves_nothing(rig, mnt):
 
 def test_small_file_reopened_straight_after_its_close_leaves_nothing_when_removed(rig):
     """The kernel does not wait for the daemon to close it, and a reader must not join the writer's passthrough."""
+    rig.use_local_share()
     mnt = rig.mount("through")
     for _ in range(300):
         (mnt / "f").write_bytes(b"small")
@@ -102,6 +110,7 @@ def test_open_file_outlives_its_name_and_the_daemon(rig, mnt):
     rig.settle()
 
 
+@simulated
 def test_each_user_writes_as_themselves_where_root_is_squashed(rig, mnt):
     os.chown(rig.backing / "large", ANA.uid, TEAM)
     os.chmod(rig.backing / "large", 0o660)

@@ -92,8 +92,9 @@ def test_conformance(version, part):
 
 
 @pytest.mark.skipif(not LONG, reason="emulation is slow; set SOAKFS_LONG=1")
+@pytest.mark.parametrize("version", VERSIONS)
 @pytest.mark.parametrize("part", ["rights", "identity", "flags_and_locks"])
-def test_conformance_with_passthrough(part):
+def test_conformance_with_passthrough(version, part):
     if not qemu.is_installed():
         cannot_run("run tools/install-deps --long")
-    conform(part, version="4.2", kernel="qemu")
+    conform(part, version=version, kernel="qemu")

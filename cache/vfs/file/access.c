@@ -7,11 +7,18 @@
 #include "cache/vfs/file/unlinked.h"
 
 /*
+ * For passthrough the kernel opens the share's file anew, and that open is out of the daemon's reach. NFSv4 would not
+ * fail its writes when a lock is lost. A FUSE server is never told to flush it, so `close` would return too soon.
+ */
+static bool can_pass_writes(const struct cache *cache)
+{
+	return !cache->traits.is_nfs4 && !cache->traits.is_fuse;
+}
+
+/*
  * Passthrough is for bulk: a large file, or an empty one that is opened only to be written. Such a file cannot be
  * copied aside when it loses its name, and no file can be passed through while it is open otherwise.
- *
- * The kernel opens the share's file anew. A share may refuse that for a read-only file, and NFSv4 would not fail that
- * open's writes when a lock is lost.
+ * A share may refuse the kernel's own open of a read-only file.
  */
 static bool should_pass_through(struct op *op, const struct inode *inode, int flags, struct policy policy)
 {
@@ -19,7 +26,7 @@ static bool should_pass_through(struct op *op, const struct inode *inode, int fl
 	bool is_output = (flags & (O_ACCMODE | O_APPEND)) == O_WRONLY && !inode->size;
 
 	if (flags & OPEN_TO_RUN ? (inode->mode & 0444) != 0444
-	                        : opens_to_write(flags) && (cache->traits.is_nfs4 || !(inode->mode & S_IWUSR)))
+	                        : opens_to_write(flags) && (!can_pass_writes(cache) || !(inode->mode & S_IWUSR)))
 		return false;
 	return cache->hooks.open_backing && !is_open(cache, inode->ino) && !has_content(inode) && !has_copy(inode) &&
 	       !inode->pending && !has_raced(op, inode->parent) &&
@@ -35,7 +42,7 @@ int handle_leave_passthrough(struct op *op, struct inode *inode, int flags)
 	uint64_t folder;
 
 	if (!live || !live->backing || !opens_to_write(flags) ||
-	    (live->backing_cred == op->caller.cred && !cache->traits.is_nfs4))
+	    (live->backing_cred == op->caller.cred && can_pass_writes(cache)))
 		return 0;
 	if (inode->pending)
 		return queue_settle_inode(op, inode->ino);
