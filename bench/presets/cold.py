@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -175,6 +176,8 @@ class Start(Experiment):
                 list(pool.map(lambda node: node.share.await_quiet(_QUIET, _SETTLE_LIMIT), nodes))
             trial.sample.seconds = max(start.seconds for start in starts)
             trial.sample.round_trips = sum(node.share.round_trips() for node in nodes)
+            kinds = sum((Counter(node.share.counts()) for node in nodes), Counter[str]())
+            trial.sample.round_trips_by_kind = dict(kinds)
             trial.sample.figures[_FETCHED] = sum(node.share.bytes_read() for node in nodes) / MIB
             trial.sample.figures["Written, MiB"] = sum(node.share.bytes_written() for node in nodes) / MIB
             for node, site, start in zip(nodes, sites, starts, strict=True):

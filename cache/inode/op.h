@@ -28,11 +28,11 @@ struct op {
 	struct read_set *read_set;
 	int error; /* of a commit */
 	bool blocked;
-	bool is_publisher; /* so it must not wait for the queue */
-	bool takes_stale;  /* the share hangs */
-	bool asks_server;  /* about the name that it looks up, past every cache */
-	bool is_in_streak; /* see prefetch/opens.c */
-	bool wants_lease;  /* of the tree that it waits for, or wants nobody to have it */
+	bool is_publisher;      /* so it must not wait for the queue */
+	bool takes_stale;       /* the share hangs */
+	bool asks_server;       /* about the name that it looks up, past every cache */
+	bool is_in_fast_streak; /* see prefetch/opens.c */
+	bool wants_lease;       /* of the tree that it waits for, or wants nobody to have it */
 
 	/* What it has found out or tried already, and must not do again when it starts over. */
 	bool cannot_lease;

@@ -99,9 +99,8 @@ void walk_advance(struct op *op, const struct inode *folder);
 void walks_expire(struct cache *cache, bool all);
 
 /* opens.c */
-
-#define OPENS_AHEAD 12
-
+/* How many more files the caller will open while an answer still counts, at its pace. 0 outside a streak. */
+unsigned streak_reach(const struct op *op);
 /* Where no pack foresees a streak, it is taken to go through each folder in order, as a copy or a search does. */
 void streak_follow_folder(struct op *op, const struct inode *inode);
 /* For a caller that is in one. */

@@ -15,12 +15,16 @@
 #define STREAK_LENGTH 32
 #define LONGEST_PAUSE (100 * MILLISECOND)
 #define ANSWER_LIFETIME (100 * MILLISECOND)
+#define MOST_AHEAD 12
+/* The pace is a mean over about so many opens. */
+#define PACE_WEIGHT 16
 #define FILE_LIMIT 16384
 #define STREAK_LIMIT 256
 #define FOLDER_LIMIT 1024
 
 struct streak {
 	int64_t began, last;
+	int64_t pace; /* from one open to the next */
 	struct map opened;
 	bool asks_share; /* its last file was no bytecode, nor otherwise a cache's */
 	uint64_t folder;
@@ -33,12 +37,22 @@ static struct streak *streak_of(const struct op *op)
 	return op->caller.pid ? (struct streak *)map_get(&op->cache->prefetcher->streaks, op->caller.pid) : NULL;
 }
 
-bool prefetch_is_in_streak(const struct op *op)
+static bool is_in_streak(const struct op *op)
 {
 	const struct streak *streak = streak_of(op);
 
 	return streak && streak->opened.count >= STREAK_LENGTH && op->asked - streak->last <= LONGEST_PAUSE &&
 	       op->cache->config->ttl >= ANSWER_LIFETIME;
+}
+
+unsigned streak_reach(const struct op *op)
+{
+	return is_in_streak(op) ? MIN(ANSWER_LIFETIME / 2 / (streak_of(op)->pace + 1), MOST_AHEAD) : 0;
+}
+
+bool prefetch_is_in_fast_streak(const struct op *op)
+{
+	return streak_reach(op) == MOST_AHEAD;
 }
 
 void prefetch_opened(struct op *op, uint64_t ino, struct policy policy)
@@ -52,6 +66,8 @@ void prefetch_opened(struct op *op, uint64_t ino, struct policy policy)
 		streak = xcalloc(1, sizeof(*streak));
 		map_set(streaks, op->caller.pid, (uintptr_t)streak);
 	}
+	if (streak->last)
+		streak->pace += (MIN(op->asked - streak->last, LONGEST_PAUSE) - streak->pace) / PACE_WEIGHT;
 	if (!streak->last || op->asked - streak->last > LONGEST_PAUSE || streak->opened.count >= FILE_LIMIT) {
 		map_clear(&streak->opened);
 		streak->began = op->asked;
@@ -124,7 +140,7 @@ void streak_follow_folder(struct op *op, const struct inode *inode)
 	struct streak *streak = streak_of(op);
 	size_t at = 0;
 
-	if (!prefetch_is_in_streak(op) || !streak->asks_share || policy_of(op->cache, inode).mode != MODE_PACKAGE)
+	if (!is_in_streak(op) || !streak->asks_share || policy_of(op->cache, inode).mode != MODE_PACKAGE)
 		return;
 	if (streak->folder != inode->parent) {
 		streak->folder = inode->parent;
@@ -138,7 +154,7 @@ void streak_follow_folder(struct op *op, const struct inode *inode)
 		find_files(op->cache, streak);
 	while (at < streak->files.count && streak->files.items[at].value != inode->ino)
 		at++;
-	for (size_t next = at + 1; next < MIN(at + 1 + OPENS_AHEAD, streak->files.count); next++) {
+	for (size_t next = at + 1; next < MIN(at + 1 + streak_reach(op), streak->files.count); next++) {
 		const struct inode *sibling = inode_get(op->cache, streak->files.items[next].value);
 
 		if (sibling && has_content(sibling))
@@ -150,8 +166,7 @@ int prefetch_has_opened(struct op *op, const struct inode *inode)
 {
 	int64_t answered = map_get(&op->cache->prefetcher->answered_ahead, inode->ino);
 
-	if (!prefetch_is_in_streak(op) || map_get(&streak_of(op)->opened, inode->ino) ||
-	    !was_asked_in_time(op, inode->ino))
+	if (!is_in_streak(op) || map_get(&streak_of(op)->opened, inode->ino) || !was_asked_in_time(op, inode->ino))
 		return 0;
 	if (!answered && is_being_fetched(op, inode->ino, 0))
 		return ilock_await(op, inode->ino, ILOCK_FETCH);

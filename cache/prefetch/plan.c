@@ -228,7 +228,7 @@ void prefetch_plan_open_ahead(struct op *op, const struct prefetch_plan *plan, u
 {
 	const struct pack *pack = plan->pack;
 
-	for (uint32_t i = range + 1; i < MIN(range + 1 + OPENS_AHEAD, pack->ranges.count); i++) {
+	for (uint32_t i = range + 1; i < MIN(range + 1 + streak_reach(op), pack->ranges.count); i++) {
 		uint32_t entry = pack->ranges.items[i].entry;
 		uint64_t ino;
 

@@ -25,8 +25,8 @@ void prefetch_members_wanted(struct op *op);
 /* The caller has given a file a name, or taken one away, in a tree that a tool owns. */
 void prefetch_changed(struct op *op, uint64_t folder, const char *name, uint64_t ino, struct policy policy);
 
-/* Whether the caller is going through a tree's files without a pause; see opens.c. */
-bool prefetch_is_in_streak(const struct op *op);
+/* Whether the caller is going through a tree's files without a pause, and quickly; see opens.c. */
+bool prefetch_is_in_fast_streak(const struct op *op);
 /* Whether the share has just answered this open, which was foreseen; see opens.c. -ERESTART: it had to wait for that.
  */
 int prefetch_has_opened(struct op *op, const struct inode *inode);

@@ -269,7 +269,7 @@ bool prefetch_open(struct op *op, struct inode *inode, bool is_start)
 		check_pack(op, tree, PACK_START);
 	if (!is_start || !inode->size)
 		return is_packed;
-	if (place.plan && prefetch_is_in_streak(op))
+	if (place.plan)
 		prefetch_plan_open_ahead(op, place.plan, place.range);
 	bool is_foreseen = follow(op, tree, place);
 

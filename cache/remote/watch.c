@@ -386,13 +386,14 @@ static void check_ahead(struct op *op, const struct work *work)
 
 /*
  * Whether the kernel may keep the entrance for a moment, which spares an import a request for each path. The tree is
- * checked again and again meanwhile, since a new process is then noticed only at its first open or miss.
+ * checked again and again meanwhile, since a new process is then noticed only at its first open or miss. For a slow
+ * import those checks would cost more than they save.
  */
 static bool may_open_passage(struct op *op, struct watch *watch, int64_t now)
 {
 	struct cache *cache = op->cache;
 
-	if (!op->is_in_streak || watch->mark.origin || now < MAX(watch->unsettled_until, watch->no_passage_before))
+	if (!op->is_in_fast_streak || watch->mark.origin || now < MAX(watch->unsettled_until, watch->no_passage_before))
 		return false;
 	if (cache->up->lease_is_here(cache, watch->top))
 		return false;

@@ -147,6 +147,20 @@ def test_copy_of_a_tree_has_its_opens_made_ahead(rig):
     wait_until(has_saved_a_wait, "an open to be made ahead")
 
 
+def test_slow_copy_of_a_tree_opens_each_file_about_once(rig):
+    write_tree(rig.backing, {f"site-packages/p/{number}": b"1" for number in range(120)})
+    folder = rig.mount(None, {}) / "site-packages/p"
+    for _ in range(2):
+        time.sleep(TTL)
+        read_tree(folder)
+    time.sleep(2 * TTL)
+    rig.share.reset_counts()
+    for name in os.listdir(folder):
+        (folder / name).read_bytes()
+        time.sleep(0.03)
+    assert rig.share.counts()["open"] < 1.5 * 120
+
+
 @pytest.mark.parametrize("staged", ["package/.tmpA1b2", "package-1.0.data/scripts/tool"])
 def test_record_does_not_wait_for_a_temporary_name_that_a_batch_has_caught(rig, staged):
     (rig.backing / "site-packages").mkdir()

@@ -260,7 +260,7 @@ static int lookup_or_refuse(struct op *op, uint64_t folder, const char *name, st
 	const struct inode *inode = inode_get(op->cache, known);
 
 	frozen_enter(op, inode && !is_folder(inode) && inode->parent == folder ? known : folder);
-	op->is_in_streak = prefetch_is_in_streak(op);
+	op->is_in_fast_streak = prefetch_is_in_fast_streak(op);
 	int r = lookup(op, folder, name, found);
 
 	if (r == -EACCES)
