@@ -57,7 +57,7 @@ static void reply_entry(fuse_req_t req, int result, const struct entry_reply *fo
 	struct fuse_entry_param entry = entry_of(found);
 
 	if (fuse_reply_entry(req, &entry) < 0 && entry.ino)
-		tree_forget(cache, entry.ino, 1);
+		tree_forget(cache, &(struct forgotten){entry.ino, 1}, 1);
 }
 
 static void reply_attributes(fuse_req_t req, int result, const struct entry_reply *found)
@@ -120,7 +120,18 @@ static void on_lookup(fuse_req_t req, fuse_ino_t folder, const char *name)
 
 static void on_forget(fuse_req_t req, fuse_ino_t ino, uint64_t lookups)
 {
-	tree_forget(cache_of(req), ino, lookups);
+	tree_forget(cache_of(req), &(struct forgotten){ino, lookups}, 1);
+	fuse_reply_none(req);
+}
+
+/* One by one, each of thousands would wait its turn behind long work, and hold up the requests that follow. */
+static void on_forget_multi(fuse_req_t req, size_t count, struct fuse_forget_data *forgets)
+{
+	auto_free struct forgotten *list = xcalloc(count, sizeof(*list));
+
+	for (size_t i = 0; i < count; i++)
+		list[i] = (struct forgotten){forgets[i].ino, forgets[i].nlookup};
+	tree_forget(cache_of(req), list, count);
 	fuse_reply_none(req);
 }
 
@@ -250,7 +261,7 @@ static void on_create(fuse_req_t req, fuse_ino_t folder, const char *name, mode_
 	describe_opened(&opened, info);
 	if (fuse_reply_create(req, &entry, info) < 0) {
 		file_release((struct file){cache, entry.ino, opened.handle});
-		tree_forget(cache, entry.ino, 1);
+		tree_forget(cache, &(struct forgotten){entry.ino, 1}, 1);
 	}
 }
 
@@ -573,6 +584,7 @@ const struct fuse_lowlevel_ops server_ops = {
         .init = on_init,
         .lookup = on_lookup,
         .forget = on_forget,
+        .forget_multi = on_forget_multi,
         .getattr = on_getattr,
         .setattr = on_setattr,
         .readlink = on_readlink,

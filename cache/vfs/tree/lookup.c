@@ -280,20 +280,22 @@ int tree_lookup(struct cache *cache, const struct caller *caller, uint64_t folde
 	return r == -EPERM ? 0 : r < 0 ? r : RUN(cache, caller, lookup_or_refuse(op, folder, name, ret_found));
 }
 
-static int forget(struct cache *cache, uint64_t ino, uint64_t lookups)
+static int forget(struct cache *cache, const struct forgotten *list, size_t count)
 {
-	struct live *live = live_find(cache, ino);
+	for (const struct forgotten *each = list; each < list + count; each++) {
+		struct live *live = live_find(cache, each->ino);
 
-	if (live) {
-		live->lookups -= MIN(lookups, live->lookups);
-		live_check(cache, live);
+		if (live) {
+			live->lookups -= MIN(each->lookups, live->lookups);
+			live_check(cache, live);
+		}
 	}
 	return 0;
 }
 
-void tree_forget(struct cache *cache, uint64_t ino, uint64_t lookups)
+void tree_forget(struct cache *cache, const struct forgotten *list, size_t count)
 {
-	RUN(cache, NULL, forget(cache, ino, lookups));
+	RUN(cache, NULL, forget(cache, list, count));
 }
 
 static int stat_inode(struct op *op, uint64_t ino, struct entry_reply *found)

@@ -11,10 +11,14 @@ struct entry_reply {
 	int64_t status_valid, name_valid;
 };
 
+struct forgotten {
+	uint64_t ino, lookups;
+};
+
 /* Whatever finds or makes a name counts one lookup of its inode, until tree_forget(). */
 int tree_lookup(struct cache *cache, const struct caller *caller, uint64_t folder, const char *name,
                 struct entry_reply *ret_found);
-void tree_forget(struct cache *cache, uint64_t ino, uint64_t lookups);
+void tree_forget(struct cache *cache, const struct forgotten *list, size_t count);
 
 struct create_args {
 	uint64_t folder;
