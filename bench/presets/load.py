@@ -32,6 +32,7 @@ _PAUSE = 0.01
 _IDLE_SECONDS = 10
 _SYNCS = 40
 _MEMORY_MIB = 512  # the default of the `memory` setting
+_LEAST_MEMORY_MIB = 64
 _RULES = "[path /busy]\nmode = back\n"
 
 
@@ -115,7 +116,7 @@ def _watched(root: Path, trial: Trial, phase: str) -> Iterator[None]:
 
 class Load(Experiment):
     def items(self) -> list[Item]:
-        return [self._neighbour_item(), self._sync_item(), self._growth_item()]
+        return [self._neighbour_item(), self._sync_item(), self._growth_item(), self._memory_item()]
 
     def prepare(self) -> None:
         """The loads make their own files."""
@@ -152,13 +153,21 @@ class Load(Experiment):
         targets.append(limit(full.workload, "the daemon's own memory", memory, AT_MOST, _MEMORY_MIB))
         return Item(full.workload, [self.lab.step(case, self._growth) for case in (tenth, full)], targets)
 
+    def _memory_item(self) -> Item:
+        case = Case("", "least-memory", BACK, FAST)
+        memory = Median(case, lambda sample: sample.peak_anonymous_mib, "MiB")
+        what = f"the daemon's own memory, with memory = {_LEAST_MEMORY_MIB}M"
+        target = limit(case.workload, what, memory, AT_MOST, _LEAST_MEMORY_MIB)
+        return Item(case.workload, [self.lab.step(case, self._least_memory)], [target])
+
     @contextlib.contextmanager
-    def _node(self, trial: Trial) -> Iterator[Node]:
+    def _node(self, trial: Trial, memory_mib: int = _MEMORY_MIB) -> Iterator[Node]:
         backing = trial.scratch / "backing"
         for name, uid in ("busy", _BUSY_USER), ("other", _OTHER_USER):
             (backing / name).mkdir(parents=True)
             os.chown(backing / name, uid, uid)
-        with new_node(trial.scratch, backing, self.lab.settings | HOLD_THE_QUEUE, rules=_RULES) as node:
+        settings = {"cache.memory": f"{memory_mib}M"} | self.lab.settings | HOLD_THE_QUEUE
+        with new_node(trial.scratch, backing, settings, rules=_RULES) as node:
             node.soakfs.start()
             node.set_profile(trial.case.profile)
             with DaemonWatch(node.soakfs.status()["pid"], trial.sample):
@@ -189,6 +198,13 @@ class Load(Experiment):
                 trial.sample.figures[f"Behind {which}, ms"] = _as_busy_user(node, _sync_some)
                 if node.soakfs.status()["pending_files"] < count:
                     raise BenchError("the queue was published meanwhile")
+
+    def _least_memory(self, trial: Trial) -> None:
+        count = self.lab.scaled(_FILES // 2)
+        with self._node(trial, _LEAST_MEMORY_MIB) as node:
+            _as_busy_user(node, load.create, count, _FILE_SIZE)
+            node.soakfs.flush(timeout=trial.timeout)
+            _as_busy_user(node, load.stat_all, count, _FILE_SIZE)
 
     def _growth(self, trial: Trial) -> None:
         count = self.lab.scaled(_FILES if trial.case.column == "full" else _FILES // 10)

@@ -4,12 +4,14 @@
 #include "cache/admin/evict.h"
 #include "cache/admin/health.h"
 #include "cache/inode/failover.h"
+#include "cache/inode/process.h"
 #include "cache/prefetch/prefetch.h"
 #include "cache/queue/lockset.h"
 #include "cache/queue/queue.h"
 #include "cache/queue/space.h"
 #include "cache/remote/watch.h"
 
+#include <malloc.h>
 #include <string.h>
 
 #define INTERVAL SECOND
@@ -20,6 +22,16 @@ struct housekeeping {
 	unsigned idle;
 	int error;
 };
+
+/* Each arena keeps what it once needed. Giving that back takes time, so it is done only near the limit. */
+static void trim_heap(struct op *op)
+{
+	if (process_own_memory() < op->cache->config->memory / 2)
+		return;
+	op_step_out(op);
+	malloc_trim(0);
+	op_return(op);
+}
 
 static int keep_up(struct op *op, struct housekeeping *housekeeping)
 {
@@ -63,6 +75,7 @@ static void *housekeeping_thread(void *argument)
 		housekeeping.error = r;
 		if (index_broken(cache->index) && cache->hooks.broken)
 			cache->hooks.broken(cache->hooks.context);
+		trim_heap(&op);
 		locks_catch_up(&op);
 		watches_expire(cache);
 		int64_t pause = prefetch_tick(&op);

@@ -65,6 +65,11 @@ pid_t process_parent(pid_t thread)
 	return status_field(thread, "PPid:", 10);
 }
 
+uint64_t process_own_memory(void)
+{
+	return status_field(getpid(), "RssAnon:", 10) * KIB;
+}
+
 bool process_has_ended(pid_t pid)
 {
 	return pid > 0 && kill(pid, 0) < 0 && errno == ESRCH;

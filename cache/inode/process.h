@@ -22,6 +22,8 @@ int process_describe(struct op *op);
 /* These give 0 for a thread that is gone. */
 pid_t process_of(pid_t thread);
 pid_t process_parent(pid_t thread);
+/* In bytes, without mapped files. */
+uint64_t process_own_memory(void);
 bool process_has_ended(pid_t pid);
 /* Whether a fatal signal has come for it. */
 bool process_is_dying(pid_t thread);

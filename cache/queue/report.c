@@ -5,7 +5,7 @@
 #include "cache/queue/lockset.h"
 #include "cache/remote/refresh.h"
 
-#define STEPS_AT_ONCE 256
+#define STEPS_AT_ONCE 64
 
 struct report {
 	struct cache *cache;

@@ -122,12 +122,19 @@ def test_sync_after_compiling_does_not_wait_for_publishing(rig):
     rig.fs.kill()
 
 
-def test_copy_of_a_tree_has_its_opens_made_ahead(rig):
-    write_tree(rig.backing, {f"site-packages/p/{number}": b"1" for number in range(80)})
+@pytest.fixture
+def folder_in_tree(rig):
+    """Its 120 files are in the cache."""
+    write_tree(rig.backing, {f"site-packages/p/{number}": b"1" for number in range(120)})
     folder = rig.mount(None, {}) / "site-packages/p"
     for _ in range(2):
         time.sleep(TTL)
         read_tree(folder)
+    return folder
+
+
+def test_copy_of_a_tree_has_its_opens_made_ahead(rig, folder_in_tree):
+    folder = folder_in_tree
 
     def has_saved_a_wait():
         """The share refuses the next open, unless that has been made already."""
@@ -147,16 +154,11 @@ def test_copy_of_a_tree_has_its_opens_made_ahead(rig):
     wait_until(has_saved_a_wait, "an open to be made ahead")
 
 
-def test_slow_copy_of_a_tree_opens_each_file_about_once(rig):
-    write_tree(rig.backing, {f"site-packages/p/{number}": b"1" for number in range(120)})
-    folder = rig.mount(None, {}) / "site-packages/p"
-    for _ in range(2):
-        time.sleep(TTL)
-        read_tree(folder)
+def test_slow_copy_of_a_tree_opens_each_file_about_once(rig, folder_in_tree):
     time.sleep(2 * TTL)
     rig.share.reset_counts()
-    for name in os.listdir(folder):
-        (folder / name).read_bytes()
+    for path in folder_in_tree.iterdir():
+        path.read_bytes()
         time.sleep(0.03)
     assert rig.share.counts()["open"] < 1.5 * 120
 
