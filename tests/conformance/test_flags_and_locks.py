@@ -167,6 +167,51 @@ def test_appending_while_another_user_reads(side):
     side.note((side.server / "log").stat().st_size)
 
 
+def test_a_reader_sees_a_later_writers_mapping(side):
+    def work():
+        with opened(side.a / "array", os.O_RDONLY) as reader, opened(side.a / "array", os.O_RDWR) as writer:
+            with mmap.mmap(writer, 0) as mapping:
+                mapping[:6] = b"mapped"
+                os.pwrite(writer, b"written", 6)
+                return os.pread(reader, 14, 0), os.pread(writer, 14, 0), mapping[:14]
+
+    side.give("array", ANA, 0o644, b"x" * LARGE)
+    side.do(ANA, work)
+
+
+def test_a_process_can_raise_a_lock_through_a_later_descriptor(side):
+    def work():
+        with opened(side.a / "db", os.O_RDONLY) as reader, opened(side.a / "db", os.O_RDWR) as writer:
+            fcntl.lockf(reader, fcntl.LOCK_SH)
+            return outcome(fcntl.lockf, writer, fcntl.LOCK_EX | NOW)
+
+    side.give("db", ANA, 0o644, b"x" * LARGE)
+    side.do(ANA, work)
+
+
+@pytest.mark.parametrize("side", ["auto"], indirect=True)
+@pytest.mark.parametrize("how", ["written", "mapped"])
+def test_a_file_closed_beside_a_reader_is_on_the_server(side, how):
+    if how == "mapped" and MOOSEFS:
+        pytest.skip("the kernel does not flush a mapping that it passes through to FUSE; see the manual's Limits")
+
+    def work():
+        found = set()
+        for number in range(30):
+            with opened(side.a / "array", os.O_RDONLY):
+                with opened(side.a / "array", os.O_RDWR) as writer, mmap.mmap(writer, 0) as mapping:
+                    if how == "mapped":
+                        mapping[0] = number
+                    else:
+                        os.write(writer, bytes([number]))
+                with opened(side.server / "array", os.O_RDONLY) as fd:
+                    found.add(os.read(fd, 1)[0] == number)
+        return found
+
+    side.give("array", ANA, 0o644, b"x" * LARGE)
+    side.do(ANA, work)
+
+
 def test_punching_a_hole_before_and_after_a_sync(side):
     def punch():
         with opened(side.a / "file") as fd:

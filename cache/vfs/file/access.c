@@ -41,8 +41,7 @@ int handle_leave_passthrough(struct op *op, struct inode *inode, int flags)
 	char name[NAME_MAX + 1];
 	uint64_t folder;
 
-	if (!live || !live->backing || !opens_to_write(flags) ||
-	    (live->backing_cred == op->caller.cred && can_pass_writes(cache)))
+	if (!live || !live->backing || !opens_to_write(flags) || live->backing_cred == op->caller.cred)
 		return 0;
 	if (inode->pending)
 		return queue_settle_inode(op, inode->ino);
@@ -87,8 +86,12 @@ void handle_new(struct op *op, uint64_t ino, int flags, int fd, struct policy po
 		pass_through(op, live, fd);
 	/* The kernel's own writes to the share's file do not come by here. */
 	inode->flags |= live->backing && writes_through ? INODE_WRITTEN : 0;
-	/* For a lone writer, the page cache would add a copy, split writes at part-pages and ask for an xattr. */
-	bool is_direct = !live->backing && ((is_alone && (flags & O_ACCMODE) == O_WRONLY) || flags & O_DIRECT);
+	/*
+	 * Direct I/O overrides passthrough for all but mappings, so a writer can join a reader's and still come by here.
+	 * For a lone writer, the page cache would add a copy, split writes at part-pages and ask for an xattr.
+	 */
+	bool is_direct = live->backing ? opens_to_write(flags) && !can_pass_writes(cache)
+	                               : (is_alone && (flags & O_ACCMODE) == O_WRONLY) || flags & O_DIRECT;
 	/* Only a flush ends fcntl locks, and those who lock open for reading and writing. */
 	bool may_lock = live->locks || (flags & O_ACCMODE) == O_RDWR;
 
