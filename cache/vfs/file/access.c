@@ -87,7 +87,7 @@ void handle_new(struct op *op, uint64_t ino, int flags, int fd, struct policy po
 	/* The kernel's own writes to the share's file do not come by here. */
 	inode->flags |= live->backing && writes_through ? INODE_WRITTEN : 0;
 	/*
-	 * Direct I/O overrides passthrough for all but mappings, so a writer can join a reader's and still come by here.
+	 * Direct I/O overrides passthrough except in mappings, so a writer who joins a reader still comes by here.
 	 * For a lone writer, the page cache would add a copy, split writes at part-pages and ask for an xattr.
 	 */
 	bool is_direct = live->backing ? opens_to_write(flags) && !can_pass_writes(cache)
