@@ -280,7 +280,8 @@ def test_shared_mapping(rig, mnt, stage):
 def test_cold_parallel_mapping_costs_about_what_the_share_does(rig):
     """diffusers 10280"""
     content = random.randbytes(8 * MIB)
-    write_tree(rig.backing, {"plain": content, "covered": content})
+    tries = range(4)
+    write_tree(rig.backing, {f"{side}{number}": content for side in ("plain", "covered") for number in tries})
 
     def checksum(path):
         with opened(path, os.O_RDONLY) as fd, mmap.mmap(fd, 0, prot=mmap.PROT_READ) as mapping:
@@ -290,12 +291,14 @@ def test_cold_parallel_mapping_costs_about_what_the_share_does(rig):
         rig.share.reset_counts()
         for reader in [rig.child(checksum, rig.path / name) for _ in range(4)]:
             assert reader.result() == zlib.crc32(content)
+        assert rig.share.bytes_read() < 2 * len(content)
         return rig.share.round_trips()
 
+    # Readers that overtake each other split the reads, on the plain share too. The cheapest try has least of that.
     rig.start_share()
-    plain = cost("plain")
+    plain = min(cost(f"plain{number}") for number in tries)
     rig.mount("auto")
-    assert cost("covered") <= 2 * plain + 10
+    assert min(cost(f"covered{number}") for number in tries) <= 2 * plain
 
 
 def test_statvfs_reports_the_share(rig, stage):
