@@ -154,7 +154,9 @@ void streak_follow_folder(struct op *op, const struct inode *inode)
 		find_files(op->cache, streak);
 	while (at < streak->files.count && streak->files.items[at].value != inode->ino)
 		at++;
-	for (size_t next = at + 1; next < MIN(at + 1 + streak_reach(op), streak->files.count); next++) {
+	unsigned reach = streak_reach(op);
+
+	for (size_t next = at + 1; next < MIN(at + 1 + reach, streak->files.count); next++) {
 		const struct inode *sibling = inode_get(op->cache, streak->files.items[next].value);
 
 		if (sibling && has_content(sibling))

@@ -227,8 +227,9 @@ static bool is_recent(const struct op *op, int64_t stamp, int64_t interval)
 void prefetch_plan_open_ahead(struct op *op, const struct prefetch_plan *plan, uint32_t range)
 {
 	const struct pack *pack = plan->pack;
+	unsigned reach = streak_reach(op);
 
-	for (uint32_t i = range + 1; i < MIN(range + 1 + streak_reach(op), pack->ranges.count); i++) {
+	for (uint32_t i = range + 1; i < MIN(range + 1 + reach, pack->ranges.count); i++) {
 		uint32_t entry = pack->ranges.items[i].entry;
 		uint64_t ino;
 
